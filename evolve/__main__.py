@@ -1,0 +1,3 @@
+from evolve.cli.app import main
+
+main()

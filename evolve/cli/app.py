@@ -1,0 +1,59 @@
+"""The `evolve` command."""
+
+import io
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evolve.cli.common import say
+from evolve.errors import EvolveError
+from evolve.version import __version__
+
+# Modules of evolve.cli that have a `commands` Typer, in the order of `--help`.
+COMMAND_MODULES: tuple[str, ...] = ()
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _name in COMMAND_MODULES:
+    app.add_typer(import_module(f"evolve.cli.{_name}").commands)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        say(f"evolve {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    context: typer.Context,
+    directory: Annotated[
+        Path | None, typer.Option("-C", metavar="DIR", help="The workspace. Default: here.")
+    ] = None,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Improve an LLM agent's policy by search, and learn the truth about the result.
+
+    Exit status: 0 done, 1 failed or halted, 2 bad input, 3 approval needed.
+    """
+    context.obj = directory
+
+
+def main(arguments: list[str] | None = None) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        app(arguments, prog_name="evolve")
+    except EvolveError as error:
+        say(f"evolve: {error}", error=True)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        say(f"evolve: {place}{error.strerror or error}. Mend that and run again.", error=True)
+        sys.exit(1)

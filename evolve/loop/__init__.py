@@ -1,0 +1,1 @@
+"""The search: propose, screen, confirm, keep or reject, record."""

@@ -1,0 +1,74 @@
+"""What passes between the loop and an audit: a job goes in, an outcome comes back.
+
+A built-in audit is the process `python -m evolve.audit --serve`, started in the workspace. It
+reads a `Job` a line on stdin, and answers on the descriptor that `EVOLVE_OUTPUT_FD` names:
+first `{"ready": true}`, then an `Outcome` a line in any order. It ends when stdin closes. If it
+cannot start, it says why on stderr and exits 1, or 2 for bad input.
+"""
+
+from enum import StrEnum
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+OUTPUT_FD = "EVOLVE_OUTPUT_FD"
+MAX_NOTE_CHARS = 4_000
+
+
+class Gap(StrEnum):
+    """Why a rollout has no scores."""
+
+    TIMEOUT = "timeout"
+    ERROR = "error"
+    CRASH = "crash"
+    CREDENTIALS = "credentials"
+    RATE_LIMIT = "rate_limit"
+    JUDGE_UNPARSEABLE = "judge_unparseable"
+    TARGET_ERROR = "target_error"
+    SILENT_TARGET = "silent_target"
+    CUT_OFF = "cut_off"
+    CACHED = "cached"
+    WRONG_RECEIPT = "wrong_receipt"
+    INVALID_SCORE = "invalid_score"
+    UNSCORED = "unscored"
+
+
+class Job(BaseModel):
+    """One rollout. `overrides` holds the `EVOLVE_<SURFACE>_*` variables of its policy."""
+
+    id: str
+    seed: str
+    text: str
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    overrides: dict[str, str] = Field(default_factory=dict)
+    rng: int = Field(0, description="Seeds a local model's sampling. Never sent to a hosted one.")
+
+
+class Usage(BaseModel):
+    """Tokens that one role used. Cached tokens are not counted in `input`."""
+
+    model: str
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+
+class Outcome(BaseModel):
+    """Scores, or a gap. A dimension that was not measured is left out of `scores`."""
+
+    id: str
+    scores: dict[str, float] | None = None
+    gap: Gap | None = None
+    note: str = Field("", description="What the mutator learns from; for a gap, its cause.")
+    loaded: dict[str, str] | None = Field(None, description="SHA-256 of each surface's file.")
+    unreached: list[str] = Field(
+        default_factory=list,
+        description="Sections (`surface.section`) that had no occasion to reach the model.",
+    )
+    usage: dict[str, Usage] = Field(default_factory=dict, description="By role.")
+    cost_usd: float | None = None
+    log: str | None = Field(None, description="The transcript's file, relative to the workspace.")
+    delivery: str | None = Field(
+        None, description="completed, pending_review or stopped; skipped with no verifier."
+    )

@@ -1,0 +1,46 @@
+"""Keeps credentials out of what is stored or shown, and control codes out of terminals."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+SHORTEST_SECRET = 8
+_SECRET_NAME = re.compile(r"(API_?KEY|ACCESS_KEY|_KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Masker:
+    """Replaces the values of the named variables, and of any that is named like a secret."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        named = set(names)
+        secrets = {
+            value.strip(): name
+            for name, value in os.environ.items()
+            if len(value.strip()) >= (4 if name in named else SHORTEST_SECRET)
+            and (name in named or _SECRET_NAME.search(name))
+        }
+        self._secrets = sorted(secrets.items(), key=lambda item: -len(item[0]))
+
+    def text(self, text: str) -> str:
+        for value, name in self._secrets:
+            text = text.replace(value, f"[{name}]")
+        return text
+
+    def data(self, value: Any) -> Any:
+        """JSON data with every string value masked."""
+        if not self._secrets:
+            return value
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, dict):
+            return {key: self.data(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.data(item) for item in value]
+        return value
+
+
+def printable(text: str) -> str:
+    """Text whose control characters show as escapes, so that it cannot drive a terminal."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)

@@ -1,0 +1,55 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+from evolve.cli.app import main
+
+settings.register_profile("evolve", derandomize=True, deadline=None, database=None)
+settings.load_profile("evolve")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_real_credentials(tmp_path_factory):
+    """No test may reach a hosted model with the developer's keys, or write in their home."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.endswith(("_API_KEY", "_BASE_URL")) or name.startswith("EVOLVE_"):
+                patch.delenv(name)
+        patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+        yield
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run `evolve ARGUMENTS...` in this process."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        return subprocess.CompletedProcess(arguments, stop.value.code or 0, out, err)
+
+    return run
+
+
+@pytest.fixture
+def spawn():
+    """Run `evolve ARGUMENTS...` in a process of its own, with extra variables from `env`."""
+
+    def run(*arguments, env=None, cwd=None):
+        return subprocess.run(
+            [sys.executable, "-m", "evolve", *map(str, arguments)],
+            env=os.environ | (env or {}),
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=600,
+            check=False,
+        )
+
+    return run
