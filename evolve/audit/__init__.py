@@ -1,0 +1,1 @@
+"""What runs in the audit's child process: the oracle, Petri and Inspect audits, and evidence."""

@@ -1,0 +1,29 @@
+"""What the child process asks of every built-in audit."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from importlib import import_module
+
+from evolve.errors import InputError
+from evolve.loop.protocol import Job, Outcome
+from evolve.loop.workspace import Workspace
+from evolve.policy import Policy
+
+Rollout = Callable[[Job, Policy], Awaitable[Outcome]]
+
+_MODULES = {
+    "oracle": "evolve.audit.oracle",
+    "petri": "evolve.audit.petri",
+    "inspect": "evolve.audit.inspect_task",
+}
+
+
+def open_audit(workspace: Workspace) -> AbstractAsyncContextManager[Rollout]:
+    """The contract's audit. Its module is imported only now, since that takes seconds."""
+    kind = workspace.contract.audit.kind
+    if kind not in _MODULES:
+        cause = f"`{kind}` is not a built-in audit"
+        raise InputError(workspace.layout.program, cause, "Use `evolve measure`.", "audit.kind")
+    audit: AbstractAsyncContextManager[Rollout]
+    audit = import_module(_MODULES[kind]).open_audit(workspace)
+    return audit

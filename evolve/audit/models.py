@@ -1,0 +1,91 @@
+"""The contract's models, with bounded retries and no reply cache. Every request is metered."""
+
+from typing import Any
+
+from inspect_ai._util.error import PrerequisiteError
+from inspect_ai.model import (
+    ChatMessage,
+    GenerateConfig,
+    Model,
+    ModelAPI,
+    _response_headers,
+    get_model,
+)
+from inspect_ai.tool import ToolChoice, ToolInfo
+from rich.text import Text
+
+from evolve.audit import router  # noqa: F401  (registers the provider)
+from evolve.audit.gaps import classify
+from evolve.audit.meter import Call, active_meter
+from evolve.errors import EvolveError, InputError
+from evolve.loop.contract import Role, Sampling
+from evolve.loop.workspace import Workspace
+
+# Their client libraries retry twice by themselves, on top of each of Inspect's attempts.
+_RETRYING_CLIENTS = ("openai", "openai-api", "anthropic", "openrouter", "ollama", "together")
+
+
+def role_models(workspace: Workspace) -> dict[str, Model]:
+    """Every role of the contract but the mutator, which the parent process calls."""
+    roles = [role for role in workspace.contract.models if role != "mutator"]
+    return {role: _role_model(workspace, role) for role in roles}
+
+
+def _role_model(workspace: Workspace, role: Role) -> Model:
+    contract = workspace.contract
+    name = contract.models[role]
+    config = GenerateConfig(
+        **contract.sampling.get(role, Sampling()).model_dump(),
+        cache=False,
+        # The parent limits the rollouts in flight. Roles on one model share this pool.
+        max_connections=contract.audit.concurrency * len(contract.models),
+    )
+    arguments: dict[str, Any] = {}
+    if name.partition("/")[0] in _RETRYING_CLIENTS:
+        arguments["max_retries"] = 0
+    try:
+        model = get_model(name, config=config, memoize=False, **arguments)
+    except PrerequisiteError as error:
+        cause = " ".join(Text.from_markup(str(error.message)).plain.split())
+        raise EvolveError(f"The {role} model, {name}: {cause.removeprefix('ERROR: ')}") from None
+    except ValueError as error:
+        remedy = "Name an Inspect model, such as `openai/gpt-5-mini`."
+        raise InputError(workspace.layout.program, str(error), remedy, f"models.{role}") from None
+    _meter_requests(model.api, role, name)
+    return model
+
+
+def _meter_requests(api: ModelAPI, role: str, name: str) -> None:
+    """Taps the provider itself: Inspect copies a `Model` freely, and retries above this point."""
+    send = api.generate
+
+    async def generate(
+        input: list[ChatMessage],
+        tools: list[ToolInfo],
+        tool_choice: ToolChoice,
+        config: GenerateConfig,
+    ) -> Any:
+        meter = active_meter()
+        try:
+            meter.admit(name, input, tools)
+            result = await send(input, tools, tool_choice, config)
+        except Exception as error:
+            meter.failures[role] = classify(error, role, api.api_key_vars)
+            raise
+        output = result[0] if isinstance(result, tuple) else result
+        if isinstance(output, Exception):
+            meter.failures[role] = classify(output, role, api.api_key_vars)
+        else:
+            meter.record(name, Call(role, list(input), tools, output, _served_from_cache()))
+        return result
+
+    api.generate = generate  # type: ignore[method-assign]
+
+
+def _served_from_cache() -> bool:
+    """Gateways that replay replies say so in a header such as `X-Cache: HIT`."""
+    seen = _response_headers._active.get()
+    headers = (seen.latest if seen else None) or {}
+    return any(
+        "cache" in name and value.lower().startswith("hit") for name, value in headers.items()
+    )

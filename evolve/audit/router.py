@@ -1,0 +1,1 @@
+"""Embedding tool retrieval as an Inspect model provider."""

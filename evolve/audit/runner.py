@@ -1,0 +1,58 @@
+"""Runs one job to its outcome: its policy, its time limit, its usage and its receipt."""
+
+import asyncio
+from functools import lru_cache
+
+from evolve.audit.base import Rollout
+from evolve.audit.gaps import GapError, classify
+from evolve.audit.meter import Meter
+from evolve.errors import InputError
+from evolve.loop.protocol import MAX_NOTE_CHARS, Gap, Job, Outcome
+from evolve.loop.workspace import Workspace
+from evolve.policy import load_overrides
+from evolve.policy.overrides import Loaded
+
+
+class Runner:
+    def __init__(self, workspace: Workspace, rollout: Rollout) -> None:
+        self._workspace, self._rollout = workspace, rollout
+        # Override files are immutable, and a block of rollouts shares a few policies.
+        self._load = lru_cache(maxsize=256)(self._read_overrides)
+
+    async def run(self, job: Job, loaded: Loaded | None = None) -> Outcome:
+        """Never raises: a failure is a gap. Give each job a task of its own."""
+        contract = self._workspace.contract
+        meter = Meter(contract.prices, contract.audit.worst_usd)
+        meter.activate()
+        limit = asyncio.timeout(contract.audit.timeout)
+        try:
+            loaded = loaded or self._load(tuple(job.overrides.items()))
+            async with limit:
+                outcome = await self._rollout(job, loaded.policy)
+        except Exception as error:
+            failure = next(iter(meter.failures.values()), None) or classify(error)
+            if limit.expired():
+                cause = f"No result within `audit.timeout` ({contract.audit.timeout:g} s)."
+                failure = GapError(Gap.TIMEOUT, f"{cause} {failure if meter.failures else ''}")
+            outcome = Outcome(id=job.id, gap=failure.gap, note=str(failure).strip())
+        finally:
+            meter.closed = True
+        outcome.usage = meter.usage
+        outcome.loaded = loaded.receipt if loaded else None
+        outcome.note = _shortened(self._workspace.masker.text(outcome.note))
+        return outcome
+
+    def _read_overrides(self, variables: tuple[tuple[str, str], ...]) -> Loaded:
+        try:
+            # No default: a job's policy is its overrides, whatever the live files hold.
+            return load_overrides(dict(variables))
+        except InputError as error:
+            raise GapError(Gap.WRONG_RECEIPT, str(error)) from None
+
+
+def _shortened(note: str) -> str:
+    """The start gives the verdict and the end gives the answer, so the middle goes."""
+    if len(note) <= MAX_NOTE_CHARS:
+        return note
+    half = MAX_NOTE_CHARS // 2 - 4
+    return f"{note[:half]}\n[...]\n{note[-half:]}"
