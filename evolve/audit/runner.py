@@ -6,6 +6,7 @@ from functools import lru_cache
 from evolve.audit.base import Rollout
 from evolve.audit.gaps import GapError, classify
 from evolve.audit.meter import Meter
+from evolve.audit.router import seed_sampling
 from evolve.errors import InputError
 from evolve.loop.protocol import MAX_NOTE_CHARS, Gap, Job, Outcome
 from evolve.loop.workspace import Workspace
@@ -24,6 +25,7 @@ class Runner:
         contract = self._workspace.contract
         meter = Meter(contract.prices, contract.audit.worst_usd)
         meter.activate()
+        seed_sampling(job.rng)
         limit = asyncio.timeout(contract.audit.timeout)
         try:
             loaded = loaded or self._load(tuple(job.overrides.items()))

@@ -1,0 +1,1 @@
+# What the search adds to the descriptions in ../tools.yaml, as `tool: {description, hints}`.
