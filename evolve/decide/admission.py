@@ -1,0 +1,97 @@
+"""An engine's answers count only if they answer exactly what was asked, coherently."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from evolve.decide.questions import (
+    Answer,
+    Choice,
+    ChoiceAnswer,
+    Noul,
+    NoulAnswer,
+    Question,
+    Score,
+    ScoreAnswer,
+)
+
+STRICT_TOLERANCE = 1e-5
+
+
+class Inadmissible(ValueError):
+    """Says what is wrong without quoting the reply, which may repeat text that is held."""
+
+
+def admit(
+    questions: Mapping[str, Question], answers: object, tolerance: float = STRICT_TOLERANCE
+) -> dict[str, Answer]:
+    """Typed answers from JSON data in Jev's format. One bad answer refuses them all."""
+    if not 0 <= tolerance < 1:
+        raise ValueError("the tolerance must be at least 0 and under 1")
+    if not isinstance(answers, dict) or answers.keys() != questions.keys():
+        raise Inadmissible(f"the answers are not exactly to {', '.join(questions)}")
+    admitted = {}
+    for name, question in questions.items():
+        try:
+            admitted[name] = _admit_one(question, answers[name], tolerance)
+        except Inadmissible as error:
+            raise Inadmissible(f"{name}: {error}") from None
+    return admitted
+
+
+def is_number_within(value: object, low: float, high: float) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and low <= value <= high
+
+
+def _admit_one(question: Question, answer: Any, tolerance: float) -> Answer:
+    kind = question.data()["type"]
+    if not isinstance(answer, dict) or answer.get("type") != kind:
+        raise Inadmissible(f"the answer is not a {kind}")
+    if answer.get("confidence") is not None:
+        _number(answer["confidence"], "the confidence")
+    match question:
+        case Noul():
+            return NoulAnswer(_number(answer.get("noul"), "the probability"))
+        case Choice():
+            return _choice(question, answer, tolerance)
+        case Score():
+            return _score(question, answer, tolerance)
+
+
+def _choice(question: Choice, answer: dict[str, Any], tolerance: float) -> ChoiceAnswer:
+    probabilities = _distribution(answer, question.options, tolerance)
+    choice = answer.get("choice")
+    if not isinstance(choice, str) or choice not in probabilities:
+        raise Inadmissible("the choice is none of the options")
+    if probabilities[choice] < max(probabilities.values()):
+        raise Inadmissible("the choice is not the most probable option")
+    return ChoiceAnswer(choice, probabilities)
+
+
+def _score(question: Score, answer: dict[str, Any], tolerance: float) -> ScoreAnswer:
+    legend = {str(level): text for level, text in enumerate(question.levels)}
+    if answer.get("legend", legend) != legend:
+        raise Inadmissible("the legend is not the scale that was asked")
+    probabilities = tuple(_distribution(answer, legend, tolerance).values())
+    score = _number(answer.get("score"), "the score", high=len(legend) - 1)
+    if abs(score - math.fsum(level * p for level, p in enumerate(probabilities))) > tolerance:
+        raise Inadmissible("the score is not the expectation of its distribution")
+    return ScoreAnswer(score, probabilities)
+
+
+def _distribution(
+    answer: dict[str, Any], labels: Collection[str], tolerance: float
+) -> dict[str, float]:
+    given = answer.get("probabilities")
+    if not isinstance(given, dict) or given.keys() != set(labels):
+        raise Inadmissible(f"the probabilities are not exactly for {', '.join(labels)}")
+    probabilities = {label: _number(given[label], "a probability") for label in labels}
+    if abs((total := math.fsum(probabilities.values())) - 1) > tolerance:
+        raise Inadmissible(f"the probabilities sum to {total:.6g}")
+    return probabilities
+
+
+def _number(value: Any, what: str, high: float = 1) -> float:
+    if not is_number_within(value, 0, high):
+        raise Inadmissible(f"{what} is not a number from 0 to {high}")
+    return float(value)

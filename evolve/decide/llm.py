@@ -1,0 +1,113 @@
+"""The `llm` engine: any Inspect model, asked for JSON."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any
+
+from inspect_ai.model import (
+    ChatMessageSystem,
+    ChatMessageUser,
+    GenerateConfig,
+    Model,
+    ModelOutput,
+    get_model,
+)
+
+from evolve.decide.admission import is_number_within
+from evolve.decide.decision import EngineReply, Tokens
+from evolve.decide.questions import Question, Score
+
+_INSTRUCTIONS = files(__package__).joinpath("llm.md").read_text(encoding="utf-8")
+_FENCED = re.compile(r"^[ \t]*```\w*[ \t]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
+# The client libraries of these providers retry by themselves, beneath Inspect's own retries.
+_RETRYING_CLIENTS = ("anthropic", "openai", "openai-api", "openrouter")
+
+
+def open_model(name: str, config: GenerateConfig | None = None) -> Model:
+    """A model that sends a request again only as often as `config.max_retries` says."""
+    config = GenerateConfig(max_retries=0).merge(config or GenerateConfig())
+    client: dict[str, Any] = {"max_retries": 0} if name.split("/")[0] in _RETRYING_CLIENTS else {}
+    return get_model(name, config=config, memoize=False, **client)
+
+
+async def ask_once(model: Model, instructions: str, data: object) -> ModelOutput:
+    """One call, with no tools and no retry. As JSON, `data` cannot pose as instructions."""
+    messages = [
+        ChatMessageSystem(content=instructions),
+        ChatMessageUser(content=json.dumps(data, ensure_ascii=False, indent=1)),
+    ]
+    return await model.generate([*messages], config=GenerateConfig(max_retries=0), cache=False)
+
+
+def tokens_of(model: str, output: ModelOutput) -> Tokens | None:
+    if (usage := output.usage) is None:
+        return None
+    cached = usage.input_tokens_cache_read or 0, usage.input_tokens_cache_write or 0
+    return Tokens(model, usage.input_tokens, usage.output_tokens, *cached)
+
+
+def finished_text(output: ModelOutput) -> str:
+    """The reply's text, or nothing if it was cut off or filtered."""
+    return (
+        output.completion if not output.empty and output.stop_reason in ("stop", "unknown") else ""
+    )
+
+
+def json_object(text: str) -> dict[str, Any] | None:
+    """The one JSON object in a reply, with or without a code fence or prose around it.
+
+    A reply with two objects has none: one of them may be quoted from the text being judged.
+    """
+    fenced = _FENCED.findall(text)
+    if len(fenced) == 1 and '{"' not in _FENCED.sub("", text):
+        text = fenced[0]
+    try:
+        value = json.loads(text[text.index("{") : text.rindex("}") + 1])
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+@dataclass(frozen=True)
+class LlmEngine:
+    client: Model
+    name: str = "llm"
+
+    @property
+    def model(self) -> str:
+        return str(self.client)
+
+    async def ask(
+        self, state: Any, questions: Mapping[str, Question], timeout: float
+    ) -> EngineReply:
+        asked = {name: _shown(question) for name, question in questions.items()}
+        output = await ask_once(self.client, _INSTRUCTIONS, {"state": state, "questions": asked})
+        answers = json_object(finished_text(output))
+        for name, answer in (answers or {}).items():
+            if name in asked and isinstance(answer, dict):
+                _complete(answer, asked[name])
+        return EngineReply(answers, tokens_of(self.model, output))
+
+
+def _shown(question: Question) -> dict[str, Any]:
+    data = question.data()
+    if isinstance(question, Score):
+        data["criteria"] = {str(level): text for level, text in enumerate(question.levels)}
+    return data
+
+
+def _complete(answer: dict[str, Any], question: dict[str, Any]) -> None:
+    """Work out what follows from the probabilities. What the model stated is left to admission."""
+    answer.setdefault("type", question["type"])
+    given = answer.get("probabilities")
+    if not isinstance(given, dict) or given.keys() != question.get("criteria", {}).keys():
+        return
+    if not given or not all(is_number_within(p, 0, 1) for p in given.values()):
+        return
+    if question["type"] == "choice":
+        answer.setdefault("choice", max(given, key=given.__getitem__))
+    else:
+        answer.setdefault("score", sum(int(level) * p for level, p in given.items()))
