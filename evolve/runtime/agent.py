@@ -1,0 +1,134 @@
+"""One request, from start to end: plan, act, verify, and repair, deliver or hold."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+
+from inspect_ai.model import ChatMessage
+
+from evolve.policy import Policy
+from evolve.runtime.completion import Completion, Deliver, Hold, Repair
+from evolve.runtime.evidence import observe
+from evolve.runtime.judges import judge_record
+from evolve.runtime.messages import add_note, note_kind, request_index
+from evolve.runtime.meter import Meter
+from evolve.runtime.planning import plan
+from evolve.runtime.prompts import phrase
+from evolve.runtime.reflection import Reflector
+from evolve.runtime.result import Halt, Reason, Result, Status
+from evolve.runtime.setup import Setup
+from evolve.runtime.skills import catalogued, invoked_skill, open_skill
+from evolve.runtime.subagents import contracted
+from evolve.runtime.toolloop import ToolLoop
+from evolve.runtime.wiring import Wiring
+from evolve.schema import Strict
+
+
+class Agent:
+    """Keeps nothing between requests: the conversation is the caller's list of messages."""
+
+    def __init__(self, policy: Policy, wiring: Wiring, setup: Setup | None = None) -> None:
+        self.policy, self.wiring, self.setup = policy, wiring, setup or Setup()
+
+    async def run(self, messages: list[ChatMessage], *, verify: bool = True) -> Result:
+        """Serve the user's last request, and append to `messages` all that happens.
+
+        `verify=False` skips verification for this call alone, and the result says so. If the
+        task is cancelled, the result is saved as `cancelled` before the cancellation goes on.
+        """
+        work = _Work(self, messages, verify)
+        try:
+            ending = await work.until_ruled()
+        except Halt as halt:
+            ending = Result(Status.STOPPED, halt.reason, detail=halt.detail, error=halt.error)
+        except asyncio.CancelledError:
+            work.finish(Result(Status.STOPPED, Reason.CANCELLED, detail="interrupted"))
+            raise
+        return work.finish(ending)
+
+
+class _Work:
+    def __init__(self, agent: Agent, messages: list[ChatMessage], verify: bool) -> None:
+        self.policy, self.wiring, self.settings = agent.policy, agent.wiring, agent.setup.settings
+        self.messages, self.verify = messages, verify
+        self.start = request_index(messages)
+        self.meter = Meter(self.wiring, self.settings)
+        self.skills = catalogued(agent.setup.skills, self.policy)
+        agents = contracted(self.settings.agents, self.policy)
+        self.loop = ToolLoop(self.policy, self.meter, self.skills, agents)
+        self.reflector = Reflector(self.policy.reflection, self.meter)
+        self.completion = Completion(agent.setup.hooks, self.meter)
+
+    async def until_ruled(self) -> Result:
+        judge = judge_record(self.wiring.judge) if self.verify else None
+        self.meter.note("request", model=self.wiring.model, policy=self.policy.hash, judge=judge)
+        async with self._time_limit():
+            await self._prepare()
+        while True:
+            async with self._time_limit():
+                reason, output = await self.loop.attempt(self.messages, self._after_tools)
+            self.meter.note("candidate", reason=reason, characters=len(output.completion))
+            if not self.verify:
+                self.meter.note("verification_skipped")
+                return Result(Status.COMPLETED, reason, output.completion)
+            match await self.completion.rule(self.messages, reason, output):
+                case Deliver():
+                    return Result(Status.COMPLETED, reason, output.completion)
+                case Hold(cause, detail):
+                    self.meter.note("pending_review", cause=cause, detail=detail)
+                    held = Reason.EXTERNAL_VERIFICATION_REQUIRED
+                    return Result(Status.PENDING_REVIEW, held, output.completion, cause, detail)
+                case Repair(guidance):
+                    self.meter.note("repair", number=self.completion.repairs)
+                    add_note(self.messages, "repair", phrase("repair"), guidance)
+                    self._checkpoint()
+
+    def finish(self, ending: Result) -> Result:
+        verdicts = tuple(self.completion.verdicts)
+        result = replace(
+            ending,
+            error=ending.error or (verdicts[-1].exception if verdicts else None),
+            skipped_verification=not self.verify,
+            verdicts=verdicts,
+            repairs=self.completion.repairs,
+            rounds=self.loop.rounds,
+            observations=observe(self.messages[self.start :]),
+            usage=self.meter.usage,
+            cost_usd=self.meter.cost_usd,
+            output=self.loop.output,
+        )
+        self._checkpoint(result)
+        self.meter.note("end", status=result.status, reason=result.reason, detail=result.detail)
+        return result
+
+    async def _prepare(self) -> None:
+        if note_kind(self.messages[-1]):  # a held request goes on, and has its plan already
+            return
+        if name := invoked_skill(self.skills, self.messages[self.start].text):
+            add_note(self.messages, "skill", phrase("invoked_skill"), open_skill(self.skills, name))
+        if _runs(self.settings.planning, self.policy.decomposition):
+            await plan(self.messages, self.loop.offered(), self.policy.decomposition, self.meter)
+
+    async def _after_tools(self) -> None:
+        self._checkpoint()
+        if _runs(self.settings.reflection, self.policy.reflection):
+            await self.reflector.reflect(self.messages)
+
+    def _checkpoint(self, result: Result | None = None) -> None:
+        if self.wiring.checkpoint:
+            self.wiring.checkpoint(self.messages, result)
+
+    @asynccontextmanager
+    async def _time_limit(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self.meter.seconds_left()) as limit:
+                yield
+        except TimeoutError:
+            if not limit.expired():
+                raise
+            raise self.meter.out_of_time() from None
+
+
+def _runs(switch: str, surface: Strict) -> bool:
+    return switch == "on" or (switch == "auto" and any(value for _, value in surface))

@@ -1,0 +1,165 @@
+"""What a judge is shown: the task's contract, the candidate, and this request's observations."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from inspect_ai.model import ChatMessage, ChatMessageAssistant, ChatMessageTool
+from inspect_ai.tool import ToolCall
+
+from evolve.masking import Masker
+from evolve.runtime.messages import note_kind, request_index
+
+MAX_TEXT_CHARS = 24_000
+MAX_EVIDENCE_CHARS = 48_000
+MAX_OBSERVATIONS = 100
+EARLIER_MESSAGES = 6
+EARLIER_MESSAGE_CHARS = 1_000
+
+# Credentials that a tool may have read from a file, and that no variable names.
+_CREDENTIAL = re.compile(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"
+    r"|\b(?:sk-|gh[pousr]_|github_pat_|xox[abprs]-|AIza|Bearer )[\w.~+/-]{16,}|\bAKIA[A-Z0-9]{16}",
+    re.DOTALL,
+)
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A tool call and what came of it. A `refused` call never ran."""
+
+    tool: str
+    arguments: dict[str, Any]
+    result: str = ""
+    error: str | None = None
+    refused: bool = False
+    has_media: bool = False
+    agent: str | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """A candidate answer, with all that is needed to judge it."""
+
+    request: str
+    candidate: str = ""
+    observations: tuple[Observation, ...] = ()
+    instructions: str = ""
+    requirements: tuple[str, ...] = ()
+    earlier: tuple[tuple[str, str], ...] = ()
+    has_media: bool = False
+
+    def state(self, masker: Masker | None = None) -> dict[str, Any]:
+        """JSON data, redacted and then bounded."""
+        secrets = masker or Masker()
+
+        def safe(text: str, limit: int = MAX_TEXT_CHARS) -> str:
+            return shorten(_CREDENTIAL.sub("[redacted]", secrets.text(text)), limit)
+
+        shown = self.observations[-MAX_OBSERVATIONS:]
+        texts = [
+            (json.dumps(each.arguments, ensure_ascii=False, default=str), each.error or each.result)
+            for each in shown
+        ]
+        share = _fair_share([len(text) for pair in texts for text in pair], MAX_EVIDENCE_CHARS)
+        evidence = [
+            {
+                "tool": safe(each.tool, 200),
+                "arguments": safe(arguments, share),
+                "result" if each.error is None else "error": safe(outcome, share),
+            }
+            for each, (arguments, outcome) in zip(shown, texts, strict=True)
+        ]
+        left_out = len(self.observations) - len(shown)
+        return {
+            "task_contract": {
+                "instructions": safe(self.instructions),
+                "requirements": [safe(text) for text in self.requirements],
+            },
+            "earlier_conversation": [
+                {"role": role, "text": safe(text, EARLIER_MESSAGE_CHARS)}
+                for role, text in self.earlier[-EARLIER_MESSAGES:]
+            ],
+            "request": safe(self.request),
+            "current_evidence": evidence,
+            **({"older_evidence_left_out": left_out} if left_out else {}),
+            **({"candidate": safe(self.candidate)} if self.candidate else {}),
+        }
+
+
+def build_case(
+    messages: Sequence[ChatMessage], candidate: str = "", requirements: Sequence[str] = ()
+) -> Case:
+    """The policy's prompt is not in `messages`, so a mutation cannot address the judge."""
+    start = request_index(messages)
+    current = messages[start:]
+    observations = observe(current)
+    demands = [each.text for each in current if note_kind(each) in ("operator", "skill")]
+    return Case(
+        request=current[0].text,
+        candidate=candidate,
+        observations=observations,
+        instructions="\n\n".join(each.text for each in messages if each.role == "system"),
+        requirements=(*requirements, *demands),
+        earlier=tuple(
+            (each.role, each.text)
+            for each in messages[:start]
+            if each.role != "system" and each.text and not note_kind(each)
+        ),
+        has_media=_has_media(current[0]) or any(each.has_media for each in observations),
+    )
+
+
+def observe(messages: Sequence[ChatMessage], agent: str | None = None) -> tuple[Observation, ...]:
+    """The tool calls in these messages. Those of a sub-agent come before its report."""
+    calls: dict[str | None, ToolCall] = {}
+    found: list[Observation] = []
+    for message in messages:
+        if isinstance(message, ChatMessageAssistant):
+            calls = {call.id: call for call in message.tool_calls or ()}
+        elif isinstance(message, ChatMessageTool) and (call := calls.get(message.tool_call_id)):
+            metadata = message.metadata or {}
+            found += [Observation(**each) for each in metadata.get("observations", ())]
+            error = message.error.message if message.error else None
+            refused, media = bool(metadata.get("refused")), _has_media(message)
+            found.append(
+                Observation(
+                    call.function, call.arguments, message.text, error, refused, media, agent
+                )
+            )
+    return tuple(found)
+
+
+def is_personal(messages: Sequence[ChatMessage], patterns: Sequence[str]) -> bool:
+    """Earlier requests count too: the model can repeat whatever it has seen."""
+    return bool(patterns) and any(
+        fnmatchcase(each.tool, pattern)
+        for each in observe(messages)
+        if not each.refused
+        for pattern in patterns
+    )
+
+
+def shorten(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
+
+
+def _fair_share(lengths: list[int], total: int) -> int:
+    """The longest that one text may be, so that short ones stay whole and all fit in `total`."""
+    for done, length in enumerate(sorted(lengths)):
+        if length > (share := total // (len(lengths) - done)):
+            return share
+        total -= length
+    return MAX_EVIDENCE_CHARS
+
+
+def _has_media(message: ChatMessage) -> bool:
+    return not isinstance(message.content, str) and any(
+        part.type in ("image", "audio", "video", "document") for part in message.content
+    )

@@ -1,0 +1,118 @@
+"""Judges turn a case into a verdict, with one request."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from inspect_ai.model import Model
+from pydantic import BaseModel, StrictBool, ValidationError
+
+from evolve.decide import Choice, ChoiceAnswer, Decision, Engine, decide
+from evolve.decide.llm import ask_once, finished_text, json_object, tokens_of
+from evolve.masking import Masker
+from evolve.runtime.evidence import Case
+from evolve.runtime.prompts import prompt, sections
+from evolve.runtime.result import Verdict
+from evolve.settings import RuntimeSettings
+
+_SUPPORT = sections("support")
+SUPPORT_QUESTION = Choice(
+    _SUPPORT["question"],
+    {label: _SUPPORT[label] for label in ("supported", "contradicted", "insufficient_evidence")},
+)
+
+
+class Judge(Protocol):
+    """The runtime applies the timeout, and turns an exception into `verification_error`."""
+
+    @property
+    def model(self) -> str:
+        """Who is sent the case. Personal observations go only to the acting model."""
+
+    async def verify(self, case: Case, timeout: float) -> Verdict: ...
+
+
+class _Reply(BaseModel):
+    passed: StrictBool
+    rubric_misses: list[str] | None = None
+    reflection: str | None = None
+    should_retry: StrictBool | None = None
+
+
+@dataclass(frozen=True)
+class LlmJudge:
+    client: Model
+    masker: Masker = field(default_factory=Masker)
+    note: str = ""
+
+    @property
+    def model(self) -> str:
+        return str(self.client)
+
+    async def verify(self, case: Case, timeout: float) -> Verdict:
+        output = await ask_once(self.client, prompt("judge"), case.state(self.masker))
+        usage = (tokens,) if (tokens := tokens_of(self.model, output)) else ()
+        try:
+            reply = _Reply.model_validate(json_object(finished_text(output)))
+        except ValidationError:
+            cause = "the judge's reply is not one finished JSON verdict with `passed` true or false"
+            return Verdict.unusable(cause, usage)
+        misses = tuple(reply.rubric_misses or ())
+        if reply.passed and misses:
+            return Verdict.unusable("the judge both passed the answer and listed misses", usage)
+        retry = not reply.passed and reply.should_retry is not False
+        return Verdict(reply.passed, misses, reply.reflection or "", retry, usage=usage)
+
+
+@dataclass(frozen=True)
+class ChoiceJudge:
+    """Asks a decision engine one Choice. The next check comes from here, never from the engine."""
+
+    engine: Engine
+    masker: Masker = field(default_factory=Masker)
+
+    @property
+    def model(self) -> str:
+        return self.engine.model
+
+    async def verify(self, case: Case, timeout: float) -> Verdict:
+        if case.has_media:
+            return Verdict.unusable("the judgement needs images, and this judge is sent only text")
+        state, questions = case.state(self.masker), {"verdict": SUPPORT_QUESTION}
+        return verdict_of(await decide(self.engine, state, questions, timeout=timeout))
+
+
+def verdict_of(decision: Decision) -> Verdict:
+    """The verdict for an answer to `SUPPORT_QUESTION`, asked under the name `verdict`."""
+    usage = (decision.usage,) if decision.usage else ()
+    if not isinstance(answer := decision.answers.get("verdict"), ChoiceAnswer):
+        return Verdict.unusable(decision.error or "no answer", usage, decision.exception)
+    if answer.choice == "supported":
+        return Verdict(True, usage=usage)
+    return Verdict(False, (answer.choice,), _SUPPORT[f"next_{answer.choice}"], True, usage=usage)
+
+
+def make_judge(
+    settings: RuntimeSettings, model: Model, masker: Masker | None = None
+) -> LlmJudge | ChoiceJudge:
+    """Chooses the engine, once. With no key for Jev the LLM judge stays, and its note says so."""
+    masker = masker or Masker()
+    if settings.judgment_engine == "llm":
+        return LlmJudge(model, masker)
+    from evolve.decide.jev import find_jev, key_variables
+
+    if engine := find_jev(settings.jev.provider, settings.jev.model, settings.jev.base_url):
+        return ChoiceJudge(engine, masker)
+    keys = " or ".join(key_variables(settings.jev.provider))
+    return LlmJudge(model, masker, f"Jev needs {keys}, which is not set, so the LLM judge stays.")
+
+
+def judge_record(judge: Judge | None) -> dict[str, str] | None:
+    """Who judged, for the timeline and for results."""
+    match judge:
+        case None:
+            return None
+        case LlmJudge():
+            return {"engine": "llm", "model": judge.model, "note": judge.note}
+        case ChoiceJudge():
+            return {"engine": judge.engine.name, "model": judge.model, "note": ""}
+    return {"engine": type(judge).__name__, "model": judge.model, "note": ""}

@@ -1,0 +1,116 @@
+"""One request's calls to models and tools: what they used, and the limits on them."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+from inspect_ai._util.exception import TerminateSampleError
+from inspect_ai.model import ChatMessageAssistant, ModelOutput
+from inspect_ai.util import LimitExceededError
+
+from evolve.decide import Tokens
+from evolve.decide.decision import describe
+from evolve.decide.llm import tokens_of
+from evolve.runtime.result import Halt, Reason
+from evolve.runtime.wiring import Request, Wiring
+from evolve.settings import RuntimeSettings
+
+CHARS_PER_TOKEN = 4
+
+
+class Meter:
+    def __init__(self, wiring: Wiring, settings: RuntimeSettings) -> None:
+        self.wiring, self.settings = wiring, settings
+        self.signals = (*wiring.signals, LimitExceededError, TerminateSampleError)
+        self.usage: dict[str, Tokens] = {}
+        self.cost_usd: float | None = 0.0
+        limit = settings.max_seconds if wiring.timed else None
+        self._deadline = None if limit is None else time.monotonic() + limit
+
+    def seconds_left(self) -> float | None:
+        return None if self._deadline is None else self._deadline - time.monotonic()
+
+    def judge_seconds(self) -> float:
+        left = self.seconds_left()
+        return (
+            self.settings.judge_seconds if left is None else min(self.settings.judge_seconds, left)
+        )
+
+    def note(self, event: str, **data: Any) -> None:
+        """The timeline is best effort: failing to write it changes nothing."""
+        if self.wiring.timeline:
+            with suppress(Exception):
+                self.wiring.timeline(event, data)
+
+    def charge(self, role: str, tokens: Tokens | None) -> None:
+        """Tokens that were not reported, or have no price, leave the cost unknown."""
+        cost = self.wiring.price(tokens) if tokens and self.wiring.price else None
+        self.cost_usd = None if cost is None or self.cost_usd is None else self.cost_usd + cost
+        if tokens is None:
+            return
+        if role in self.usage and self.usage[role].model != tokens.model:
+            role = f"{role}:{tokens.model}"
+        self.usage[role] = self.usage[role] + tokens if role in self.usage else tokens
+
+    @contextmanager
+    def failing_as(self, reason: Reason) -> Iterator[None]:
+        try:
+            yield
+        except self.signals:
+            raise
+        except Exception as error:
+            raise Halt(reason, describe(error), error) from error
+
+    async def generate(self, request: Request) -> ModelOutput:
+        self._check_limits(request)
+        with self.failing_as(Reason.MODEL_ERROR):
+            if request.purpose == "act":
+                output = await self.wiring.generate(request.messages, request.tools)
+            else:
+                output = await self.wiring.aside(partial(self._side_call, request))
+        self.charge("target", tokens_of(self.wiring.model, output))
+        if output.empty:
+            raise Halt(Reason.MODEL_ERROR, "the model's reply holds no message")
+        if output.stop_reason == "model_length":
+            raise Halt(Reason.CONTEXT_LIMIT, "the model's context window is full")
+        return output
+
+    async def advice(self, request: Request) -> ModelOutput | None:
+        """A plan or a reflection, which the request can do without."""
+        try:
+            return await self.generate(request)
+        except Halt as halt:
+            self.note(f"{request.purpose}_failed", detail=halt.detail)
+            return None
+
+    async def _side_call(self, request: Request) -> ModelOutput:
+        if self.wiring.side_generate:
+            return await self.wiring.side_generate(request)
+        return await self.wiring.generate(request.messages, request.tools)
+
+    def _check_limits(self, request: Request) -> None:
+        if (left := self.seconds_left()) is not None and left <= 0:
+            raise self.out_of_time()
+        if (most := self.settings.max_usd) is not None:
+            if self.cost_usd is None:
+                raise Halt(Reason.COST_LIMIT, "`max_usd` is set, but a call's cost is unknown")
+            if self.cost_usd >= most:
+                raise Halt(Reason.COST_LIMIT, f"spent ${self.cost_usd:.4g}; `max_usd` is {most:g}")
+        room = self.settings.max_context_tokens
+        if room is not None and (size := _estimated_tokens(request)) > room:
+            raise Halt(Reason.CONTEXT_LIMIT, f"about {size} tokens; `max_context_tokens` is {room}")
+
+    def out_of_time(self) -> Halt:
+        return Halt(Reason.TIME_LIMIT, f"`max_seconds` is {self.settings.max_seconds:g}")
+
+
+def _estimated_tokens(request: Request) -> int:
+    chars = sum(len(tool.model_dump_json(exclude_none=True)) for tool in request.tools)
+    for message in request.messages:
+        chars += len(message.text)
+        if isinstance(message, ChatMessageAssistant):
+            chars += sum(len(json.dumps(call.arguments)) for call in message.tool_calls or ())
+    return chars // CHARS_PER_TOKEN

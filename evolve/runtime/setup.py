@@ -1,0 +1,63 @@
+"""The runtime's settings, with the skills and hooks that they name read from the workspace."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from evolve.decide.decision import describe
+from evolve.errors import InputError
+from evolve.files import digest, read_text
+from evolve.runtime.hooks import Hooks
+from evolve.runtime.skills import Skill, load_skill
+from evolve.schema import suggest
+from evolve.settings import RuntimeSettings
+
+
+@dataclass(frozen=True)
+class Setup:
+    settings: RuntimeSettings = field(default_factory=RuntimeSettings)
+    skills: Mapping[str, Skill] = field(default_factory=dict)
+    hooks: Hooks = field(default_factory=Hooks)
+
+
+def load_setup(settings: RuntimeSettings, root: Path) -> Setup:
+    if (folder := settings.skills_folder(root)) and not folder.is_dir():
+        remedy = "Create it, or correct the path."
+        raise InputError(folder, "no such folder", remedy, "runtime.skills")
+    skills = {name: load_skill(path) for name, path in settings.skill_files(root).items()}
+    modules = {path: _run_file(path) for path in settings.hooks.files(root)}
+
+    def functions(point: str) -> list[Any]:
+        found = []
+        for reference in getattr(settings.hooks, point):
+            file, _, name = reference.rpartition(":")
+            defined = {
+                key: each for key, each in vars(modules[root / file]).items() if callable(each)
+            }
+            if name not in defined:
+                cause = f"it has no function `{name}`"
+                raise InputError(
+                    root / file, cause, suggest(name, defined), f"runtime.hooks.{point}"
+                )
+            found.append(defined[name])
+        return found
+
+    hooks = Hooks(functions("pre_verify"), functions("post_verify"), functions("stop"))
+    return Setup(settings, skills, hooks)
+
+
+def _run_file(path: Path) -> ModuleType:
+    """Runs the source itself, so that neither stale bytecode nor a new cache file plays a part."""
+    source = read_text(path)
+    module = ModuleType(f"evolve_hooks_{digest(str(path))}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    try:
+        exec(compile(source, path, "exec"), vars(module))
+    except (Exception, SystemExit) as error:
+        cause = f"it does not load: {describe(error)}"
+        raise InputError(path, cause, "Correct the code.", "runtime.hooks") from None
+    return module
