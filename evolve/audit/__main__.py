@@ -67,7 +67,7 @@ def _open_output() -> TextIO:
     descriptor = int(os.environ.pop(OUTPUT_FD, 0)) or os.dup(sys.stdout.fileno())
     os.set_inheritable(descriptor, False)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
-    return open(descriptor, "w", encoding="utf-8")
+    return os.fdopen(descriptor, "w", encoding="utf-8")
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
 """One rollout's model calls: what was sent, what came back, and what it cost."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -10,6 +10,8 @@ from inspect_ai.tool import ToolInfo
 from evolve.audit.gaps import GapError
 from evolve.loop.money import Price, cost_of
 from evolve.loop.protocol import Gap, Usage
+from evolve.runtime import Request
+from evolve.runtime.wiring import Generate, Purpose
 
 CHARS_PER_TOKEN = 4
 
@@ -19,8 +21,7 @@ class Call:
     """A request as the provider got it, and its reply."""
 
     role: str
-    messages: list[ChatMessage]
-    tools: list[ToolInfo]
+    request: Request
     output: ModelOutput
     cached: bool = False
 
@@ -31,8 +32,8 @@ class Meter:
     worst_usd: float | None = None
     calls: list[Call] = field(default_factory=list)
     usage: dict[str, Usage] = field(default_factory=dict)
-    failures: dict[str, GapError] = field(default_factory=dict)
-    """By role, why its latest request failed. An agent may swallow the exception; this stays."""
+    failures: dict[tuple[str, Purpose], GapError] = field(default_factory=dict)
+    """By role and purpose, why the latest request failed, even if the agent swallowed that."""
     closed: bool = False
 
     def activate(self) -> None:
@@ -42,13 +43,14 @@ class Meter:
     def calls_of(self, role: str) -> list[Call]:
         return [call for call in self.calls if call.role == role]
 
-    def admit(self, model: str, messages: list[ChatMessage], tools: list[ToolInfo]) -> None:
+    def admit(self, model: str, request: Request) -> None:
         """Refuse a request whose input alone would take the rollout past `worst_usd`."""
         if self.closed:
             raise GapError(Gap.TIMEOUT, "The rollout has already ended.")
         if self.worst_usd is None:
             return
-        chars = sum(len(part.model_dump_json(exclude_none=True)) for part in (*messages, *tools))
+        parts = (*request.messages, *request.tools)
+        chars = sum(len(part.model_dump_json(exclude_none=True)) for part in parts)
         spent = sum(cost_of(usage, self.prices) or 0.0 for usage in self.usage.values())
         more = cost_of(Usage(model=model, input=chars // CHARS_PER_TOKEN), self.prices)
         if more and spent + more > self.worst_usd:
@@ -60,8 +62,9 @@ class Meter:
 
     def record(self, model: str, call: Call) -> None:
         self.calls.append(call)
-        if (failure := self.failures.get(call.role)) and failure.gap is not Gap.CUT_OFF:
-            del self.failures[call.role]
+        key = call.role, call.request.purpose
+        if (failure := self.failures.get(key)) and failure.gap is not Gap.CUT_OFF:
+            del self.failures[key]
         total = self.usage.setdefault(call.role, Usage(model=model))
         if used := call.output.usage:
             total.input += used.input_tokens
@@ -76,6 +79,26 @@ class Meter:
 
 
 _active: ContextVar[Meter] = ContextVar("meter")
+_side_call: ContextVar[Request] = ContextVar("side_call")
+
+
+def labelled(generate: Generate) -> Callable[[Request], Awaitable[ModelOutput]]:
+    """For `Wiring.side_generate`: tells the meter that a call plans, reflects or is delegated."""
+
+    async def side_generate(request: Request) -> ModelOutput:
+        token = _side_call.set(request)
+        try:
+            return await generate(request.messages, request.tools)
+        finally:
+            _side_call.reset(token)
+
+    return side_generate
+
+
+def as_sent(messages: list[ChatMessage], tools: list[ToolInfo]) -> Request:
+    if side := _side_call.get(None):
+        return Request(side.purpose, list(messages), tools, side.agent)
+    return Request("act", list(messages), tools)
 
 
 def active_meter() -> Meter:

@@ -9,20 +9,17 @@ from inspect_ai.model import (
     Model,
     ModelAPI,
     _response_headers,
-    get_model,
 )
 from inspect_ai.tool import ToolChoice, ToolInfo
 from rich.text import Text
 
 from evolve.audit import router  # noqa: F401  (registers the provider)
 from evolve.audit.gaps import classify
-from evolve.audit.meter import Call, active_meter
+from evolve.audit.meter import Call, active_meter, as_sent
+from evolve.decide.llm import open_model
 from evolve.errors import EvolveError, InputError
 from evolve.loop.contract import Role, Sampling
 from evolve.loop.workspace import Workspace
-
-# Their client libraries retry twice by themselves, on top of each of Inspect's attempts.
-_RETRYING_CLIENTS = ("openai", "openai-api", "anthropic", "openrouter", "ollama", "together")
 
 
 def role_models(workspace: Workspace) -> dict[str, Model]:
@@ -40,11 +37,8 @@ def _role_model(workspace: Workspace, role: Role) -> Model:
         # The parent limits the rollouts in flight. Roles on one model share this pool.
         max_connections=contract.audit.concurrency * len(contract.models),
     )
-    arguments: dict[str, Any] = {}
-    if name.partition("/")[0] in _RETRYING_CLIENTS:
-        arguments["max_retries"] = 0
     try:
-        model = get_model(name, config=config, memoize=False, **arguments)
+        model = open_model(name, config)
     except PrerequisiteError as error:
         cause = " ".join(Text.from_markup(str(error.message)).plain.split())
         raise EvolveError(f"The {role} model, {name}: {cause.removeprefix('ERROR: ')}") from None
@@ -65,18 +59,18 @@ def _meter_requests(api: ModelAPI, role: str, name: str) -> None:
         tool_choice: ToolChoice,
         config: GenerateConfig,
     ) -> Any:
-        meter = active_meter()
+        meter, request = active_meter(), as_sent(input, tools)
         try:
-            meter.admit(name, input, tools)
+            meter.admit(name, request)
             result = await send(input, tools, tool_choice, config)
         except Exception as error:
-            meter.failures[role] = classify(error, role, api.api_key_vars)
+            meter.failures[role, request.purpose] = classify(error, role, api.api_key_vars)
             raise
         output = result[0] if isinstance(result, tuple) else result
         if isinstance(output, Exception):
-            meter.failures[role] = classify(output, role, api.api_key_vars)
+            meter.failures[role, request.purpose] = classify(output, role, api.api_key_vars)
         else:
-            meter.record(name, Call(role, list(input), tools, output, _served_from_cache()))
+            meter.record(name, Call(role, request, output, _served_from_cache()))
         return result
 
     api.generate = generate  # type: ignore[method-assign]

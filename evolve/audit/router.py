@@ -22,6 +22,7 @@ from inspect_ai.model import (
 from inspect_ai.tool import ToolCall, ToolChoice, ToolFunction, ToolInfo
 
 from evolve.audit.embedding import load_embedder
+from evolve.runtime.messages import note_kind
 
 DEFAULT_TEMPERATURE = 0.05
 NO_TOOL_REPLY = "I have no tool for that."
@@ -50,7 +51,8 @@ class Router(ModelAPI):
         tool_choice: ToolChoice,
         config: GenerateConfig,
     ) -> ModelOutput:
-        last = input[-1]
+        # The runtime's plans and reminders are not the customer's words.
+        last = next((m for m in reversed(input) if not note_kind(m)), input[-1])
         if isinstance(tool_choice, ToolFunction):
             tools = [tool for tool in tools if tool.name == tool_choice.name]
         if last.role == "tool":

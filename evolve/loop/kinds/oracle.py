@@ -2,9 +2,17 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, TypeAdapter, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    TypeAdapter,
+    model_validator,
+)
 
 from evolve.errors import InputError
 from evolve.files import read_yaml
@@ -14,8 +22,6 @@ from evolve.schema import Strict, invalid, parse, suggest
 
 if TYPE_CHECKING:
     from evolve.loop.workspace import Workspace
-
-_JSON_TYPES = ("string", "integer", "number", "boolean", "array", "object", "null")
 
 
 def _one_or_many(value: object) -> object:
@@ -38,18 +44,33 @@ Result = Annotated[Canned, BeforeValidator(lambda v: v if isinstance(v, dict) el
 Results = Annotated[tuple[Result, ...], BeforeValidator(_one_or_many), Field(min_length=1)]
 
 
+def _checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    _Schema.model_validate(schema)
+    return schema
+
+
+class _Schema(BaseModel):
+    """The parts of JSON Schema that providers read. Other keywords pass through."""
+
+    type: Literal["string", "integer", "number", "boolean", "array", "object", "null"]
+    description: str = ""
+    enum: list[Any] | None = None
+    items: "_Schema | None" = None
+    properties: "dict[str, _Schema] | None" = None
+    required: list[str] | None = None
+
+
+Parameter = Annotated[dict[str, Any], AfterValidator(_checked_schema)]
+
+
 class OracleTool(Strict):
     description: Text
-    parameters: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    parameters: dict[str, Parameter] = Field(default_factory=dict)
     optional: Texts = ()
     result: Results = (Canned(text="Done."),)
 
     @model_validator(mode="after")
-    def _parameters_are_sound(self) -> Self:
-        for name, schema in self.parameters.items():
-            if (kind := schema.get("type")) not in _JSON_TYPES:
-                remedy = suggest(str(kind), _JSON_TYPES)
-                raise invalid(f"`{kind}` is no JSON type", remedy, f"parameters.{name}.type")
+    def _optional_are_parameters(self) -> Self:
         for name in self.optional:
             if name not in self.parameters:
                 remedy = suggest(name, self.parameters)
