@@ -13,7 +13,10 @@ from evolve.errors import EvolveError
 from evolve.version import __version__
 
 # Modules of evolve.cli that have a `commands` Typer, in the order of `--help`.
-COMMAND_MODULES: tuple[str, ...] = ()
+COMMAND_MODULES: tuple[str, ...] = (
+    "init",
+    "export",
+)
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _name in COMMAND_MODULES:

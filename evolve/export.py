@@ -1,0 +1,54 @@
+"""The champion, which is the policy in `state/policies`, in forms that production can use."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from evolve.errors import InputError
+from evolve.loop.contract import Contract, load_contract
+from evolve.loop.kinds.oracle import OracleAudit
+from evolve.loop.workspace import Layout
+from evolve.policy import SURFACES, Policy, Surface, load_policy
+from evolve.schema import suggest
+
+
+def champion_data(root: Path, surface: str | None = None) -> dict[Any, Any]:
+    """The surfaces that are not empty. One surface alone has the shape of an override file."""
+    _, policy, chosen = _load(root, surface)
+    return policy.data() if surface is None else policy.data().get(chosen[0], {})
+
+
+def champion_text(root: Path, surface: str | None = None) -> str:
+    """The prompt as a model gets it, then every other section under a label."""
+    contract, policy, chosen = _load(root, surface)
+    parts = [text for text in policy.prompt.values() if text] if "prompt" in chosen else []
+    for (name, section), value in policy.sections().items():
+        if name in chosen and name not in ("prompt", "tool_descriptions"):
+            parts.append(f"[{name}.{section}]\n{_plain(value)}")
+    if "tool_descriptions" in chosen:
+        parts += _tool_texts(root, contract, policy)
+    return "\n\n".join(parts)
+
+
+def _load(root: Path, surface: str | None) -> tuple[Contract, Policy, list[Surface]]:
+    if not (chosen := [name for name in SURFACES if surface in (None, name)]):
+        raise InputError("--surface", f"`{surface}` is no surface", suggest(str(surface), SURFACES))
+    layout = Layout(root)
+    return load_contract(layout.program)[0], load_policy(layout.policies), chosen
+
+
+def _tool_texts(root: Path, contract: Contract, policy: Policy) -> Iterator[str]:
+    """Each changed tool's whole description, where the workspace knows the original."""
+    shared = contract.audit.shared_tools(root) if isinstance(contract.audit, OracleAudit) else {}
+    for name, change in policy.tool_descriptions.items():
+        start = change.description or (shared[name].description if name in shared else None)
+        if start and (change.description or change.hints):
+            yield "\n".join([f"[tool_descriptions.{name}]", start, *(change.hints or ())])
+        elif change.hints:
+            yield "\n".join([f"[tool_descriptions.{name}.hints]", *change.hints])
+
+
+def _plain(value: str | bool | list[str]) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return value if isinstance(value, str) else "\n".join(value)
