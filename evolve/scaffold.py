@@ -60,7 +60,7 @@ def _template_files(template: str) -> dict[Path, Path]:
         inputs = [folder / name for name in ROUTER_INPUTS]
         paths = [f for path in inputs for f in (visible_files(path) if path.is_dir() else [path])]
     else:
-        paths = visible_files(folder)
+        paths = [folder / _PROGRAM, *visible_files(folder)]
     return {path.relative_to(folder): path for path in paths}
 
 

@@ -5,16 +5,20 @@ import asyncio
 import json
 import os
 import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from evolve.audit.base import open_audit
-from evolve.audit.runner import Runner
 from evolve.errors import EvolveError
 from evolve.loop.protocol import OUTPUT_FD, Job, Outcome
 from evolve.loop.workspace import Workspace, load_workspace
 from evolve.masking import Masker, printable
 from evolve.policy import load_overrides
+
+if TYPE_CHECKING:
+    from evolve.audit.runner import Runner
 
 MAX_JOB_BYTES = 1 << 28
 
@@ -24,8 +28,7 @@ async def serve(workspace: Workspace, output: TextIO) -> None:
     jobs = asyncio.StreamReader(limit=MAX_JOB_BYTES)
     loop = asyncio.get_running_loop()
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(jobs), sys.stdin)
-    async with open_audit(workspace) as rollout, asyncio.TaskGroup() as group:
-        runner = Runner(workspace, rollout)
+    async with _open_runner(workspace) as runner, asyncio.TaskGroup() as group:
         running: set[asyncio.Task[None]] = set()
 
         async def answer(job: Job) -> None:
@@ -44,8 +47,7 @@ async def audit_once(workspace: Workspace, output: TextIO) -> None:
     """Audit the search seeds under the workspace's policy and this process's overrides."""
     loaded = load_overrides(os.environ, workspace.policy)
     seeds = enumerate(workspace.seeds.search)
-    async with open_audit(workspace) as rollout, asyncio.TaskGroup() as group:
-        runner = Runner(workspace, rollout)
+    async with _open_runner(workspace) as runner, asyncio.TaskGroup() as group:
 
         async def work() -> None:
             for number, seed in seeds:
@@ -56,6 +58,14 @@ async def audit_once(workspace: Workspace, output: TextIO) -> None:
 
         for _ in range(workspace.contract.audit.concurrency):
             group.create_task(work())
+
+
+@asynccontextmanager
+async def _open_runner(workspace: Workspace) -> AsyncIterator["Runner"]:
+    from evolve.audit.runner import Runner  # loads Inspect, so bad input is refused before this
+
+    async with open_audit(workspace) as rollout:
+        yield Runner(workspace, rollout)
 
 
 def _write(outcome: Outcome, output: TextIO) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from importlib import import_module
+from typing import cast
 
 from evolve.errors import InputError
 from evolve.loop.protocol import Job, Outcome
@@ -24,6 +25,5 @@ def open_audit(workspace: Workspace) -> AbstractAsyncContextManager[Rollout]:
     if kind not in _MODULES:
         cause = f"`{kind}` is not a built-in audit"
         raise InputError(workspace.layout.program, cause, "Use `evolve measure`.", "audit.kind")
-    audit: AbstractAsyncContextManager[Rollout]
-    audit = import_module(_MODULES[kind]).open_audit(workspace)
-    return audit
+    opened = import_module(_MODULES[kind]).open_audit(workspace)
+    return cast(AbstractAsyncContextManager[Rollout], opened)

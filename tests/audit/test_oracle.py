@@ -5,6 +5,7 @@ import pytest
 from evolve.errors import EvolveError, InputError
 from evolve.loop.protocol import MAX_NOTE_CHARS, Gap
 from tests.support.chat_server import ChatServer, Reply, call
+from tests.support.jev_server import JevServer, choice
 from tests.support.oracle import audit_first_seed, write_oracle_workspace
 
 VERIFIED = {"target": "openai-api/loop/target", "verifier": "openai-api/loop/verifier"}
@@ -108,6 +109,20 @@ def test_the_policy_reaches_the_model_and_a_tool_that_is_not_there_is_unreached(
     assert outcome.unreached == ["tool_descriptions.ghost.description"]
 
 
+def test_a_policy_that_was_loaded_but_never_sent_is_a_wrong_receipt(audit, monkeypatch):
+    monkeypatch.setattr("evolve.runtime.toolloop.with_system", lambda messages, *_: list(messages))
+    outcome = audit("Hi.", policy={"prompt": {"a": "Be brief."}})
+    assert outcome.gap is Gap.WRONG_RECEIPT
+    assert "prompt.a" in outcome.note
+
+
+@pytest.mark.parametrize(("plan", "gap"), [("1. Look.", None), (Reply(status=429), Gap.RATE_LIMIT)])
+def test_a_plan_has_its_own_receipt_and_its_failure_is_not_hidden(audit, plan, gap):
+    policy = {"prompt": {"a": "Be brief."}, "decomposition": {"prefix": "Plan twice."}}
+    outcome = audit(plan, "Hi.", policy=policy)
+    assert (outcome.gap, outcome.unreached) == (gap, [])
+
+
 @pytest.mark.parametrize(
     ("replies", "gap", "cause"),
     [
@@ -171,6 +186,18 @@ def test_a_verifier_with_a_bad_key_is_not_the_agents_behaviour(audit):
     outcome = audit("Thursday.", models=VERIFIED, verdict=Reply(status=401))
     assert outcome.gap is Gap.CREDENTIALS
     assert "verifier" in outcome.note
+
+
+def test_jev_as_the_verifier_has_its_usage_counted(audit, monkeypatch):
+    def supported(request):
+        return {name: choice("supported", asked) for name, asked in request.questions.items()}
+
+    with JevServer(supported) as jev:
+        for name, value in jev.env.items():
+            monkeypatch.setenv(name, value)
+        outcome = audit("Thursday.", models=VERIFIED, runtime={"judgment_engine": "jev"})
+    assert outcome.delivery == "completed"
+    assert "jev" in outcome.usage["verifier"].model
 
 
 def test_a_long_note_keeps_both_ends(audit):
