@@ -1,0 +1,84 @@
+"""Writes one rollout as an Inspect log of its own, with credentials masked."""
+
+import re
+from datetime import UTC, datetime
+from uuid import uuid4
+
+from inspect_ai.log import (
+    EvalLog,
+    EvalMetric,
+    EvalResults,
+    EvalSample,
+    EvalScore,
+    EvalStats,
+    write_eval_log_async,
+)
+from pydantic import BaseModel
+
+from evolve.loop.protocol import Outcome
+from evolve.loop.workspace import Workspace
+from evolve.masking import Masker
+from evolve.policy import Policy
+
+FORMAT = 1
+
+
+async def write_rollout_log(
+    workspace: Workspace, header: EvalLog, sample: EvalSample, policy: Policy, outcome: Outcome
+) -> str:
+    """The log's path in the workspace. It is whole on disk before the outcome is reported."""
+    now, name = datetime.now(UTC).replace(microsecond=0), uuid4().hex[:16]
+    ours = {"format": FORMAT, "job": outcome.id, "policy": policy.hash, "gap": outcome.gap}
+    spec = header.eval.model_copy(
+        update={
+            "eval_id": name,
+            "task_id": name,
+            "created": now.isoformat(),
+            "task_display_name": str(sample.id),
+            "tags": [f"policy:{policy.hash}", *([f"gap:{outcome.gap}"] if outcome.gap else [])],
+            "metadata": (header.eval.metadata or {}) | {"evolve": ours},
+            "config": header.eval.config.model_copy(update={"log_samples": True}),
+            "dataset": header.eval.dataset.model_copy(
+                update={"samples": 1, "sample_ids": [sample.id]}
+            ),
+        }
+    )
+    masker = workspace.masker
+    log = EvalLog(
+        status="success",
+        eval=_masked(spec, masker),
+        plan=_masked(header.plan, masker),
+        results=_results(outcome, workspace.contract.goal),
+        stats=EvalStats(
+            started_at=sample.started_at or "",
+            completed_at=sample.completed_at or "",
+            model_usage=sample.model_usage,
+            role_usage=sample.role_usage,
+        ),
+    )
+    log.samples = [_masked(sample.model_copy(update={"epoch": 1}), masker)]
+    seed = re.sub(r"[^A-Za-z0-9]+", "-", masker.text(str(sample.id)))[:60]
+    path = workspace.layout.local("logs") / f"{now:%Y-%m-%dT%H-%M-%S}+00-00_{seed}_{name}.eval"
+    await write_eval_log_async(log, path)
+    return path.relative_to(workspace.root).as_posix()
+
+
+def _results(outcome: Outcome, goal: str) -> EvalResults:
+    """The viewer's list shows the first score, so the goal leads."""
+    scores = sorted((outcome.scores or {}).items(), key=lambda item: item[0] != goal)
+    return EvalResults(
+        total_samples=1,
+        completed_samples=int(outcome.gap is None),
+        scores=[
+            EvalScore(
+                name=name, scorer=name, metrics={"mean": EvalMetric(name="mean", value=value)}
+            )
+            for name, value in scores
+        ],
+    )
+
+
+def _masked[T: BaseModel](record: T, masker: Masker) -> T:
+    data = record.model_dump(mode="json", exclude_none=True, fallback=lambda _: None)
+    masked = masker.data(data)
+    return record if masked == data else record.model_validate(masked)
