@@ -1,0 +1,168 @@
+"""Loads the user's Inspect task. As a process, it lists the task for the loop."""
+
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from inspect_ai import Task
+from inspect_ai._eval.loader import load_task_spec
+from inspect_ai._eval.task.util import task_run_dir
+from inspect_ai._util.registry import (
+    is_registry_object,
+    registry_info,
+    registry_lookup,
+    registry_params,
+)
+from inspect_ai.dataset import Sample
+from inspect_ai.solver import Plan, Solver
+from inspect_ai.solver._chain import unroll
+
+from evolve.files import digest
+from evolve.loop.kinds.inspect_listing import ListedSample, Listing, file_hash
+from evolve.loop.seeds import MAX_SEEDS
+
+# Inspect's own solvers that offer the model no tool.
+TOOLLESS = (
+    "assistant_message",
+    "chain_of_thought",
+    "generate",
+    "multiple_choice",
+    "prompt_template",
+    "system_message",
+    "user_message",
+)
+NOT_THE_TASK = {"__pycache__", "site-packages", ".env", ".evolve", ".git", ".venv"}
+
+
+def load_task(name: str, args: dict[str, Any]) -> Task:
+    file = name.partition("@")[0]
+    if file.endswith(".py") and not Path(file).is_file():
+        raise ValueError(f"{file} does not exist")
+    tasks = load_task_spec(name, args)
+    if len(tasks) != 1:
+        names = ", ".join(task.name for task in tasks)
+        raise ValueError(f"it names {len(tasks)} tasks" + (f" ({names})" if names else ""))
+    (task,) = tasks
+    if task.sample_source is not None:
+        raise ValueError("it makes its samples as it runs, so they cannot be split beforehand")
+    if not task.scorer:
+        raise ValueError("it has no scorer")
+    if len(task.dataset) > MAX_SEEDS:
+        raise ValueError(f"it has over {MAX_SEEDS:,} samples")
+    return task
+
+
+def named_samples(task: Task) -> dict[str, Sample]:
+    """A sample with no id is named by its content, so that order and shuffling do not matter."""
+    named: dict[str, Sample] = {}
+    copies: Counter[str] = Counter()
+    for sample in task.dataset:
+        name = content_hash(sample)[:12] if sample.id is None else str(sample.id)
+        copies[name] += 1
+        if copies[name] > 1 and sample.id is not None:
+            raise ValueError(f"two samples have the id `{name}`")
+        named[name if copies[name] == 1 else f"{name}-{copies[name]}"] = sample
+    return named
+
+
+def content_hash(sample: Sample) -> str:
+    """The same however the choices were shuffled."""
+    targets = [sample.target] if isinstance(sample.target, str) else sample.target
+    by_letter = {chr(ord("A") + place): text for place, text in enumerate(sample.choices or [])}
+    metadata = json.dumps(sample.metadata, sort_keys=True, default=lambda v: type(v).__name__)
+    answers = sorted(by_letter.get(target, target) for target in targets)
+    return digest([_text(sample), answers, sorted(by_letter.values()), metadata, sample.setup])
+
+
+def solver_steps(solver: Solver | Sequence[Solver] | None) -> list[Solver]:
+    return solver.steps if isinstance(solver, Plan) else unroll(solver or [])
+
+
+def inspect_name(step: object) -> str:
+    """The name of one of Inspect's own solvers or agents, and empty for any other."""
+    name = registry_info(step).name if is_registry_object(step) else ""
+    return name.removeprefix("inspect_ai/") if name.startswith("inspect_ai/") else ""
+
+
+def _text(sample: Sample) -> str:
+    return (
+        sample.input if isinstance(sample.input, str) else "\n".join(m.text for m in sample.input)
+    )
+
+
+def _tool_names(task: Task) -> frozenset[str] | None:
+    """None unless every step is one whose tools can be read without running it."""
+    names = set()
+    for step in solver_steps(task.setup) + solver_steps(task.solver):
+        if inspect_name(step) in TOOLLESS:
+            continue
+        if inspect_name(step) != "use_tools":
+            return None
+        for entry in registry_params(step).get("tools", []):
+            for tool in entry if isinstance(entry, list) else [entry]:
+                if not isinstance(tool, dict) or tool.get("type") != "tool":
+                    return None
+                names.add(tool["name"].rpartition("/")[2])
+    return frozenset(names)
+
+
+def list_here(name: str, args: dict[str, Any], opened: Sequence[str] = ()) -> Listing:
+    """`opened` fills with the files that are read while the task loads."""
+    task = load_task(name, args)
+    modules = [getattr(module, "__file__", None) for module in list(sys.modules.values())]
+    paths = {path for path in (*opened, *modules) if isinstance(path, str)}
+    return Listing(
+        samples=[
+            ListedSample(id=key, text=_text(sample).strip() or key, content=content_hash(sample))
+            for key, sample in named_samples(task).items()
+        ],
+        tools=_tool_names(task),
+        files={os.path.relpath(path): file_hash(path) for path in _own(paths, task, name)},
+    )
+
+
+def _note_opened(event: str, args: tuple[Any, ...], opened: list[str]) -> None:
+    """Inspect loads a task from the task's own folder, so a relative path is resolved at once."""
+    if event == "open" and isinstance(args[0], str | Path) and not args[2] & os.O_ACCMODE:
+        opened.append(os.path.realpath(args[0]))
+
+
+def _own(paths: set[str], task: Task, name: str) -> list[Path]:
+    """The task's code and data: what it read in the workspace, its folder or its package."""
+    homes = [Path.cwd(), Path(task_run_dir(task)).resolve()]
+    if factory := registry_lookup("task", name):
+        package = sys.modules.get(getattr(factory, "__module__", "").partition(".")[0])
+        homes += map(Path, getattr(package, "__path__", []))
+    own = {
+        Path(path)
+        for home in homes
+        for path in paths
+        if path.startswith(f"{home}{os.sep}")
+        and NOT_THE_TASK.isdisjoint(Path(path).relative_to(home).parts)
+        and not path.startswith(f"{Path(__file__).parents[1]}{os.sep}")
+    }
+    own |= {Path(task.dataset.location)} if task.dataset.location else set()
+    return sorted({path.resolve() for path in own if path.is_file()})
+
+
+def main() -> None:
+    request = json.load(sys.stdin)
+    sys.dont_write_bytecode = True
+    opened: list[str] = []
+    sys.addaudithook(lambda event, args: _note_opened(event, args, opened))
+    with os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8") as output:
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+        try:
+            output.write(list_here(request["task"], request["args"], opened).model_dump_json())
+        except Exception as error:
+            kind = "" if type(error) is ValueError else f"{type(error).__name__}: "
+            sys.stdout.flush()
+            sys.exit("\n" + " ".join(f"{kind}{error}".split()))
+
+
+if __name__ == "__main__":
+    main()
