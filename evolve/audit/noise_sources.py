@@ -1,0 +1,38 @@
+"""Finds what `evolve noise` was pointed to: Inspect logs, or evolve's own ledger."""
+
+from pathlib import Path
+
+from evolve.audit.noise import Reading
+from evolve.errors import InputError
+from evolve.files import visible_files
+
+LOG_SUFFIXES = (".eval", ".json")
+# Inspect keeps these beside its logs.
+NOT_LOGS = ("logs.json", "listing.json", "eval-set.json")
+REMEDY = "Name Inspect logs (.eval or .json), a folder of them, or a workspace that has had a run."
+
+
+def read_sources(paths: list[Path]) -> Reading:
+    """A file that cannot be read is reported, and is an error only if no other can be."""
+    reading = Reading()
+    logs: dict[Path, Path] = {}
+    for path in paths:
+        if not path.exists():
+            raise InputError(path, "no such file or folder", REMEDY)
+        found = [file for file in visible_files(path) if _is_log(file)] if path.is_dir() else [path]
+        if not found:
+            raise InputError(path, "this folder holds no log", REMEDY)
+        logs |= {file.resolve(): file for file in found}
+    if logs:
+        # Importing Inspect takes seconds, and a ledger needs none of it.
+        from evolve.audit.noise_logs import read_logs
+
+        read_logs(list(logs.values()), reading)
+    if reading.unreadable and not reading.samples:
+        place, cause = next(iter(reading.unreadable.items()))
+        raise InputError(place, f"not a readable Inspect log ({cause:.200})", REMEDY)
+    return reading
+
+
+def _is_log(path: Path) -> bool:
+    return path.suffix in LOG_SUFFIXES and path.name not in NOT_LOGS
