@@ -8,6 +8,7 @@ from importlib.resources import files
 from typing import Any
 
 from inspect_ai.model import (
+    ChatMessage,
     ChatMessageSystem,
     ChatMessageUser,
     GenerateConfig,
@@ -29,17 +30,20 @@ _RETRYING_CLIENTS = ("anthropic", "openai", "openai-api", "openrouter")
 def open_model(name: str, config: GenerateConfig | None = None) -> Model:
     """A model that sends a request again only as often as `config.max_retries` says."""
     config = GenerateConfig(max_retries=0).merge(config or GenerateConfig())
-    client: dict[str, Any] = {"max_retries": 0} if name.split("/")[0] in _RETRYING_CLIENTS else {}
+    provider = name.split("/")[0]
+    client: dict[str, Any] = {"max_retries": 0} if provider in _RETRYING_CLIENTS else {}
+    if provider == "openai-api":
+        client["strict_tools"] = False  # strict mode forbids a tool's optional parameters
     return get_model(name, config=config, memoize=False, **client)
 
 
 async def ask_once(model: Model, instructions: str, data: object) -> ModelOutput:
     """One call, with no tools and no retry. As JSON, `data` cannot pose as instructions."""
-    messages = [
+    messages: list[ChatMessage] = [
         ChatMessageSystem(content=instructions),
         ChatMessageUser(content=json.dumps(data, ensure_ascii=False, indent=1)),
     ]
-    return await model.generate([*messages], config=GenerateConfig(max_retries=0), cache=False)
+    return await model.generate(messages, config=GenerateConfig(max_retries=0), cache=False)
 
 
 def tokens_of(model: str, output: ModelOutput) -> Tokens | None:

@@ -57,7 +57,8 @@ class Case:
         secrets = masker or Masker()
 
         def safe(text: str, limit: int = MAX_TEXT_CHARS) -> str:
-            return shorten(_CREDENTIAL.sub("[redacted]", secrets.text(text)), limit)
+            encodable = text.encode(errors="replace").decode()
+            return shorten(_CREDENTIAL.sub("[redacted]", secrets.text(encodable)), limit)
 
         shown = self.observations[-MAX_OBSERVATIONS:]
         texts = [

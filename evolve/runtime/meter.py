@@ -19,12 +19,13 @@ from evolve.runtime.wiring import Request, Wiring
 from evolve.settings import RuntimeSettings
 
 CHARS_PER_TOKEN = 4
+_INSPECT_SIGNALS = (LimitExceededError, TerminateSampleError)
 
 
 class Meter:
     def __init__(self, wiring: Wiring, settings: RuntimeSettings) -> None:
         self.wiring, self.settings = wiring, settings
-        self.signals = (*wiring.signals, LimitExceededError, TerminateSampleError)
+        self.signals: tuple[type[Exception], ...] = (*wiring.signals, *_INSPECT_SIGNALS)
         self.usage: dict[str, Tokens] = {}
         self.cost_usd: float | None = 0.0
         limit = settings.max_seconds if wiring.timed else None
