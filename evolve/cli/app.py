@@ -16,6 +16,10 @@ from evolve.version import __version__
 COMMAND_MODULES: tuple[str, ...] = (
     "init",
     "export",
+    "noise",
+    "ask",
+    "review",
+    "mcp",
 )
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)

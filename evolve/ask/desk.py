@@ -1,0 +1,235 @@
+"""Takes a task and runs it under the workspace's champion policy, as a saved session."""
+
+import asyncio
+import re
+import signal
+from collections.abc import Coroutine
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from fnmatch import fnmatchcase
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from inspect_ai.model import ChatMessage, ChatMessageSystem, ChatMessageUser, GenerateConfig, Model
+from pydantic import TypeAdapter
+
+from evolve.ask.file_tools import Folder
+from evolve.ask.sessions import Order, Review, Session, Sessions
+from evolve.ask.toolbox import ServerUnavailable, Toolbox, mcp_servers, open_toolbox
+from evolve.decide import Tokens
+from evolve.decide.decision import describe, root_cause
+from evolve.decide.llm import open_model
+from evolve.errors import EvolveError, InputError
+from evolve.loop.contract import Role, Sampling, load_contract
+from evolve.loop.money import cost_of, is_local
+from evolve.loop.protocol import Usage
+from evolve.loop.workspace import Layout
+from evolve.masking import Masker
+from evolve.policy import load_policy
+from evolve.runtime import Agent, Judge, Reason, Result, Wiring, load_setup, make_judge
+from evolve.runtime.evidence import shorten
+from evolve.runtime.judges import judge_record
+from evolve.runtime.messages import add_note
+from evolve.runtime.prompts import phrase
+from evolve.schema import parse, suggest
+from evolve.settings import DEFAULT_SKILLS_FOLDER, EngineName
+
+EVIDENCE_CHARS = 1_000
+_INSTRUCTIONS = files(__package__).joinpath("instructions.md").read_text(encoding="utf-8").strip()
+_MESSAGES: TypeAdapter[list[ChatMessage]] = TypeAdapter(list[ChatMessage])
+_MARKUP = re.compile(r"^ERROR: |\[/?(?:bold|blue)\]")  # Inspect writes its errors for rich
+_VERDICT_FIELDS = ("passed", "rubric_misses", "reflection", "should_retry", "error")
+
+
+class Desk:
+    """Reads the contract and the policy once. It needs neither seeds nor approval."""
+
+    def __init__(self, root: Path) -> None:
+        self.layout = Layout(root)
+        self.contract, _ = load_contract(self.layout.program)
+        self.policy = load_policy(self.layout.policies)
+        self.setup = load_setup(self.contract.runtime, root)
+        servers = self.contract.runtime.mcp_servers.values()
+        tokens = [server.token for server in servers if server.token]
+        self.masker = Masker([*self.contract.credentials, *tokens])
+
+    @property
+    def sessions(self) -> Sessions:
+        return Sessions(self.layout.local("sessions"), self.masker)
+
+    def start(
+        self,
+        task: str,
+        folder: Path,
+        *,
+        model: str | None = None,
+        judge: str | None = None,
+        engine: EngineName | None = None,
+        verify: bool = True,
+    ) -> "Job":
+        if not task.strip():
+            raise InputError("TASK", "it is empty", "Say what the agent should do.")
+        if not (model := model or self.contract.models.get("target")) or is_local(model):
+            cause = f"`{model}` picks tools and writes no text" if model else "no model is named"
+            raise InputError("--model", cause, "Name an LLM, such as `openai/gpt-5-mini`.")
+        order = Order(
+            task=task,
+            folder=str(folder.resolve()),
+            model=model,
+            judge=judge or self.contract.models.get("verifier") or model,
+            engine=engine or self.contract.runtime.judgment_engine,
+            verify=verify,
+        )
+        session = Session(order=order, policy=self.policy.hash)
+        return self._job(
+            session, [ChatMessageSystem(content=_INSTRUCTIONS), ChatMessageUser(content=task)]
+        )
+
+    def resume(self, held: Session, note: str) -> "Job":
+        """A new session, so that the held answer outlives a failure of this one."""
+        messages = parse(_MESSAGES, held.messages, self.sessions.folder / held.id)
+        add_note(messages, "operator", phrase("operator"), note)
+        session = Session(order=held.order, policy=self.policy.hash, continues=held.id)
+        return self._job(session, messages)
+
+    def price(self, tokens: Tokens) -> float | None:
+        return cost_of(Usage(**asdict(tokens)), self.contract.prices)
+
+    def read_only(self) -> list[Path]:
+        """All that defines the measurement or the agent's checks."""
+        root, contract = self.layout.root, self.contract
+        named = filter(None, (contract.mutator.file, DEFAULT_SKILLS_FOLDER))
+        pinned = (*contract.audit.pinned(root), *contract.runtime.pinned(root))
+        return [self.layout.program, self.layout.state, *pinned, *(root / name for name in named)]
+
+    def _job(self, session: Session, messages: list[ChatMessage]) -> "Job":
+        order = session.order
+        if not Path(order.folder).is_dir():
+            raise InputError(order.folder, "no such folder", "Create it, or correct the path.")
+        model, judge = self._model(order.model, "target", "--model"), None
+        if order.verify:
+            settings = self.setup.settings.model_copy(update={"judgment_engine": order.engine})
+            judge = make_judge(
+                settings, self._model(order.judge, "verifier", "--judge"), self.masker
+            )
+        for name in (str(model), *([judge.model] if judge else [])):
+            if self.setup.settings.max_usd and self.price(Tokens(name)) is None:
+                remedy = f"Add `{name}: {{input: ..., output: ...}}`, in USD a million tokens."
+                cause = f"`runtime.max_usd` is set but `{name}` has no price"
+                raise InputError(self.layout.program, cause, remedy, "prices")
+        session.judge = judge_record(judge)
+        return Job(self, session, messages, model, judge)
+
+    def _model(self, name: str, role: Role, option: str) -> Model:
+        own = self.contract.sampling.get(role) if self.contract.models.get(role) == name else None
+        try:
+            return open_model(name, GenerateConfig(**(own or Sampling()).model_dump()))
+        except Exception as error:
+            cause = " ".join(_MARKUP.sub("", str(getattr(error, "message", error))).split())
+            remedy = "Name an Inspect model as `provider/model`, and set its provider's key."
+            raise InputError(option, f"`{name}` cannot be used: {cause}", remedy) from None
+
+
+@dataclass(frozen=True)
+class Job:
+    """A task that is ready to run. However it ends, `session` says how."""
+
+    desk: Desk
+    session: Session
+    messages: list[ChatMessage]
+    model: Model
+    judge: Judge | None
+
+    async def run(self) -> None:
+        desk = self.desk
+        folder = Folder(Path(self.session.order.folder), desk.read_only())
+        servers = mcp_servers(desk.setup.settings.mcp_servers, desk.layout.program)
+        try:
+            async with open_toolbox(folder.tools(), servers) as toolbox:
+                self._check_personal_tools(toolbox)
+                self._save(self.messages, None)
+                agent = Agent(desk.policy, self._wiring(toolbox), desk.setup)
+                await agent.run(self.messages, verify=self.session.order.verify)
+        except ServerUnavailable as error:
+            self._stop(Reason.TOOL_ERROR, str(error))
+        except asyncio.CancelledError:
+            self._stop(Reason.CANCELLED, "interrupted")
+            raise
+        except ExceptionGroup as group:  # the task group of an MCP connection wraps every error
+            if isinstance(cause := root_cause(group), EvolveError | OSError):
+                raise cause from None
+            self._stop(Reason.TOOL_ERROR, f"an MCP connection failed: {describe(cause)}")
+
+    def run_to_end(self) -> Session:
+        """For the command line, where Ctrl-C and SIGTERM end the session as `cancelled`."""
+        asyncio.run(_until_signalled(self.run()))
+        return self.session
+
+    def _wiring(self, toolbox: Toolbox) -> Wiring:
+        return Wiring(
+            model=str(self.model),
+            generate=self.model.generate,
+            execute=toolbox.execute,
+            tools=toolbox.infos,
+            judge=self.judge,
+            price=self.desk.price,
+            timeline=partial(self.desk.sessions.note, self.session),
+            checkpoint=self._save,
+        )
+
+    def _check_personal_tools(self, toolbox: Toolbox) -> None:
+        """A mistyped name would send personal data to the judge."""
+        names = [tool.name for tool in toolbox.tools]
+        for pattern in self.desk.setup.settings.personal_tools:
+            if not any(fnmatchcase(name, pattern) for name in names):
+                cause, program = f"`{pattern}` matches no tool", self.desk.layout.program
+                raise InputError(program, cause, suggest(pattern, names), "runtime.personal_tools")
+
+    def _stop(self, reason: Reason, detail: str) -> None:
+        """A connection that fails cancels the agent, which cannot know the true reason."""
+        session = self.session
+        if session.reason in ("", Reason.CANCELLED) and session.reason != reason:
+            session.status, session.reason, session.detail = "stopped", reason.value, detail
+            self._save(self.messages, None)
+            ending = {"status": session.status, "reason": reason, "detail": detail}
+            self.desk.sessions.note(session, "end", ending)
+
+    def _save(self, messages: list[ChatMessage], result: Result | None) -> None:
+        session = self.session
+        session.messages = _MESSAGES.dump_python(messages, mode="json", exclude_none=True)
+        if result:
+            session.status, session.reason = result.status.value, result.reason.value
+            session.cause, session.detail = result.cause, result.detail
+            session.answer, session.pending_text = result.answer, result.pending_text
+            session.repairs = result.repairs
+            session.cost_usd = result.cost_usd if result.usage else None
+            session.usage = {role: asdict(tokens) for role, tokens in result.usage.items()}
+            session.verdicts = [
+                {name: getattr(verdict, name) for name in _VERDICT_FIELDS}
+                for verdict in result.verdicts
+            ]
+            session.evidence = [
+                asdict(each) | {"result": shorten(each.result, EVIDENCE_CHARS)}
+                for each in result.observations
+            ]
+        self.desk.sessions.save(session)
+
+
+def continue_held(desk: Desk, name: str, note: str) -> Session:
+    """If the new session stops, the answer stays held and can be decided again."""
+    with desk.sessions.reviewing(name) as held:
+        session = desk.resume(held, note).run_to_end()
+        if session.status != "stopped":
+            review = Review(decision="continued", note=note, continued_in=session.id)
+            desk.sessions.record(held, review)
+    return session
+
+
+async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:
+    task = asyncio.create_task(work)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    with suppress(asyncio.CancelledError):
+        await task

@@ -1,0 +1,86 @@
+"""evolve as an MCP server. No tool here starts or approves a run, or decides a held answer."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import ToolAnnotations
+from pydantic import Field
+
+from evolve.errors import EvolveError, InputError
+from evolve.loop import history
+from evolve.loop.check import check_workspace
+from evolve.loop.contract import load_contract
+from evolve.loop.workspace import Layout
+from evolve.masking import Masker
+from evolve.settings import EngineName
+from evolve.version import __version__
+
+_READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
+
+
+def build_server(
+    root: Path,
+    folder: Path,
+    fixed_model: str | None = None,
+    fixed_judge: str | None = None,
+    engine: EngineName | None = None,
+) -> MCPServer:
+    """The workspace is read anew for each call. The tools' docstrings are what a client reads."""
+    if not folder.is_dir():
+        raise InputError(folder, "no such folder", "Create it, or correct the path.")
+    masker = Masker(load_contract(Layout(root).program)[0].credentials)
+    server = MCPServer("evolve", version=__version__, log_level="WARNING")
+
+    @contextmanager
+    def explained() -> Iterator[None]:
+        try:
+            yield
+        except (EvolveError, OSError) as error:
+            raise ToolError(masker.text(str(error))) from None
+
+    def masked(value: dict[str, Any]) -> dict[str, Any]:
+        return dict(masker.data(value))
+
+    @server.tool()
+    async def ask(task: str, model: str | None = None, judge: str | None = None) -> dict[str, Any]:
+        """Have the workspace's agent do a task. It may read and write files, and costs money.
+
+        `status` is completed, pending_review or stopped, and only completed has an `answer`. A
+        held answer waits for the operator's `evolve review`. `model` and `judge` are Inspect
+        model names, and default to the server's.
+        """
+        from evolve.ask.desk import Desk
+
+        for asked, fixed in ((model, fixed_model), (judge, fixed_judge)):
+            if asked and fixed and asked != fixed:
+                raise ToolError(f"The operator chose `{fixed}`. Leave that argument out.")
+        with explained():
+            desk, model, judge = Desk(root), fixed_model or model, fixed_judge or judge
+            job = desk.start(task, folder, model=model, judge=judge, engine=engine)
+            await job.run()
+            return dict(desk.masker.data(job.session.outcome()))
+
+    @server.tool(annotations=_READS)
+    def check() -> dict[str, Any]:
+        """Validate the workspace offline: its contract hash, cost and detectable effect."""
+        with explained():
+            return masked(check_workspace(root))
+
+    @server.tool(annotations=_READS)
+    def status() -> dict[str, Any]:
+        """The champion policy, and how the latest run stands."""
+        with explained():
+            return masked(history.status(root))
+
+    @server.tool(annotations=_READS)
+    def results(last: Annotated[int, Field(ge=1)] = 50) -> dict[str, Any]:
+        """The `last` rows of the ledger's results, oldest first, and the `total` of rows."""
+        with explained():
+            rows = history.results(root)
+            return masked({"results": rows[-last:], "total": len(rows)})
+
+    return server
