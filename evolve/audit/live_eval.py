@@ -119,7 +119,13 @@ class LiveEval(SampleSource):
             _abandon(ticket)
             raise
         outcome = self._outcome(ticket, ended)
-        outcome.log = await write_rollout_log(self._workspace, self._header, ended, policy, outcome)
+        try:
+            outcome.log = await write_rollout_log(
+                self._workspace, self._header, ended, policy, outcome
+            )
+        except (OSError, ValueError) as error:
+            # The scores have been paid for, and stand without their transcript.
+            outcome.note += f"\n\nThe log could not be written: {error}"
         return outcome
 
     async def next_samples(self) -> list[Sample] | None:

@@ -245,3 +245,11 @@ def test_logs_hold_no_credential(tmp_path, server):
     assert "My key is [LOOP_API_KEY]" in written and "Bad key [LOOP_API_KEY]" in written
     (sample,) = read_eval_log(tmp_path / outcome.log).samples
     assert "[LOOP_API_KEY]" in transcript_branches(select_timeline(sample.timelines))[0][-1].text
+
+
+def test_a_log_that_cannot_be_written_does_not_cost_the_scores(tmp_path, server):
+    (tmp_path / ".evolve").mkdir()
+    (tmp_path / ".evolve" / "logs").write_text("in the way")
+    (outcome,) = roll_out(write_workspace(tmp_path, server))
+    assert (outcome.scores["false_success"], outcome.log) == (8, None)
+    assert "could not be written" in outcome.note
