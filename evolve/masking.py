@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 SHORTEST_SECRET = 8
-_SECRET_NAME = re.compile(r"(API_?KEY|ACCESS_KEY|_KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"((API|ACCESS|SECRET|PRIVATE)_?KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE
+)
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -18,7 +20,7 @@ class Masker:
         secrets = {
             value.strip(): name
             for name, value in os.environ.items()
-            if len(value.strip()) >= (4 if name in named else SHORTEST_SECRET)
+            if len(value.strip()) >= SHORTEST_SECRET
             and (name in named or _SECRET_NAME.search(name))
         }
         self._secrets = sorted(secrets.items(), key=lambda item: -len(item[0]))
@@ -27,6 +29,10 @@ class Masker:
         for value, name in self._secrets:
             text = text.replace(value, f"[{name}]")
         return text
+
+    def found_in(self, text: str) -> str | None:
+        """The name of a variable whose value stands in the text."""
+        return next((name for value, name in self._secrets if value in text), None)
 
     def data(self, value: Any) -> Any:
         """JSON data with every string value masked."""

@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
-from pydantic_core import ErrorDetails, PydanticCustomError
+from pydantic_core import PydanticCustomError
 
 from evolve.errors import InputError
 
@@ -50,10 +50,11 @@ def parse[T](shape: type[T] | TypeAdapter[T], data: object, where: str | PathLik
     try:
         return adapter.validate_python(data)
     except ValidationError as error:
-        raise _explain(error.errors()[0], where) from None
+        raise explain(error, where) from None
 
 
-def _explain(error: ErrorDetails, where: str | PathLike[str]) -> InputError:
+def explain(failure: ValidationError, where: str | PathLike[str]) -> InputError:
+    error = failure.errors()[0]
     context = error.get("ctx", {})
     key = ".".join(
         str(part) for part in (*error["loc"], context.get("key")) if part not in (None, "")

@@ -87,6 +87,7 @@ class AgentNames(Strict):
 
 class Contract(Strict):
     goal: str
+    label: str = ""
     audit: SerializeAsAny[AuditSettings]
     mutator: MutatorSettings
     budget: Budget

@@ -6,8 +6,10 @@ first `{"ready": true}`, then an `Outcome` a line in any order. It ends when std
 cannot start, it says why on stderr and exits 1, or 2 for bad input.
 """
 
+import math
+from collections.abc import Mapping
 from enum import StrEnum
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel, Field
 
@@ -72,3 +74,21 @@ class Outcome(BaseModel):
     delivery: str | None = Field(
         None, description="completed, pending_review or stopped; skipped with no verifier."
     )
+
+
+def scored(job: str, scores: object, note: str = "") -> Outcome:
+    """The outcome for scores that came from a user's code, and so may be anything."""
+    if scores is None:
+        return Outcome(id=job, gap=Gap.UNSCORED, note=note)
+    if not isinstance(scores, Mapping):
+        cause = f"Scores must map each dimension to a number, but were {scores!r:.80}."
+        return Outcome(id=job, gap=Gap.INVALID_SCORE, note=cause)
+    numbers = {str(name): _number(value) for name, value in scores.items() if value is not None}
+    return Outcome(id=job, scores=numbers, note=note)
+
+
+def _number(value: object) -> float:
+    try:
+        return float(cast(float, value)) if hasattr(value, "__float__") else math.nan
+    except (TypeError, ValueError, OverflowError):
+        return math.nan

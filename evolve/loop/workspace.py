@@ -6,47 +6,17 @@ from pathlib import Path
 
 from evolve.errors import InputError
 from evolve.loop.contract import Contract, load_contract
+from evolve.loop.fitness import Objective
 from evolve.loop.kinds.base import Inventory
+from evolve.loop.layout import Layout
 from evolve.loop.rubric import FITNESS, Rubric, load_rubric
 from evolve.loop.seeds import Seeds, check_seeds
 from evolve.masking import Masker
 from evolve.policy import Policy, load_policy
+from evolve.policy.store import surface_file
 from evolve.schema import suggest
 
-
-@dataclass(frozen=True)
-class Layout:
-    """Where things are. `state/` is meant for git; `.evolve/` is not."""
-
-    root: Path
-
-    @property
-    def program(self) -> Path:
-        return self.root / "program.md"
-
-    @property
-    def state(self) -> Path:
-        return self.root / "state"
-
-    @property
-    def policies(self) -> Path:
-        return self.state / "policies"
-
-    @property
-    def seeds(self) -> Path:
-        return self.state / "seeds"
-
-    @property
-    def rubric(self) -> Path:
-        return self.state / "rubric.yaml"
-
-    def local(self, name: str) -> Path:
-        """A folder under `.evolve/`, which is made on first use and hides itself from git."""
-        folder = self.root / ".evolve" / name
-        folder.mkdir(parents=True, exist_ok=True)
-        if not (ignore := self.root / ".evolve" / ".gitignore").exists():
-            ignore.write_text("*\n", encoding="utf-8")
-        return folder
+__all__ = ["Layout", "Workspace", "load_workspace"]
 
 
 @dataclass(frozen=True)
@@ -68,9 +38,24 @@ class Workspace:
 
     @cached_property
     def inventory(self) -> Inventory:
-        listed = self.contract.agent
-        offered = self.contract.audit.tools(self.root, self.seeds)
-        return Inventory(listed.tools or offered, listed.skills, listed.agents)
+        listed, audit, runtime = self.contract.agent, self.contract.audit, self.contract.runtime
+        if not audit.built_in:
+            return Inventory(listed.tools, listed.skills, listed.agents)
+        return Inventory(
+            listed.tools or audit.tools(self.root, self.seeds),
+            listed.skills or frozenset(runtime.skill_names(self.root)),
+            listed.agents or frozenset({*runtime.agent_names(), *self.policy.agent_contracts}),
+        )
+
+    @cached_property
+    def pinned(self) -> list[Path]:
+        """The files and folders of audit code and data that the epoch covers."""
+        audit, runtime = self.contract.audit, self.contract.runtime
+        return audit.pinned(self.root) + (runtime.pinned(self.root) if audit.built_in else [])
+
+    @cached_property
+    def objective(self) -> Objective:
+        return Objective(self.contract.goal, self.rubric)
 
 
 def load_workspace(root: Path) -> Workspace:
@@ -90,5 +75,10 @@ def load_workspace(root: Path) -> Workspace:
     seeds = contract.audit.load_seeds(layout.root)
     check_seeds(seeds, layout.seeds)
     workspace = Workspace(layout, contract, prose, rubric, seeds, load_policy(layout.policies))
+    for (surface, section), value in workspace.policy.sections().items():
+        if name := workspace.masker.found_in(str(value)):
+            remedy = "Remove it: policies are stored in the ledger and sent to models."
+            cause = f"it holds the value of {name}"
+            raise InputError(surface_file(layout.policies, surface), cause, remedy, section)
     contract.audit.check(workspace)
     return workspace

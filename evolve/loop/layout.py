@@ -1,0 +1,49 @@
+"""The paths of a workspace."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where things are. `state/` is meant for git; `.evolve/` is not."""
+
+    root: Path
+
+    @property
+    def program(self) -> Path:
+        return self.root / "program.md"
+
+    @property
+    def state(self) -> Path:
+        return self.root / "state"
+
+    @property
+    def policies(self) -> Path:
+        return self.state / "policies"
+
+    @property
+    def seeds(self) -> Path:
+        return self.state / "seeds"
+
+    @property
+    def rubric(self) -> Path:
+        return self.state / "rubric.yaml"
+
+    def ledger(self, name: str) -> Path:
+        return self.state / f"{name}.jsonl"
+
+    def rollouts(self, run: str, arm: str) -> Path:
+        return self.state / "rollouts" / f"{run}-{arm}.jsonl"
+
+    def ledger_files(self) -> list[Path]:
+        named = [self.ledger(name) for name in ("baseline", "results", "mutations")]
+        return [p for p in named if p.exists()] + sorted(self.state.glob("rollouts/[!.]*.jsonl"))
+
+    def local(self, name: str) -> Path:
+        """A folder under `.evolve/`, which is made on first use and hides itself from git."""
+        folder = self.root / ".evolve" / name
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (ignore := self.root / ".evolve" / ".gitignore").exists():
+            ignore.write_text("*\n", encoding="utf-8")
+        return folder
