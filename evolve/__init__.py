@@ -1,5 +1,43 @@
 """Improve an LLM agent's policy by search, and learn the truth about the result."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from evolve.errors import ApprovalNeeded, EvolveError, InputError
 from evolve.version import __version__
 
-__all__ = ["__version__"]
+if TYPE_CHECKING:
+    from evolve.api import Result, search
+    from evolve.loop.mutators.base import Brief
+    from evolve.loop.seeds import Seed
+    from evolve.policy import Mutation, Policy
+
+__all__ = [
+    "ApprovalNeeded",
+    "Brief",
+    "EvolveError",
+    "InputError",
+    "Mutation",
+    "Policy",
+    "Result",
+    "Seed",
+    "__version__",
+    "search",
+]
+
+# Loaded on first use, so that the command line and `evolve.agent` start quickly.
+_HOMES = {
+    "Brief": "evolve.loop.mutators.base",
+    "Mutation": "evolve.policy",
+    "Policy": "evolve.policy",
+    "Result": "evolve.api",
+    "Seed": "evolve.loop.seeds",
+    "search": "evolve.api",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'evolve' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)

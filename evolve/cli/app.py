@@ -15,6 +15,8 @@ from evolve.version import __version__
 # Modules of evolve.cli that have a `commands` Typer, in the order of `--help`.
 COMMAND_MODULES: tuple[str, ...] = (
     "init",
+    "run",
+    "policy",
     "export",
     "noise",
     "ask",

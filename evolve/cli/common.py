@@ -1,15 +1,22 @@
 """What the commands share: the workspace, `--json`, and safe output."""
 
 import json
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from evolve.errors import EvolveError
 from evolve.masking import Masker, printable
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Approve = Annotated[
+    str | None, typer.Option(metavar="HASH", help="Approve the contract that has this hash.")
+]
 
 
 def workspace_root(context: typer.Context) -> Path:
@@ -24,3 +31,24 @@ def say(text: str = "", *, error: bool = False) -> None:
 
 def say_json(value: object) -> None:
     print(json.dumps(Masker().data(value), indent=2, allow_nan=False), flush=True)
+
+
+def ask(question: str) -> bool:
+    """A yes or no from the operator. With nobody at a terminal, the answer is no."""
+    return sys.stdin.isatty() and typer.confirm(printable(question), err=True)
+
+
+@contextmanager
+def stopping_on_signals() -> Iterator[None]:
+    """Ctrl-C, SIGTERM and a closed terminal all unwind the work, and end as a halt."""
+    stops = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    # Under nohup SIGHUP is ignored, and must stay so.
+    heeded = [s for s in stops if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN]
+    before = {stop: signal.signal(stop, signal.default_int_handler) for stop in heeded}
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise EvolveError("Stopped. Run the same command again to resume.") from None
+    finally:
+        for stop, handler in before.items():
+            signal.signal(stop, handler)

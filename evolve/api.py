@@ -1,0 +1,74 @@
+"""`evolve.search`: a run from Python."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Literal, cast
+
+from evolve.errors import InputError
+from evolve.loop.auditors.function import AuditFunction
+from evolve.loop.history import History, Run
+from evolve.loop.mutators.base import ProposeFunction
+from evolve.loop.records import Finding, Noise, Proposed, RunVerdict, Spent
+from evolve.loop.run import Hooks, Request, arms_named, execute
+from evolve.loop.workspace import load_workspace
+from evolve.policy import Mutation, Policy
+
+
+@dataclass(frozen=True)
+class Result:
+    """`holdout` is the only gain that a run claims. It is None when nothing was kept."""
+
+    verdict: RunVerdict
+    reason: str
+    champion: Policy
+    kept: list[Mutation]
+    holdout: Finding | None
+    noise: Noise | None
+    spent: Spent
+    run: str
+
+
+def search(
+    workspace: str | PathLike[str],
+    *,
+    audit: AuditFunction | None = None,
+    propose: ProposeFunction | None = None,
+    arm: Literal["gate", "never", "random", "all"] = "gate",
+    seed: int | None = None,
+    approve: bool | str = False,
+    replicate: int | None = None,
+    new: bool = False,
+    report: bool = False,
+) -> Result:
+    """Run a search in a workspace, or resume the one that was interrupted there.
+
+    `audit` and `propose` serve a contract whose audit or mutator is of the kind `python`.
+    `approve` is True or the contract's hash. With `arm="all"` the result is that of `gate`.
+    Raises `InputError` for a bad workspace, `ApprovalNeeded`, and `EvolveError` on a halt.
+    """
+    if replicate is not None and replicate < 1:
+        raise InputError("replicate", f"{replicate} is too few", "Give 1 or more.")
+    loaded = load_workspace(Path(workspace))
+    request = Request(arms_named(arm), seed, replicate, None, new, approve, audit, propose)
+    results: list[Result] = []
+
+    def deliver(history: History, run: Run) -> None:
+        results.append(_result(history, run))
+        if report:
+            from evolve.report.html import write_report
+
+            write_report(history, run)
+
+    execute(loaded, request, Hooks(deliver=deliver))
+    return results[0]
+
+
+def _result(history: History, run: Run) -> Result:
+    arm = run.finished[name := run.arms[-1]]
+    rows = history.rows("mutations", ("proposed",)) if arm.kept else ()
+    own = {row.data["id"]: row for row in rows if (row.run, row.arm) == (run.id, name)}
+    kept = [cast(Proposed, own[id].event).mutation for id in arm.kept]
+    return Result(
+        arm.verdict, arm.reason, arm.champion, kept, arm.holdout, arm.noise, arm.spent, run.id
+    )

@@ -1,0 +1,106 @@
+"""The operator's own steps: `apply`, `revert`, `commit` and `verify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evolve.cli.common import AsJson, say, say_json, workspace_root
+
+commands = typer.Typer()
+
+
+@commands.command()
+def apply(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="Mutations, as JSON, JSON Lines or YAML.")],
+    as_json: AsJson = False,
+) -> None:
+    """Apply a mutation to the live policy, unmeasured, so that it can be reverted."""
+    from evolve.loop.operations import apply_file
+    from evolve.loop.workspace import load_workspace
+
+    root = workspace_root(context)
+    made = apply_file(load_workspace(root), file if file.exists() else root / file)
+    if as_json:
+        applied = [change.model_dump(mode="json") for change in made]
+        say_json({"id": made[-1].id if made else None, "applied": applied})
+        return
+    for change in made:
+        say(
+            f"Applied {change.id} to {change.surface}.{change.section}. "
+            f"Test it with `evolve replicate {change.id}`."
+        )
+    if not made:
+        say("The policy says this already.")
+
+
+@commands.command()
+def revert(
+    context: typer.Context,
+    mutation: Annotated[str, typer.Argument(metavar="ID")],
+    keep_file: Annotated[
+        bool,
+        typer.Option("--keep-file", help="Settle a flagged restore by leaving the file as it is."),
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Restore the one section that a mutation changed."""
+    from evolve.loop import operations
+    from evolve.loop.workspace import load_workspace
+
+    undone = operations.revert(
+        load_workspace(workspace_root(context)), mutation, keep_file=keep_file
+    )
+    if as_json:
+        say_json({"id": mutation, "reverted": undone and undone.model_dump(mode="json")})
+    elif undone:
+        say(f"Reverted {mutation}: {undone.surface}.{undone.section} is restored.")
+    else:
+        say(f"Settled {mutation}: the file stays as it is.")
+
+
+@commands.command()
+def commit(
+    context: typer.Context,
+    message: Annotated[
+        str, typer.Option("--message", "-m")
+    ] = "Record the evolve policy and ledger",
+    as_json: AsJson = False,
+) -> None:
+    """Commit the policy and ledger files to git, and nothing else."""
+    from evolve.loop.history import open_history
+    from evolve.loop.lock import sole_writer
+    from evolve.loop.vcs import commit_state
+
+    layout = open_history(workspace_root(context)).layout
+    with sole_writer(layout):
+        made = commit_state(layout, message)
+    if as_json:
+        say_json({"commit": made})
+    else:
+        say(f"Committed {made:.10}." if made else "Nothing to commit.")
+
+
+@commands.command()
+def verify(context: typer.Context, as_json: AsJson = False) -> None:
+    """Recompute every verdict from the stored rollouts. Exits 1 on a mismatch."""
+    from dataclasses import asdict
+
+    from evolve.loop import verify as verification
+
+    result = verification.verify(workspace_root(context))
+    if as_json:
+        say_json({"ok": not result.mismatches} | asdict(result))
+    else:
+        for place in result.torn:
+            say(f"{place} was torn by a crash, and is skipped.")
+        for mismatch in result.mismatches:
+            say(f"Mismatch at {mismatch}")
+        found = f"{len(result.mismatches)} mismatched" if result.mismatches else "all match"
+        say(
+            f"Recomputed {result.verdicts:,} verdicts from {result.rollouts:,} rollouts "
+            f"of {result.runs:,} runs: {found}."
+        )
+    if result.mismatches:
+        raise typer.Exit(1)

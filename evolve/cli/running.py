@@ -1,0 +1,65 @@
+"""A run at the command line: the prompts before it, its progress, and its output."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from evolve.cli.common import ask, say, say_json, stopping_on_signals
+from evolve.loop import records
+from evolve.loop.check import describe, require_runnable
+from evolve.loop.history import History, Run
+from evolve.loop.run import Hooks, Request, execute
+from evolve.loop.vcs import commit_state, open_repository
+from evolve.loop.workspace import load_workspace
+from evolve.report.check_text import check_lines
+from evolve.report.live import progress
+from evolve.report.summary import replication, summary_lines
+
+
+def conduct(root: Path, request: Request, *, as_json: bool, commit: bool = False) -> None:
+    """With `as_json`, stdout holds the one object, and all else goes to stderr."""
+    workspace = load_workspace(root)
+    require_runnable(workspace, request.arms, request.replicate, None, None)
+    if commit:
+        open_repository(root).close()
+
+    def tell(text: str) -> None:
+        say(text, error=as_json)
+
+    def deliver(history: History, run: Run) -> None:
+        report = None
+        if as_json:
+            say_json(_as_json(history, run) | {"report": report})
+        else:
+            say(
+                "\n".join(
+                    ["", *summary_lines(history, run), *([f"Report: {report}"] if report else [])]
+                )
+            )
+
+    checked = describe(workspace, arms=len(request.arms), replicate=request.replicate)
+    tell("\n".join([*check_lines(checked), ""]))
+    request = replace(
+        request,
+        approval=request.approval or (lambda: ask("Approve this contract?")),
+        new=request.new or (lambda why: ask(f"{why}\nStart a new run from the present policy?")),
+    )
+    with stopping_on_signals(), progress(error=as_json) as observe:
+        run = execute(workspace, request, Hooks(tell, observe, deliver))
+    if commit:
+        verdict = run.finished[run.arms[-1]].verdict
+        made = commit_state(workspace.layout, f"Record evolve run {run.id}: {verdict}")
+        tell(f"Committed {made:.10}." if made else "Nothing to commit.")
+
+
+def _as_json(history: History, run: Run) -> dict[str, Any]:
+    summary = run.summary()
+    if run.arms == ["replicate"]:
+        decisions = [c.decision.model_dump() for c in run.events(records.TrialClosed, "replicate")]
+        summary |= {
+            "mutation": run.started.subject,
+            "outcome": replication(run),
+            "tests": decisions,
+        }
+    baselines = [row.data for row in history.rows("baseline") if row.run == run.id]
+    return summary | {"baseline": baselines[-1]["dimensions"] if baselines else None}

@@ -1,0 +1,251 @@
+"""The offline check: is the workspace sound, what may it cost, and what can it show?"""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from evolve.errors import InputError
+from evolve.files import parse_json, read_text
+from evolve.loop import forecast, stats
+from evolve.loop.approval import is_approved, needs_approval
+from evolve.loop.auditors.command import resolved_command
+from evolve.loop.contract import Contract
+from evolve.loop.credentials import missing_credentials
+from evolve.loop.epoch import contract_hash, epoch_of
+from evolve.loop.guards import Guards
+from evolve.loop.history import load_history
+from evolve.loop.kinds.command import CommandAudit
+from evolve.loop.money import is_local
+from evolve.loop.mutators.base import Mutator, ProposeFunction
+from evolve.loop.mutators.examples import ExamplesMutator
+from evolve.loop.mutators.function import FunctionMutator
+from evolve.loop.mutators.llm import LlmMutator
+from evolve.loop.mutators.queue import QueueMutator, read_queue
+from evolve.loop.plans import Sizes, sizes_of
+from evolve.loop.records import Rollout
+from evolve.loop.rubric import FITNESS
+from evolve.loop.workspace import Workspace, load_workspace
+
+PAST_ROLLOUTS_READ = 3_000
+FEWEST_REPEATS = 10
+# With no data, the SD between repeats is taken as this share of the goal's range.
+ASSUMED_SD = {"scale": 0.2, "0 to 1": 0.4}
+
+
+def check_workspace(
+    root: Path, *, gain: float | None = None, noise: Path | None = None
+) -> dict[str, Any]:
+    """What `evolve check --json` prints. Calls no model and writes nothing."""
+    workspace = load_workspace(root)
+    _check_inputs(workspace, None)
+    return describe(workspace, gain=gain, noise=noise)
+
+
+def describe(
+    workspace: Workspace,
+    *,
+    arms: int = 1,
+    replicate: int | None = None,
+    gain: float | None = None,
+    noise: Path | None = None,
+) -> dict[str, Any]:
+    contract, epoch, sizes = workspace.contract, epoch_of(workspace), _sizes(workspace, replicate)
+    digest, past = contract_hash(workspace, epoch), _past_rollouts(workspace, epoch)
+    cost, needed = _cost(contract, past, arms), needs_approval(contract)
+    sizes = replace(sizes, rollouts=cost["rollouts"])
+    return {
+        "contract": digest,
+        "epoch": epoch,
+        "policy": workspace.policy.hash,
+        "goal": contract.goal,
+        "audit": contract.audit.kind,
+        "command": list(contract.audit.run) if isinstance(contract.audit, CommandAudit) else None,
+        "mutator": contract.mutator.kind,
+        "models": contract.models,
+        "seeds": {"search": sizes.search_seeds, "holdout": sizes.holdout_seeds},
+        "budget": contract.budget.model_dump(),
+        "needs_approval": needed,
+        "approved": not needed or is_approved(workspace.layout, digest),
+        "missing_credentials": missing_credentials(contract),
+        "cost": cost,
+        "forecast": _forecast(workspace, sizes, past, gain, noise),
+        "warnings": _warnings(workspace, sizes),
+        "caveats": caveats(contract),
+    }
+
+
+def require_runnable(
+    workspace: Workspace, arms: Sequence[str], replicate: int | None, audit: object, propose: object
+) -> None:
+    """Raise an `InputError` for whatever would stop this run, before anything is written."""
+    contract = workspace.contract
+    needs = [("audit", contract.audit.kind, audit, "audit")]
+    if {"gate", "random"} & set(arms):
+        needs.append(("mutator", contract.mutator.kind, propose, "propose"))
+    for key, kind, function, argument in needs:
+        if kind == "python" and function is None:
+            remedy = f"Call `evolve.search(..., {argument}=...)`, or choose another kind."
+            raise InputError(
+                workspace.layout.program, "`python` needs a function", remedy, f"{key}.kind"
+            )
+        if kind != "python" and function is not None:
+            cause = f"a function was passed as `{argument}`, but the kind is `{kind}`"
+            raise InputError(workspace.layout.program, cause, "Set it to `python`.", f"{key}.kind")
+    _check_inputs(workspace, replicate, searching=arms[0] != "measure")
+
+
+def open_mutator(
+    workspace: Workspace, propose: ProposeFunction | None, rng: random.Random
+) -> Mutator:
+    contract = workspace.contract
+    if propose:
+        return FunctionMutator(propose, beside_rollouts=contract.audit.concurrency > 1)
+    path = workspace.root / (contract.mutator.file or "")
+    if contract.mutator.kind == "examples":
+        return ExamplesMutator(path, workspace, rng)
+    return QueueMutator(path) if contract.mutator.kind == "queue" else LlmMutator(contract)
+
+
+def caveats(contract: Contract) -> list[str]:
+    """What every result of this contract must say about itself."""
+    found = []
+    if isinstance(contract.audit, CommandAudit) and not contract.audit.receipts:
+        found.append("Receipts are waived: nothing proves that the agent loaded each policy.")
+    if is_local(contract.models.get("target", "")):
+        found.append("The target is embedding tool retrieval, not an LLM.")
+    return found + ([contract.label] if contract.label else [])
+
+
+def _sizes(workspace: Workspace, replicate: int | None) -> Sizes:
+    search, holdout = len(workspace.seeds.search), len(workspace.seeds.holdout)
+    return sizes_of(workspace.contract, search, holdout, workspace.objective, replicate)
+
+
+def _check_inputs(workspace: Workspace, replicate: int | None, searching: bool = True) -> None:
+    contract, sizes = workspace.contract, _sizes(workspace, replicate)
+    if contract.mutator.file:
+        open_mutator(workspace, None, random.Random(0))
+    if isinstance(contract.audit, CommandAudit):
+        resolved_command(contract.audit, workspace.layout)
+    if contract.budget.rollouts < (
+        sizes.fewest_rollouts(noiseless=True) if searching else sizes.baseline
+    ):
+        cause = f"a budget of {contract.budget.rollouts} rollouts is too small for any verdict"
+        remedy = (
+            "The baseline, one test and the holdout need "
+            f"{sizes.fewest_rollouts(noiseless=False)}. Raise it, or lower `baseline` or `replicate`."
+        )
+        raise InputError(workspace.layout.program, cause, remedy, "budget.rollouts")
+    if (contract.budget.usd or math.inf) < (contract.audit.worst_usd or 0):
+        cause = "it is too small to reserve the worst cost of one rollout"
+        raise InputError(workspace.layout.program, cause, "Raise it.", "budget.usd")
+
+
+def _past_rollouts(workspace: Workspace, epoch: str) -> list[Rollout]:
+    """The latest of this epoch, from arms that measured one policy many times."""
+    history, found = load_history(workspace.layout), list[Rollout]()
+    for run in reversed(history.runs.values()):
+        for arm in run.arms if run.epoch == epoch else ():
+            fresh = (r for r in history.rollouts(run.id, arm) if not r.reused)
+            found += islice(fresh, PAST_ROLLOUTS_READ - len(found))
+        if len(found) >= PAST_ROLLOUTS_READ:
+            break
+    return found
+
+
+def _cost(contract: Contract, past: list[Rollout], arms: int) -> dict[str, Any]:
+    """None stands for what is not known, and for a worst case that has no bound."""
+    budget, audit, count = contract.budget, contract.audit, len(past)
+    each = None if contract.audit_may_cost else 0.0
+    if count and not any(rollout.unpriced for rollout in past):
+        each = sum(sum((rollout.usd or {}).values()) for rollout in past) / count
+    seconds = (
+        sum(rollout.seconds for rollout in past) / count / audit.concurrency if count else None
+    )
+    fits = [float(budget.rollouts)]
+    fits += [budget.usd / price] if budget.usd and (price := each or audit.worst_usd) else []
+    fits += [budget.minutes * 60 / seconds] if budget.minutes and seconds else []
+    rollouts = max(1, int(min(fits)))
+    worst = budget.usd or math.inf
+    if contract.mutator.kind != "llm":
+        at_most = audit.worst_usd if contract.audit_may_cost else 0.0
+        worst = min(worst, math.inf if at_most is None else at_most * budget.rollouts)
+    if not contract.audit_may_cost:
+        overshoot = None
+    elif audit.built_in:
+        overshoot = f"one model reply for each of the {audit.concurrency} rollouts under way"
+    else:
+        under_way = audit.concurrency * (audit.batch if isinstance(audit, CommandAudit) else 1)
+        overshoot = f"what the last {under_way} rollouts cost beyond audit.worst_usd"
+    return {
+        "arms": arms,
+        "rollouts": rollouts,
+        "worst_usd": None if worst == math.inf else worst * arms,
+        "overshoot": overshoot if budget.usd else None,
+        "expected_usd": None if each is None else each * rollouts * arms,
+        "expected_minutes": None if seconds is None else seconds * rollouts * arms / 60,
+    }
+
+
+def _forecast(
+    workspace: Workspace, sizes: Sizes, past: list[Rollout], gain: float | None, noise: Path | None
+) -> dict[str, Any]:
+    sd, source = _noise(workspace, past, noise)
+    margin = workspace.contract.promotion.margin
+    reach = forecast.reach(sizes, sd, margin)
+    wanted = reach.confirm / 2 if gain is None else gain
+    return {
+        "within_sd": sd,
+        "source": source,
+        "power": forecast.POWER,
+        "keepable_gain": reach.keep,
+        "confirmable_gain": reach.confirm,
+        "wanted_gain": wanted,
+        "rollouts_needed": forecast.rollouts_for(wanted, sizes, sd, margin),
+    }
+
+
+def _noise(workspace: Workspace, past: list[Rollout], file: Path | None) -> tuple[float, str]:
+    goal = workspace.contract.goal
+    if file:
+        figures = parse_json(read_text(file), file)
+        try:
+            return float(figures["dimensions"][goal]["within_sd"]), f"measured in {file.name}"
+        except (KeyError, TypeError, ValueError):
+            remedy = "Give the output of `evolve noise --json` for logs that repeat their seeds."
+            raise InputError(
+                file, "there is no such figure", remedy, f"dimensions.{goal}.within_sd"
+            ) from None
+    scored = [rollout for rollout in past if rollout.scores]
+    repeats = len(scored) - len({(rollout.policy, rollout.seed) for rollout in scored})
+    spread = stats.spreads(scored, workspace.objective).get(goal)
+    if spread and spread.within_sd is not None and repeats >= FEWEST_REPEATS:
+        return spread.within_sd, f"measured on {spread.n:,} past rollouts"
+    span = 1.0 if goal == FITNESS else workspace.rubric[goal].span
+    share = ASSUMED_SD["0 to 1" if span == 1 and goal != FITNESS else "scale"]
+    return share * span, f"assumed: {share:.0%} of the goal's range"
+
+
+def _warnings(workspace: Workspace, sizes: Sizes) -> list[str]:
+    contract, found = workspace.contract, []
+    if sizes.rollouts < (fewest := sizes.fewest_rollouts(noiseless=False)):
+        found.append(
+            f"The budget allows about {sizes.rollouts} rollouts. Unless the audit has no noise, "
+            f"that is too small for any verdict: one test and the holdout need {fewest}."
+        )
+    if 0.5**sizes.holdout_seeds > sizes.alpha:
+        found.append(
+            f"{sizes.holdout_seeds} holdout seeds can confirm only a very large gain. Add more."
+        )
+    if needs_approval(contract) and contract.budget.usd is None:
+        found.append("There is no `budget.usd`, so nothing caps the money spent.")
+    if contract.mutator.kind == "queue" and contract.mutator.file:
+        guards = Guards(workspace)
+        for where, mutation in read_queue(workspace.root / contract.mutator.file):
+            if objection := guards.objection(mutation, workspace.policy):
+                found.append(f"{where} will be refused. {objection}")
+    return found

@@ -1,0 +1,1 @@
+"""Sources of proposals: `queue`, `examples`, `python` and `llm`."""

@@ -1,0 +1,70 @@
+"""The offline check, as it is shown by `evolve check` and at the approval prompt."""
+
+from typing import Any
+
+from evolve.report import words
+
+
+def check_lines(checked: dict[str, Any]) -> list[str]:
+    seeds, budget = checked["seeds"], checked["budget"]
+    limits = [f"{value:,g} {name}" for name, value in budget.items() if value is not None]
+    arms = checked["cost"]["arms"]
+    rows = [
+        ("Contract", f"{checked['contract']}  (epoch {checked['epoch']})"),
+        ("Goal", checked["goal"]),
+        (
+            "Audit",
+            f"{checked['audit']}, on {seeds['search']} search and {seeds['holdout']} holdout seeds",
+        ),
+        *([("Command", " ".join(checked["command"]))] if checked["command"] else []),
+        ("Mutator", checked["mutator"]),
+        *(("Model", f"{model} ({role})") for role, model in checked["models"].items()),
+        ("Budget", ", ".join(limits) + (f", for each of {arms} arms" if arms > 1 else "")),
+        *_cost(checked["cost"]),
+        *_forecast(checked["forecast"]),
+        *(("Note", caveat) for caveat in checked["caveats"]),
+        *(("Warning", warning) for warning in checked["warnings"]),
+        *(("Missing", f"{name} is not set") for name in checked["missing_credentials"]),
+    ]
+    return [f"{label:<9} {text}" for label, text in rows]
+
+
+def _cost(cost: dict[str, Any]) -> list[tuple[str, str]]:
+    worst, expected, minutes = cost["worst_usd"], cost["expected_usd"], cost["expected_minutes"]
+    text = "no bound" if worst is None else f"at worst {words.usd(worst)}" if worst else "free"
+    if cost["overshoot"]:
+        text += f", overshot by at most {cost['overshoot']}"
+    rows = [("Cost", text)]
+    if expected:
+        rows.append(("", f"about {words.usd(expected)} for rollouts, going by past ones"))
+    known = minutes is not None
+    time = (
+        f"about {words.duration(minutes * 60)}"
+        if known
+        else "unknown until `evolve measure` or a run"
+    )
+    return [*rows, ("Time", time)]
+
+
+def _forecast(forecast: dict[str, Any]) -> list[tuple[str, str]]:
+    rows = [
+        (
+            "Noise",
+            f"SD {words.number(forecast['within_sd'])} between repeats ({forecast['source']})",
+        )
+    ]
+    if not forecast["within_sd"]:
+        return [*rows, ("Forecast", "with no noise, any gain over the margin can be kept")]
+    keep, confirm = (words.number(forecast[key]) for key in ("keepable_gain", "confirmable_gain"))
+    needed = forecast["rollouts_needed"]
+    budget = "is beyond any budget" if needed is None else f"needs about {needed:,} rollouts"
+    return [
+        *rows,
+        (
+            "Forecast",
+            f"the smallest gain that this budget can confirm is {confirm} "
+            f"({forecast['power']:.0%} power)",
+        ),
+        ("", f"one change must gain {keep} to be kept that often"),
+        ("", f"confirming a gain of {words.number(forecast['wanted_gain'])} {budget}"),
+    ]

@@ -1,0 +1,100 @@
+"""The end of a run, as plain lines."""
+
+from difflib import unified_diff
+from io import StringIO
+
+from ruamel.yaml import YAML
+
+from evolve.loop import records
+from evolve.loop.history import History, Run
+from evolve.policy import SURFACES, Policy
+from evolve.report import words
+
+
+def summary_lines(history: History, run: Run) -> list[str]:
+    name = run.arms[-1]
+    arm, alpha = run.finished[name], run.alpha
+    lines = [*_comparison(run), ""] if len(run.arms) > 1 else []
+    if diff := policy_diff(run.started.policy, arm.champion):
+        lines += [*diff, ""]
+    if name == "measure":
+        rows = [row.event for row in history.rows("baseline") if row.run == run.id]
+        measured = [event for event in rows if isinstance(event, records.Baseline)]
+        lines += [f"{n}: {_spread(s)}" for n, s in measured[-1].dimensions.items()]
+    elif name == "replicate":
+        lines.append(f"{run.started.subject}: {replication(run)}. {arm.reason}")
+    else:
+        lines.append(f"Verdict: {arm.verdict}. {arm.reason}")
+    if arm.holdout and (goal := arm.holdout.goal):
+        lines.append(
+            f"Holdout gain: {words.estimate(goal.estimate, alpha)}. {run.started.goal} went "
+            f"from {words.number(goal.before)} to {words.number(goal.after)} "
+            f"on {arm.holdout.seeds} seeds."
+        )
+    if arm.kept:
+        place = "in state/policies" if name == "gate" else "in this arm alone"
+        lines.append(f"Kept {place}: {', '.join(arm.kept)}")
+    for noise in (each.noise for each in run.finished.values() if each.noise):
+        lines += _noise(noise, run)
+    for label, counts in (("Gaps", arm.gaps), ("Delivery", arm.delivery)):
+        if counts and counts.keys() != {"skipped"}:
+            lines.append(f"{label}: " + ", ".join(f"{n:,} {what}" for what, n in counts.items()))
+    lines.append(f"Spent: {words.spending(arm.spent)}")
+    return lines + [f"Note: {caveat}" for caveat in run.started.caveats]
+
+
+def replication(run: Run) -> str:
+    """upheld, overturned (and so restored), rejected (it was not in the policy), or undecided."""
+    verdicts = run.events(records.TrialClosed, "replicate")
+    if not verdicts or verdicts[-1].decision.cause in ("stopped", "incomplete", "noise"):
+        return "undecided"
+    if verdicts[-1].decision.keep:
+        return "upheld"
+    return "overturned" if run.finished["replicate"].verdict == "reverted" else "rejected"
+
+
+def policy_diff(before: Policy, after: Policy) -> list[str]:
+    lines: list[str] = []
+    for surface in SURFACES:
+        old, new = (_yaml_lines(policy.data().get(surface)) for policy in (before, after))
+        path = f"state/policies/{surface}.yaml"
+        lines += unified_diff(old, new, f"a/{path}", f"b/{path}", lineterm="")
+    return lines
+
+
+def _yaml_lines(content: object) -> list[str]:
+    yaml, out = YAML(), StringIO()
+    yaml.width = 1 << 20
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    if content:
+        yaml.dump(content, out)
+    return out.getvalue().splitlines()
+
+
+def _spread(spread: records.Spread) -> str:
+    within, between = words.number(spread.within_sd), words.number(spread.between_sd)
+    deviations = f"SD between repeats {within}, between seeds {between}"
+    return f"mean {words.number(spread.mean)}, {deviations} (n = {spread.n:,})"
+
+
+def _noise(noise: records.Noise, run: Run) -> list[str]:
+    lines = [f"Noise in {run.started.goal}: {_spread(noise.goal)}"] if noise.goal else []
+    if noise.drift:
+        lines.append(f"Drift since the baseline: {words.estimate(noise.drift, run.alpha)}")
+    return [
+        *lines,
+        f"False KEEPs of the unchanged policy: {noise.false_keeps} in {noise.trials} tests",
+    ]
+
+
+def _comparison(run: Run) -> list[str]:
+    header = ("Arm", "Verdict", "Tests", "KEEPs", "Rollouts", "Cost", "Holdout gain")
+    rows: list[tuple[str, ...]] = [header]
+    for name, arm in reversed(run.finished.items()):
+        keeps = [closed.decision.keep for closed in run.events(records.TrialClosed, name)]
+        goal = arm.holdout.goal if arm.holdout else None
+        gain = words.estimate(goal.estimate, run.alpha) if goal else "no change to check"
+        counts = (f"{n:,}" for n in (len(keeps), sum(keeps), arm.spent.rollouts))
+        rows.append((name, arm.verdict, *counts, words.cost(arm.spent), gain))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -1,0 +1,40 @@
+"""Figures as words, the same in every view."""
+
+from evolve.loop.records import Estimate, Spent
+
+
+def number(value: float | None, signed: bool = False) -> str:
+    if value is None:
+        return "not measured"
+    digits = ",.0f" if abs(value) >= 1000 else ".3g"
+    return format(value + 0.0, f"+{digits}" if signed else digits)
+
+
+def usd(value: float) -> str:
+    return f"${value:,.2f}" if value >= 0.1 or not value else f"${value:.2g}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def estimate(found: Estimate, alpha: float) -> str:
+    if found.low is None or found.high is None:
+        return f"{number(found.gain, True)} (too few seeds for an interval)"
+    ends = f"{number(found.low, True)} to {number(found.high, True)}"
+    return f"{number(found.gain, True)} ({100 * (1 - 2 * alpha):g}% interval {ends})"
+
+
+def cost(spent: Spent) -> str:
+    if not spent.unpriced:
+        return usd(spent.usd)
+    return f"at least {usd(spent.usd)}" if spent.usd else "cost unknown"
+
+
+def spending(spent: Spent) -> str:
+    extras = [f"{n:,} {what}" for n, what in ((spent.reused, "reused"), (spent.lost, "lost")) if n]
+    rollouts = f"{spent.rollouts:,} rollouts" + (f" ({', '.join(extras)})" if extras else "")
+    return f"{rollouts}, {spent.candidates:,} candidates, {duration(spent.seconds)}, {cost(spent)}"
