@@ -1,0 +1,18 @@
+.PHONY: run test lint install
+
+run: install
+	.venv/bin/python train.py $(ARGS)
+
+test: install
+	.venv/bin/python -m pytest -n auto $(ARGS)
+
+lint: install
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml requirements.txt scripts/install.sh
+	@sh scripts/install.sh
+	@touch $@
