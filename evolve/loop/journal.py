@@ -1,0 +1,146 @@
+"""Append-only JSON Lines files that survive a kill at any instant.
+
+Each row starts with its `format` and its `type`.
+"""
+
+import json
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from pydantic_core import from_json
+
+from evolve.errors import EvolveError
+from evolve.files import sync_folder
+
+
+class LedgerError(EvolveError):
+    def __init__(self, where: str, cause: str) -> None:
+        super().__init__(
+            f"{where}: {cause}. Nothing was changed. Restore the line from git or a backup, "
+            "or move the ledger files aside to start a new history."
+        )
+
+
+def read_journal(
+    path: Path,
+    version: int,
+    torn: list[str] | None = None,
+    only: Collection[str] | None = None,
+    tail: int = 0,
+) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each row with its line number, or those in the file's last `tail` bytes.
+
+    Rows whose type is plainly not in `only` are skipped unparsed. The places of lines that a crash
+    tore are added to `torn`. Any other damage is an error, and so is a format above `version`.
+    """
+    if not path.exists():
+        return
+    start = b'{"format":%d,"type":"' % version
+    wanted = tuple(start + name.encode() + b'"' for name in (*(only or ()), "torn"))
+    unreadable: list[int] = []
+    line = b"\n"
+    with path.open("rb") as file:
+        skipped = _skip_to_tail(file, path.stat().st_size - tail) if tail else 0
+        for number, line in enumerate(file, skipped + 1):
+            whole = line.startswith(start) and line.endswith(b"}\n")
+            if only and whole and not unreadable and not line.startswith(wanted):
+                continue
+            if not (text := line.removeprefix(b"\xef\xbb\xbf").strip()):
+                continue
+            if (data := _parse(text)) is None:
+                unreadable.append(number)
+            elif data.get("type") == "torn":
+                if torn is not None:
+                    torn += [f"{path}:{at}" for at in unreadable]
+                unreadable = []
+            elif unreadable:
+                break
+            elif isinstance(found := data.get("format"), int) and found > version:
+                raise EvolveError(
+                    f"{path}:{number}: format {found} is newer than this evolve. Upgrade it."
+                )
+            else:
+                yield number, data
+        else:
+            if not line.endswith(b"\n") and torn is not None:
+                torn += [f"{path}:{at}" for at in unreadable]
+            unreadable = unreadable if line.endswith(b"\n") else []
+    if unreadable:
+        raise LedgerError(f"{path}:{unreadable[0]}", "damaged line, not a JSON object")
+
+
+def _skip_to_tail(file: BinaryIO, offset: int) -> int:
+    """Move to the first whole line after `offset`, and count the lines before it."""
+    lines = 0
+    while file.tell() < offset:
+        lines += (file.read(min(1 << 22, offset - file.tell())) + file.readline()).count(b"\n")
+    return lines
+
+
+def _parse(line: bytes) -> dict[str, Any] | None:
+    try:
+        data = from_json(line)
+    except ValueError:
+        return None
+    return data if isinstance(data, dict) else None
+
+
+class Journal:
+    """The writer of one file. A row survives a kill once appended, and a power cut once synced."""
+
+    def __init__(self, path: Path, version: int) -> None:
+        self._path, self._version, self._unsynced = path, version, False
+        with _explained(path):
+            path.parent.mkdir(exist_ok=True)
+            self._descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+        try:
+            with _explained(path):
+                sync_folder(path.parent)
+                size = os.fstat(self._descriptor).st_size
+            # The torn bytes stay, since the file is append-only. A marker tells them from damage.
+            if size and os.pread(self._descriptor, 1, size - 1) != b"\n":
+                self._write(b"\n" + self._line("torn", {}))
+        except BaseException:
+            self.close()
+            raise
+
+    def append(self, kind: str, row: Mapping[str, Any]) -> None:
+        self._write(self._line(kind, row))
+
+    def sync(self) -> None:
+        if self._unsynced:
+            self._unsynced = False
+            with _explained(self._path):
+                os.fsync(self._descriptor)
+
+    def close(self) -> None:
+        """Does not sync."""
+        os.close(self._descriptor)
+
+    def _line(self, kind: str, row: Mapping[str, Any]) -> bytes:
+        whole = {"format": self._version, "type": kind, **row}
+        return json.dumps(whole, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+
+    def _write(self, data: bytes) -> None:
+        self._unsynced = True
+        written = 0
+        with _explained(self._path):
+            try:
+                while written < len(data):
+                    written += os.write(self._descriptor, data[written:])
+            except OSError:
+                os.ftruncate(self._descriptor, os.fstat(self._descriptor).st_size - written)
+                raise
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise EvolveError(
+            f"{path}: cannot write: {error.strerror}. Free some disk space, or mend the folder."
+        ) from None
