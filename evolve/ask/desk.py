@@ -23,9 +23,9 @@ from evolve.decide.decision import describe, root_cause
 from evolve.decide.llm import open_model
 from evolve.errors import EvolveError, InputError
 from evolve.loop.contract import Role, Sampling, load_contract
+from evolve.loop.layout import Layout
 from evolve.loop.money import cost_of, is_local
 from evolve.loop.protocol import Usage
-from evolve.loop.workspace import Layout
 from evolve.masking import Masker
 from evolve.policy import load_policy
 from evolve.runtime import Agent, Judge, Reason, Result, Wiring, load_setup, make_judge

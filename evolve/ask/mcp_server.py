@@ -14,7 +14,7 @@ from evolve.errors import EvolveError, InputError
 from evolve.loop import history
 from evolve.loop.check import check_workspace
 from evolve.loop.contract import load_contract
-from evolve.loop.workspace import Layout
+from evolve.loop.layout import Layout
 from evolve.masking import Masker
 from evolve.settings import EngineName
 from evolve.version import __version__
@@ -78,7 +78,7 @@ def build_server(
 
     @server.tool(annotations=_READS)
     def results(last: Annotated[int, Field(ge=1)] = 50) -> dict[str, Any]:
-        """The `last` rows of the ledger's results, oldest first, and the `total` of rows."""
+        """How each of the `last` searches ended, oldest first, and the `total` of searches."""
         with explained():
             rows = history.results(root)
             return masked({"results": rows[-last:], "total": len(rows)})
