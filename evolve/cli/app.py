@@ -16,6 +16,7 @@ from evolve.version import __version__
 COMMAND_MODULES: tuple[str, ...] = (
     "init",
     "run",
+    "results",
     "policy",
     "export",
     "noise",

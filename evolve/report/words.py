@@ -25,7 +25,7 @@ def estimate(found: Estimate, alpha: float) -> str:
     if found.low is None or found.high is None:
         return f"{number(found.gain, True)} (too few seeds for an interval)"
     ends = f"{number(found.low, True)} to {number(found.high, True)}"
-    return f"{number(found.gain, True)} ({100 * (1 - 2 * alpha):g}% interval {ends})"
+    return f"{number(found.gain, True)} ({level(alpha)} interval {ends})"
 
 
 def cost(spent: Spent) -> str:
@@ -38,3 +38,20 @@ def spending(spent: Spent) -> str:
     extras = [f"{n:,} {what}" for n, what in ((spent.reused, "reused"), (spent.lost, "lost")) if n]
     rollouts = f"{spent.rollouts:,} rollouts" + (f" ({', '.join(extras)})" if extras else "")
     return f"{rollouts}, {spent.candidates:,} candidates, {duration(spent.seconds)}, {cost(spent)}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def shortened(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 1].rstrip() + "…"
+
+
+def one_line(text: str, most: int) -> str:
+    return shortened(" ".join(text.split()), most)
+
+
+def level(alpha: float) -> str:
+    """The coverage of an interval that leaves `alpha` in each tail."""
+    return f"{100 * (1 - 2 * alpha):g}%"
