@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from evolve.audit.noise import Reading
+from evolve.audit.noise_ledger import read_ledgers, rollout_files
 from evolve.errors import InputError
 from evolve.files import visible_files
 
@@ -16,13 +17,19 @@ def read_sources(paths: list[Path]) -> Reading:
     """A file that cannot be read is reported, and is an error only if no other can be."""
     reading = Reading()
     logs: dict[Path, Path] = {}
+    ledgers: dict[Path, None] = {}
     for path in paths:
         if not path.exists():
             raise InputError(path, "no such file or folder", REMEDY)
+        # A workspace's logs hold the same rollouts as its ledger, so they are not read as well.
+        if files := rollout_files(path.resolve()):
+            ledgers |= dict.fromkeys(files)
+            continue
         found = [file for file in visible_files(path) if _is_log(file)] if path.is_dir() else [path]
         if not found:
             raise InputError(path, "this folder holds no log", REMEDY)
         logs |= {file.resolve(): file for file in found}
+    read_ledgers(ledgers, reading)
     if logs:
         # Importing Inspect takes seconds, and a ledger needs none of it.
         from evolve.audit.noise_logs import read_logs
