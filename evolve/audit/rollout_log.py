@@ -34,7 +34,9 @@ async def write_rollout_log(
             "eval_id": name,
             "task_id": name,
             "created": now.isoformat(),
-            "task_display_name": str(sample.id),
+            # The viewer's list of logs shows the arguments, and not the sample.
+            "task_args": {"seed": sample.id} | header.eval.task_args,
+            "task_args_passed": {"seed": sample.id} | header.eval.task_args_passed,
             "tags": [f"policy:{policy.hash}", *([f"gap:{outcome.gap}"] if outcome.gap else [])],
             "metadata": (header.eval.metadata or {}) | {"evolve": ours},
             "config": header.eval.config.model_copy(update={"log_samples": True}),
