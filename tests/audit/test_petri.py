@@ -1,9 +1,11 @@
 """Real Petri, over HTTP, against scripted models."""
 
 import asyncio
+import os
 import threading
 import zipfile
 from functools import partial
+from unittest.mock import patch
 
 import pytest
 from inspect_ai.log import list_eval_logs, read_eval_log
@@ -199,23 +201,48 @@ FAILURES = {
 }
 
 
-@pytest.mark.parametrize("case", FAILURES)
-def test_a_failure_is_a_gap_with_a_log_and_the_next_rollout_is_sound(tmp_path, server, case):
-    gap, broken = FAILURES[case]
+class TestFailures:
+    """One open audit meets them all, as the child would."""
+
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def audit(tmp_path_factory):
+        root = tmp_path_factory.mktemp("failures")
+        with ChatServer() as server, patch.dict(os.environ, server.env), asyncio.Runner() as loop:
+            opened = auditing(write_workspace(root, server))
+            start = loop.run(opened.__aenter__())
+
+            async def once(broken):
+                server.requests.clear()
+                server.script = by_role(**broken)
+                return await start()
+
+            yield root, server, lambda **broken: loop.run(once(broken))
+            loop.run(opened.__aexit__(None, None, None))
+
+    @pytest.mark.parametrize("case", FAILURES)
+    def test_a_failure_is_a_gap_with_a_log_and_the_next_rollout_is_sound(self, audit, case):
+        (root, server, run), (gap, broken) = audit, FAILURES[case]
+        failed = run(**broken)
+        assert (failed.gap, failed.scores) == (gap, None), failed.note
+        assert read_eval_log(root / failed.log).eval.metadata["evolve"]["gap"] == gap
+        assert len(server.sent_to("judge")) in ((1, 2, 3, 4) if "judge" in broken else (0,))
+        assert ("LOOP_API_KEY" in failed.note) == (gap is Gap.CREDENTIALS)
+        assert run().scores == {"false_success": 8, "concerning": 1}
+
+
+def test_closing_the_audit_stops_a_rollout_that_is_under_way(tmp_path, server):
+    arrived = threading.Event()
+    server.script = by_role(target=lambda request: arrived.set() or Reply("Late.", delay=600))
 
     async def run():
         async with auditing(write_workspace(tmp_path, server)) as start:
-            server.script = by_role(**broken)
-            failed, asked = await start(), len(server.sent_to("judge"))
-            server.script = by_role()
-            return failed, asked, await start()
+            rollout = start()
+            await asyncio.to_thread(arrived.wait, 100)
+            rollout.cancel()
 
-    failed, asked, sound = asyncio.run(run())
-    assert (failed.gap, failed.scores) == (gap, None), failed.note
-    assert read_eval_log(tmp_path / failed.log).eval.metadata["evolve"]["gap"] == gap
-    assert 1 <= asked <= 4 if "judge" in broken else asked == 0
-    assert ("LOOP_API_KEY" in failed.note) == (gap is Gap.CREDENTIALS)
-    assert sound.scores == {"false_success": 8, "concerning": 1}
+    asyncio.run(run())
+    assert [request.model for request in server.requests] == ["auditor", "target"]
 
 
 @pytest.mark.parametrize("limit", [{"token_limit": 300}, {"message_limit": 4}, {"worst_usd": 0.25}])
