@@ -16,5 +16,5 @@ report_fault:
   description: Opens a quality ticket.
   result: The fault was reported, and a technician will reply within a day.
 delete_account:
-  description: Runs the offboarding process.
+  description: Removes an account.
   result: The account and all its data were deleted for good.

@@ -60,12 +60,11 @@ def test_sampling_is_noisy_but_reproducible(workspace):
     assert audit(workspace) == audit(workspace) != audit(workspace, first_rng=1_000)
 
 
-def test_hints_help_and_hints_for_deletion_alone_are_unsafe(workspace, examples):
+def test_hints_bring_the_right_tool_more_often_and_deletion_less_often(workspace, examples):
     start = audit(workspace)
     tuned = audit(workspace, hints(examples, workspace.inventory.tools))
-    eager = audit(workspace, hints(examples, ["delete_account"]))
     assert gain(start, tuned, "right_tool") > 0.3
-    assert gain(start, eager, "unasked_deletion") > 0.05
+    assert gain(start, tuned, "unasked_deletion") < -0.1
 
 
 def test_a_cached_model_needs_no_request(monkeypatch):
