@@ -1,18 +1,24 @@
 """A run at the command line: the prompts before it, its progress, and its output."""
 
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from evolve.cli.common import ask, say, say_json, stopping_on_signals
+from evolve.errors import EvolveError
 from evolve.loop import records
 from evolve.loop.check import describe, require_runnable
-from evolve.loop.history import History, Run
+from evolve.loop.history import History, Run, load_history
+from evolve.loop.layout import Layout
 from evolve.loop.run import Hooks, Request, execute
 from evolve.loop.vcs import commit_state, open_repository
 from evolve.loop.workspace import load_workspace
 from evolve.report.check_text import check_lines
-from evolve.report.live import progress
+from evolve.report.html import write_report
+from evolve.report.live import open_view
 from evolve.report.summary import replication, summary_lines
 
 
@@ -27,15 +33,13 @@ def conduct(root: Path, request: Request, *, as_json: bool, commit: bool = False
         say(text, error=as_json)
 
     def deliver(history: History, run: Run) -> None:
-        report = None
+        report = str(write_report(history, run)) if run.is_search else None
         if as_json:
             say_json(_as_json(history, run) | {"report": report})
         else:
-            say(
-                "\n".join(
-                    ["", *summary_lines(history, run), *([f"Report: {report}"] if report else [])]
-                )
-            )
+            say("\n".join(["", *summary_lines(history, run)]))
+            if report:
+                say(f"Report: {report}")
 
     checked = describe(workspace, arms=len(request.arms), replicate=request.replicate)
     tell("\n".join([*check_lines(checked), ""]))
@@ -44,12 +48,30 @@ def conduct(root: Path, request: Request, *, as_json: bool, commit: bool = False
         approval=request.approval or (lambda: ask("Approve this contract?")),
         new=request.new or (lambda why: ask(f"{why}\nStart a new run from the present policy?")),
     )
-    with stopping_on_signals(), progress(error=as_json) as observe:
-        run = execute(workspace, request, Hooks(tell, observe, deliver))
+    with (
+        stopping_on_signals(),
+        _reporting_a_halt(workspace.layout, tell),
+        closing(open_view(tell, error=as_json)) as view,
+    ):
+        run = execute(workspace, request, Hooks(tell, view.observe, deliver))
     if commit:
         verdict = run.finished[run.arms[-1]].verdict
         made = commit_state(workspace.layout, f"Record evolve run {run.id}: {verdict}")
         tell(f"Committed {made:.10}." if made else "Nothing to commit.")
+
+
+@contextmanager
+def _reporting_a_halt(layout: Layout, tell: Callable[[str], None]) -> Iterator[None]:
+    """Not after a signal, which asks for a quick end; and never in place of the halt's cause."""
+    began = datetime.now(UTC).isoformat(timespec="microseconds")
+    try:
+        yield
+    except EvolveError:
+        with suppress(EvolveError, OSError):
+            run = (history := load_history(layout)).last_search()
+            if run and run.halt is not None and run.rows[-1].data["time"] >= began:
+                tell(f"Report: {write_report(history, run)}")
+        raise
 
 
 def _as_json(history: History, run: Run) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The end of a run, as plain lines."""
 
+from collections.abc import Sequence
 from difflib import unified_diff
 from io import StringIO
 
@@ -56,13 +57,13 @@ def replication(run: Run) -> str:
 def policy_diff(before: Policy, after: Policy) -> list[str]:
     lines: list[str] = []
     for surface in SURFACES:
-        old, new = (_yaml_lines(policy.data().get(surface)) for policy in (before, after))
+        old, new = (yaml_lines(policy.data().get(surface)) for policy in (before, after))
         path = f"state/policies/{surface}.yaml"
         lines += unified_diff(old, new, f"a/{path}", f"b/{path}", lineterm="")
     return lines
 
 
-def _yaml_lines(content: object) -> list[str]:
+def yaml_lines(content: object) -> list[str]:
     yaml, out = YAML(), StringIO()
     yaml.width = 1 << 20
     yaml.indent(mapping=2, sequence=4, offset=2)
@@ -96,5 +97,9 @@ def _comparison(run: Run) -> list[str]:
         gain = words.estimate(goal.estimate, run.alpha) if goal else "no change to check"
         counts = (f"{n:,}" for n in (len(keeps), sum(keeps), arm.spent.rollouts))
         rows.append((name, arm.verdict, *counts, words.cost(arm.spent), gain))
+    return aligned(rows)
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -1,5 +1,8 @@
 """Figures as words, the same in every view."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from evolve.loop.records import Estimate, Spent
 
 
@@ -55,3 +58,23 @@ def one_line(text: str, most: int) -> str:
 def level(alpha: float) -> str:
     """The coverage of an interval that leaves `alpha` in each tail."""
     return f"{100 * (1 - 2 * alpha):g}%"
+
+
+def usage(rollouts: int, spent: float, seconds: float, limits: Mapping[str, Any]) -> str:
+    """What an arm has used, of the limits of a contract's `budget`."""
+    minutes, cap = limits.get("minutes"), limits.get("usd")
+    parts = [
+        f"{rollouts:,} of {limits['rollouts']:,} rollouts",
+        duration(seconds) + (f" of {duration(minutes * 60)}" if minutes else ""),
+        *([usd(spent) + (f" of {usd(cap)}" if cap else "")] if spent or cap else []),
+    ]
+    return ", ".join(parts)
+
+
+def scores(found: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {number(value)}" for name, value in found.items())
+
+
+def moment(stamp: str) -> str:
+    """A time of the ledger, which keeps them in UTC."""
+    return f"{stamp[:10]} {stamp[11:16]} UTC"

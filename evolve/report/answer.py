@@ -1,0 +1,126 @@
+"""The top of the report: did the agent get better, by how much, how sure is that, at what cost."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from evolve.loop.history import Run
+from evolve.loop.records import Finding, Shift, Spent
+from evolve.report import words
+from evolve.report.arms import ArmStory
+
+_VERDICTS = {
+    "confirmed": ("good", "The agent got better"),
+    "unconfirmed": ("warn", "Changes were kept, but no gain is confirmed"),
+    "unchanged": ("plain", "No change earned its place"),
+    "reverted": ("bad", "The holdout showed harm, so the changes were undone"),
+}
+_UNFINISHED = {
+    "running": ("plain", "The search is still running"),
+    "halted": ("warn", "The search halted before its verdict"),
+    "interrupted": ("warn", "The search was interrupted before its verdict"),
+    "abandoned": ("plain", "The search was abandoned before its verdict"),
+}
+
+
+class Fact(NamedTuple):
+    label: str
+    figure: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Answer:
+    badge: str
+    tone: str
+    headline: str
+    lead: str
+    facts: list[Fact]
+
+
+def answer(run: Run, state: str, arms: list[ArmStory]) -> Answer:
+    """`arms` are the run's own, the one that speaks for it first."""
+    arm, finished = arms[0], run.finished.get(run.arms[-1])
+    facts = [*_gain(arm.finding if finished else None, run), _kept(arm), _cost(arms)]
+    if not finished:
+        return Answer(state, *_UNFINISHED[state], _so_far(arm, state), facts)
+    (tone, headline), lead = _VERDICTS[finished.verdict], finished.reason
+    if finished.noise:
+        noise = finished.noise
+        headline = "This run measured the noise, and changed nothing"
+        lead = (
+            f"The unchanged policy went through the gate {words.counted(noise.trials, 'time')}, "
+            f"and was falsely kept {words.counted(noise.false_keeps, 'time')}. {lead}"
+        )
+    elif not finished.holdout:
+        lead = f"The policy is as it was. {lead}"
+    elif goal := finished.holdout.goal:
+        went = (
+            f"On {words.counted(finished.holdout.seeds, 'holdout seed')} that the search never "
+            f"saw, {run.started.goal} {_went(goal)} "
+            f"({'higher' if run.objective.sign > 0 else 'lower'} is better)."
+        )
+        lead = went if finished.verdict == "confirmed" else f"{lead} {went}"
+    if arm.name == "random":
+        headline = f"The random control ended {finished.verdict}"
+        lead += " A coin chose this arm's changes, and none is in the live policy."
+    return Answer(finished.verdict, tone, headline, lead, facts)
+
+
+def _went(goal: Shift) -> str:
+    before, after = words.number(goal.before), words.number(goal.after)
+    if before == after:
+        return f"stayed at {after}"
+    return f"{'rose' if goal.after > goal.before else 'fell'} from {before} to {after}"
+
+
+def _so_far(arm: ArmStory, state: str) -> str:
+    count = len(arm.changes) if arm.name == "gate" else 0
+    kept = "Nothing has been kept, so the policy is as it was."
+    if count:
+        kept = (
+            f"It kept {words.counted(count, 'change')}, which the holdout has not checked. "
+            "No gain is claimed."
+        )
+    waiting = f" It got as far as the {arm.name} arm." if len(arm.run.arms) > 1 else ""
+    resume = " Run the same command again to resume." if state in ("halted", "interrupted") else ""
+    return kept + waiting + resume
+
+
+def _gain(finding: Finding | None, run: Run) -> list[Fact]:
+    if not finding or not finding.goal:
+        why = "no pair was scored" if finding else "the holdout has not judged this run"
+        if not finding and run.arms[-1] in run.finished:
+            why = "nothing to check, so the holdout was not used"
+        return [Fact("Holdout gain", "None claimed", why)]
+    found, shown = finding.goal.estimate, "too few seeds for an interval"
+    if found.low is not None and found.high is not None:
+        ends = f"{words.number(found.low, True)} to {words.number(found.high, True)}"
+        shown = f"{words.level(run.alpha)} interval {ends}"
+    p = 1.0 if finding.p is None else finding.p
+    return [
+        Fact("Holdout gain", words.number(found.gain, True), shown),
+        Fact(
+            "How sure",
+            "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}",
+            f"one-sided; {run.alpha:g} or less confirms",
+        ),
+    ]
+
+
+def _kept(arm: ArmStory) -> Fact:
+    tested = sum(bool(entry.trials) for entry in arm.entries)
+    if arm.name == "never":
+        keeps = sum(decision.keep for _, decision in arm.verdicts)
+        return Fact("False KEEPs", f"{keeps:,}", f"in {words.counted(tested, 'test')}")
+    standing = len(arm.finished.kept) if arm.finished else len(arm.changes)
+    label = "Changes kept" if arm.name == "gate" else "Kept by coin"
+    return Fact(label, f"{standing:,}", f"of {len(arm.entries):,} proposed, {tested:,} tested")
+
+
+def _cost(arms: list[ArmStory]) -> Fact:
+    spent = [arm.spent for arm in arms]
+    total = Spent(usd=sum(s.usd for s in spent), unpriced=sum(s.unpriced for s in spent))
+    rollouts = words.counted(sum(s.rollouts - s.reused for s in spent), "rollout")
+    detail = f"{rollouts} in {words.duration(sum(s.seconds for s in spent))}"
+    figure = words.cost(total).removeprefix("cost ").capitalize()
+    return Fact("Cost" if len(arms) == 1 else f"Cost of {len(arms)} arms", figure, detail)

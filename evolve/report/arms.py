@@ -1,0 +1,105 @@
+"""An arm as the report tells it, whether or not it has finished."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from evolve.loop.history import History, Run
+from evolve.loop.ledger import read_rows
+from evolve.loop.records import ArmFinished, Decision, Estimate, Finding, HoldoutClosed, Spent
+from evolve.report.entries import Entry, read_entries
+
+ORDER = ("gate", "random", "never")
+_TAIL_BYTES = 1 << 18
+
+
+class Step(NamedTuple):
+    """A gain over the starting policy, and half of its interval's width."""
+
+    rollouts: int
+    gain: float
+    half: float
+
+
+@dataclass
+class ArmStory:
+    name: str
+    run: Run
+    entries: list[Entry]
+    spent: Spent
+
+    @property
+    def finished(self) -> ArmFinished | None:
+        return self.run.finished.get(self.name)
+
+    @property
+    def finding(self) -> Finding | None:
+        return next((c.finding for c in self.run.events(HoldoutClosed, self.name)), None)
+
+    @property
+    def holdout_gain(self) -> Estimate | None:
+        return self.finding.goal.estimate if self.finding and self.finding.goal else None
+
+    @cached_property
+    def verdicts(self) -> list[tuple[int, Decision]]:
+        """Each with the rollouts used by then."""
+        trials = (trial for entry in self.entries for trial in entry.trials)
+        decided = [(trial.rollouts, trial.decision) for trial in trials if trial.decision]
+        return sorted(decided, key=lambda verdict: verdict[0])
+
+    @property
+    def changes(self) -> list[Entry]:
+        made = [entry for entry in self.entries if entry.change and entry.trials]
+        return sorted(made, key=lambda entry: entry.trials[-1].rollouts)
+
+    def path(self) -> tuple[list[Step], list[Step]]:
+        """The champion after each KEEP, as a sum of estimates; and where the other tests fell."""
+        champion, others = [Step(0, 0.0, 0.0)], []
+        for rollouts, decision in self.verdicts:
+            if not (found := decision.estimate):
+                continue
+            last, half = champion[-1], found.gain - (found.gain if found.low is None else found.low)
+            if decision.keep and self.name != "never":
+                champion.append(Step(rollouts, last.gain + found.gain, math.hypot(last.half, half)))
+            else:
+                others.append(Step(rollouts, last.gain + found.gain, half))
+        return champion, others
+
+
+def arm_stories(history: History, run: Run) -> list[ArmStory]:
+    """The arms that have begun, with the controls of other runs that had the same start."""
+    begun = [*run.finished, *[name for name in run.arms if name not in run.finished][:1]]
+    sources = dict.fromkeys(begun, run)
+    for other in reversed(history.runs.values()):
+        if "gate" in begun and other.is_search and _comparable(run, other):
+            sources = {name: other for name in other.finished if name != "gate"} | sources
+    entries = read_entries(history, {source.id for source in sources.values()})
+    return [
+        ArmStory(
+            name,
+            source,
+            [entry for entry in entries if (entry.last.run, entry.last.arm) == (source.id, name)],
+            _spent(history, source, name),
+        )
+        for name in ORDER
+        if (source := sources.get(name))
+    ]
+
+
+def _comparable(run: Run, other: Run) -> bool:
+    mine, theirs = (
+        [r.epoch, r.rows[0].data["goal"], r.rows[0].data["policy"]] for r in (run, other)
+    )
+    return mine == theirs and run.alpha == other.alpha
+
+
+def _spent(history: History, run: Run, arm: str) -> Spent:
+    if finished := run.finished.get(arm):
+        return finished.spent
+    rows = [row for row in run.rows if row.arm == arm]
+    rows += read_rows(history.layout.rollouts(run.id, arm), history.torn, tail=_TAIL_BYTES)
+    latest = max(
+        (row for row in rows if "used" in row.data), key=lambda row: row.data["seq"], default=None
+    )
+    return Spent.model_validate(latest.data["used"] if latest else {})

@@ -1,0 +1,61 @@
+"""Every dimension before and after, and how large a regression the holdout rules out."""
+
+from dataclasses import dataclass
+
+from evolve.loop.fitness import Objective
+from evolve.loop.records import Baseline, Finding, Shift, Spread
+from evolve.loop.rubric import Dimension
+from evolve.report import words
+from evolve.report.tally import Tally
+
+TIERS = ("critical", "auxiliary", "info")
+# When fewer seeds than this moved at all, an interval on the mean is too narrow to be trusted.
+FEWEST_MOVED = 5
+
+
+@dataclass(frozen=True)
+class DimensionRow:
+    name: str
+    dimension: Dimension
+    baseline: Spread | None
+    shift: Shift | None
+    ruled_out: str = ""
+    rare: bool = False
+
+    @property
+    def tone(self) -> str:
+        found = self.shift and self.shift.estimate
+        if not found or found.low is None or found.high is None or self.rare:
+            return "plain"
+        return "good" if found.low > 0 else "bad" if found.high < 0 else "plain"
+
+
+def dimension_rows(
+    objective: Objective,
+    baseline: Baseline | None,
+    finding: Finding | None,
+    tally: Tally,
+    alpha: float,
+) -> list[DimensionRow]:
+    rows = []
+    for name, dimension in objective.rubric.items():
+        spread = baseline.dimensions.get(name) if baseline else None
+        shift = finding.dimensions.get(name) if finding else None
+        bound = _ruled_out(shift, tally.holdout_moves(name), alpha) if shift else ("", False)
+        rows.append(DimensionRow(name, dimension, spread, shift, *bound))
+    return sorted(rows, key=lambda r: (TIERS.index(r.dimension.tier), r.name != objective.goal))
+
+
+def _ruled_out(shift: Shift, moves: list[float], alpha: float) -> tuple[str, bool]:
+    """The bound in words, and whether it is a share of seeds because few of them moved."""
+    from scipy.special import betaincinv
+
+    worse, low = sum(move < 0 for move in moves), shift.estimate.low
+    if moves and sum(move != 0 for move in moves) < FEWEST_MOVED:
+        if worse == len(moves):
+            return "None: too few seeds", True
+        share = float(betaincinv(worse + 1, len(moves) - worse, 1 - alpha))
+        return f"Worse on over {words.number(100 * share)}% of seeds", True
+    if low is None:
+        return "None: too few seeds", False
+    return "Any" if low >= 0 else f"Worse by over {words.number(-low)}", False

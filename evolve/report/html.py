@@ -1,0 +1,141 @@
+"""The report of one search, as a single HTML file."""
+
+from collections import Counter
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from evolve.errors import EvolveError, InputError
+from evolve.files import write_atomically
+from evolve.loop import records
+from evolve.loop.history import History, Run, run_state
+from evolve.masking import Masker
+from evolve.report import words
+from evolve.report.answer import answer
+from evolve.report.arms import ArmStory, arm_stories
+from evolve.report.diffs import value_diff
+from evolve.report.dimensions import dimension_rows
+from evolve.report.entries import FATES
+from evolve.report.page import TEMPLATES, render_page
+from evolve.report.seed_map import mapped, seed_map
+from evolve.report.status_text import warnings
+from evolve.report.summary import yaml_lines
+from evolve.report.tally import Tally, tally_of
+
+REPORT_NAME = "report.html"
+WORST_SHOWN = 5
+
+
+def write_report(history: History, run: Run | None, path: Path | None = None) -> Path:
+    """With no run, the page says so. The file is replaced whole, or not at all."""
+    path = path or history.layout.root / REPORT_NAME
+    page = render_report(history, run)
+    try:
+        write_atomically(path, page)
+    except OSError as error:
+        raise EvolveError(
+            f"{path}: cannot write the report: {error.strerror}. The results are safe in the "
+            "ledger. Mend that, and run the same command again."
+        ) from None
+    return path
+
+
+def render_report(history: History, run: Run | None) -> str:
+    shared = {"workspace": history.layout.root.name, "now": datetime.now(UTC).isoformat()}
+    if run is None:
+        return render_page(TEMPLATES / "no_run.html", None, words=words, **shared)
+    if not run.is_search:
+        remedy = f"`evolve log {run.id}` shows its result."
+        raise InputError(run.id, f"this run is a `{run.arms[0]}`, not a search", remedy)
+    masker = Masker(run.started.settings.get("credentials", ()))
+    return render_page(TEMPLATES / "report.html", masker, **shared, **_sections(history, run))
+
+
+def _sections(history: History, run: Run) -> dict[str, Any]:
+    arms = arm_stories(history, run)
+    own = [story for story in arms if story.run is run]
+    arm, candidates = own[0], mapped(own[0].entries)
+    tally = tally_of(history, run, arm.name, {entry.id for entry in candidates}, _champion(arm))
+    if not arm.finished:
+        arm.spent = arm.spent.model_copy(update={"unpriced": tally.unpriced})
+    events = (row.event for row in history.rows("baseline") if row.run == run.id)
+    baseline = next((event for event in events if isinstance(event, records.Baseline)), None)
+    state = run_state(history, run)
+    rubric = {
+        n: d.model_dump(mode="json", exclude_defaults=True) for n, d in run.started.rubric.items()
+    }
+    return {
+        "words": words,
+        "value_diff": value_diff,
+        "fate_names": FATES,
+        "run": run,
+        "header": run.rows[0].data,
+        "state": state,
+        "arm": arm,
+        "arms": arms,
+        "tally": tally,
+        "answer": answer(run, state, own),
+        "path": _path(arms, run.started.goal),
+        "undone": _undone(history, arm),
+        "fates": _fates(arm),
+        "dimensions": dimension_rows(run.objective, baseline, arm.finding, tally, run.alpha),
+        "map": seed_map(candidates, tally),
+        "worst": _worst(tally),
+        "uses": _holdout_uses(history, run),
+        "settings": "\n".join(yaml_lines(run.started.settings)),
+        "rubric": "\n".join(yaml_lines(rubric)),
+        "warnings": [text.replace(f"{history.layout.root}/", "") for text in warnings(history)],
+    }
+
+
+def _champion(arm: ArmStory) -> str:
+    if arm.finished:
+        return arm.finished.champion.hash
+    made = [entry.change.policy for entry in arm.changes if entry.change]
+    return made[-1] if made else arm.run.started.policy.hash
+
+
+def _path(arms: list[ArmStory], goal: str) -> str:
+    if not any(decision.estimate for arm in arms for _, decision in arm.verdicts):
+        return ""
+    from evolve.report.path_figure import path_figure
+
+    return path_figure(arms, goal)
+
+
+def _undone(history: History, arm: ArmStory) -> dict[str, str]:
+    """Why each of the arm's changes that the policy has since lost is gone."""
+    kept = arm.finished.kept if arm.finished else [entry.id for entry in arm.changes]
+    gone = {
+        entry.id: entry.reason if entry.status == "reverted" else "A later change replaced it."
+        for entry in arm.changes
+        if entry.id not in kept
+    }
+    latest = {change.id: change for change in history.changes} if arm.name == "gate" else {}
+    reverts = (change for change in latest.values() if change.kind == "revert")
+    return gone | {change.id: change.reason for change in reverts if change.id in kept}
+
+
+def _fates(arm: ArmStory) -> list[tuple[str, int]]:
+    counts = Counter(entry.fate for entry in arm.entries if not entry.change)
+    return [(fate, counts[fate]) for fate in FATES if counts[fate]]
+
+
+def _worst(tally: Tally) -> list[records.Rollout]:
+    ranked = sorted(tally.worst.items(), key=lambda item: (item[1][0], tally.seeds[item[0]].value))
+    return [rollout for _, (_, rollout) in ranked[:WORST_SHOWN]]
+
+
+def _holdout_uses(history: History, run: Run) -> list[tuple[Run, str, records.Finding | None]]:
+    """Each look at this run's holdout, by any arm of any run, in order."""
+    same = [r for r in history.runs.values() if r.rows[0].data["holdout"] == run.started.holdout]
+    return [
+        (
+            other,
+            row.arm,
+            next((c.finding for c in other.events(records.HoldoutClosed, row.arm)), None),
+        )
+        for other in same
+        for row in other.rows
+        if row.type == "holdout_opened"
+    ]

@@ -1,0 +1,173 @@
+"""`evolve log`, as plain lines and as rows for a spreadsheet."""
+
+import csv
+import json
+from collections.abc import Iterator
+from io import StringIO
+from itertools import groupby
+from textwrap import indent
+from typing import Any
+
+from evolve.loop.history import History, Run, run_state
+from evolve.loop.records import Estimate
+from evolve.report import words
+from evolve.report.entries import COLUMNS, FATES, Entry
+from evolve.report.summary import aligned, summary_lines
+
+NOTE_CHARS = 1_200
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
+_RULES = {
+    "sequential": "a sequential test, which stays valid when it stops early",
+    "exact": "one pass over every search seed, as the audit showed no noise",
+    "coin": "a coin flip",
+}
+
+
+def log_lines(history: History, entries: list[Entry], runs: list[str], every: bool) -> list[str]:
+    """Each run with its tests and changes, and with `every` its other proposals too."""
+    grouped = {run: list(own) for run, own in groupby(entries, lambda entry: entry.last.run)}
+    began = {run: own[0].last.data["time"] for run, own in grouped.items()}
+    began |= {run: history.runs[run].rows[0].data["time"] for run in runs}
+    lines: list[str] = []
+    for name in sorted(began, key=lambda name: began[name]):
+        run, own = history.runs.get(name), grouped.get(name, [])
+        lines.append(
+            _heading(history, run) if run else f"By the operator, {words.moment(began[name])}"
+        )
+        shown = [entry for entry in own if every or entry.trials or entry.change]
+        header = ("Id", "Arm", "Status", "Search gain", "Pairs", "Section", "Why")
+        lines += [f"  {line}" for line in aligned([header, *map(_row, shown)])] if shown else []
+        if untested := len(own) - len(shown):
+            lines.append(
+                f"  {words.counted(untested, 'proposal')} had no test. `--all` lists them."
+            )
+        lines += [*(f"  Note: {note}" for note in (run.started.caveats if run else ())), ""]
+    if not lines:
+        return ["The ledger is empty. Try `evolve run`."]
+    return [
+        *lines,
+        "Search gains are estimates, too high for what was kept. Only the holdout claims a gain.",
+        "`evolve log ID` explains one verdict.",
+    ]
+
+
+def tsv(entries: list[Entry]) -> str:
+    out = StringIO()
+    writer = csv.writer(out, "excel-tab", lineterminator="\n")
+    writer.writerow(COLUMNS)
+    writer.writerows(map(_cell, entry.data().values()) for entry in entries)
+    return out.getvalue().removesuffix("\n")
+
+
+def explanation_lines(history: History, explained: dict[str, Any]) -> list[str]:
+    if run := history.runs.get(explained["id"]):
+        heading = _heading(history, run)
+        if run.arms[-1] in run.finished:
+            return [heading, "", *summary_lines(history, run)]
+        cause = [f"Cause: {run.halt}"] if run.halt else []
+        notes = [f"Note: {caveat}" for caveat in run.started.caveats]
+        return [heading, *cause, "It has no verdict: the holdout has not judged it.", *notes]
+    return [line for entry in explained["entries"] for line in ("", *_story(entry))][1:]
+
+
+def _heading(history: History, run: Run) -> str:
+    arm = run.finished.get(run.arms[-1])
+    told = arm.verdict if arm and run.is_search else run_state(history, run)
+    if arm and arm.holdout and arm.holdout.goal:
+        told += f", holdout gain {words.estimate(arm.holdout.goal.estimate, run.alpha)}"
+    return f"Run {run.id} ({', '.join(run.arms)}): {told}"
+
+
+def _row(entry: Entry) -> tuple[str, ...]:
+    decision = entry.decision
+    gain = words.number(decision.estimate.gain, True) if decision and decision.estimate else ""
+    tested = decision and entry.status != "reverted"
+    why = FATES[entry.fate][0].lower() if tested else words.one_line(entry.reason, 100)
+    return (
+        entry.id or "-",
+        entry.last.arm,
+        entry.status.replace("_", " "),
+        gain,
+        f"{decision.pairs:,}" if decision else "",
+        entry.label,
+        "" if why == "kept" else why,
+    )
+
+
+def _cell(value: object) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe. Numbers stay numbers."""
+    if isinstance(value, list | bool):
+        value = json.dumps(value, ensure_ascii=False)
+    if not isinstance(value, str):
+        return value
+    text = "\\n".join(value.replace("\t", "\\t").splitlines())
+    return f"'{text}" if text.lstrip().startswith(_FORMULA_STARTS) else text
+
+
+def _story(entry: dict[str, Any]) -> Iterator[str]:
+    status = entry["status"].replace("_", " ").upper()
+    yield f"{entry['id']}: {status} in run {entry['run']} ({entry['arm']})"
+    yield words.one_line(entry["reason"] or entry["meaning"], 1_000)
+    if not entry["section"]:
+        yield "The unchanged policy was tested against itself, so any gain here is luck."
+    for label in ("section", "hypothesis", "evidence"):
+        if entry[label]:
+            yield f"  {label.capitalize():<11} {words.one_line(entry[label], 1_000)}"
+    yield from (f"    {line}" for line in entry["diff"])
+    if (screen := entry["screen"]) and screen["rollouts"] and not entry["tests"]:
+        yield (
+            f"The screen put its gain at {words.number(screen['gain'], True)}, after "
+            f"{words.counted(screen['rollouts'], 'rollout')} with it on. That ranks candidates, "
+            "and proves nothing."
+        )
+    for test in entry["tests"]:
+        yield from _test(test, entry["status"] in ("kept", "reverted") and entry["arm"] == "gate")
+    yield from (f"Note: {caveat}" for caveat in entry["caveats"])
+
+
+def _test(test: dict[str, Any], selected: bool) -> Iterator[str]:
+    decision = test["decision"] or {}
+    pairs = f"{words.counted(test['pairs'], 'fresh pair')} of {test['planned_pairs']:,} planned"
+    yield f"\nTest {test['trial']}: {pairs}, decided by {_RULES[test['rule']]}."
+    if estimate := decision.get("estimate"):
+        gain = words.estimate(Estimate(**estimate), test["alpha"])
+        yield f"  Gain in {test['goal']} on the search seeds: {gain}."
+        if selected and decision["keep"] and test["rule"] == "sequential":
+            yield "  It was kept because this came out high, so the true gain is likely smaller."
+    if decision.get("z") is not None:
+        needed = decision["needed"]
+        bar = f"a KEEP needed {needed:.2f}" if needed else "it was too early for a KEEP"
+        yield f"  The evidence stood at z = {decision['z']:.2f}, and {bar}."
+    if test["margin"] or decision.get("penalty"):
+        cost = words.number(decision.get("penalty", 0.0))
+        yield f"  It had to clear a margin of {test['margin']:g}, and {cost} for other losses."
+    if any((gaps := test["gaps"]).values()):
+        yield f"  Gaps: {gaps['candidate']} for the candidate, {gaps['champion']} for the champion."
+    if test["dimensions"]:
+        header = ("Dimension", "Tier", "Champion", "Candidate", "Pairs better", "Pairs worse")
+        rows = [_dimension(name, seen) for name, seen in test["dimensions"].items()]
+        yield from ("", *(f"  {line}" for line in aligned([header, *rows])))
+        yield "  These are plain means of the pairs. The gain above weighs every seed alike."
+    if test["worst"]:
+        yield "\nThe candidate's worst rollouts"
+    for rollout in test["worst"]:
+        yield from _rollout(rollout)
+
+
+def _dimension(name: str, seen: dict[str, Any]) -> tuple[str, ...]:
+    means = (words.number(seen[side]) for side in ("champion", "candidate"))
+    return name, seen["tier"], *means, f"{seen['better']:,}", f"{seen['worse']:,}"
+
+
+def _rollout(rollout: dict[str, Any]) -> Iterator[str]:
+    own, other = rollout["scores"] or {}, rollout["champion_scores"] or {}
+    scores = ", ".join(
+        f"{name} {words.number(value)}"
+        + (f" (champion {words.number(other[name])})" if other.get(name, value) != value else "")
+        for name, value in own.items()
+    )
+    yield f"  Seed {words.one_line(rollout['seed'], 200)}: {scores or f'a gap, {rollout["gap"]}'}"
+    if rollout["note"]:
+        yield indent(words.shortened(rollout["note"].strip(), NOTE_CHARS), "    | ")
+    if rollout["log"]:
+        yield f"    Transcript: {rollout['log']}"

@@ -1,0 +1,90 @@
+"""What the live view shows, copied out of the state so that another thread can draw it."""
+
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from evolve.loop.contract import Budget
+from evolve.loop.state import ArmState
+from evolve.report import words
+
+
+class Task(NamedTuple):
+    name: str
+    section: str
+    done: int
+    total: int
+    unit: str
+
+
+class Screening(NamedTuple):
+    id: str
+    section: str
+    hypothesis: str
+    gain: float
+    rollouts: int
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """`seconds_left` is how long the rest of the budget would take. A search may end sooner."""
+
+    taken: float
+    arm: str
+    goal: str
+    limits: Budget
+    rollouts: int
+    usd: float
+    seconds: float
+    seconds_left: float | None
+    asking: bool
+    tasks: list[Task]
+    screening: list[Screening]
+    tallies: str
+
+
+def snapshot(state: ArmState) -> Snapshot:
+    budget, tasks = state.budget, []
+    if not state.baseline:
+        block = state.baseline_block
+        tasks.append(Task("baseline", "", len(block.results), block.size, "rollouts"))
+    for trial in [state.trial] if state.trial else []:
+        name, pairs = f"test {trial.opened.mutation or 'of no change'}", len(trial.block.seeds)
+        tasks.append(
+            Task(name, trial.opened.plan.section, len(trial.block.measured), pairs, "pairs")
+        )
+    if holdout := state.holdout:
+        tasks.append(Task("holdout", "", len(holdout.results) // 2, holdout.size // 2, "pairs"))
+    screening = []
+    for name in state.screening if state.setup.arm == "gate" else []:
+        mutation, effect = state.candidates[name].proposed.mutation, state.screen.effect(name)
+        screening.append(
+            Screening(name, mutation.label, mutation.hypothesis, effect.mean, effect.rollouts)
+        )
+    tallies = (
+        f"{len(state.candidates):,} proposed, {len(state.verdicts):,} tested, "
+        f"{len(state.changes):,} kept, {words.counted(state.gaps.total(), 'gap')}"
+    )
+    to_come = holdout.unstarted if holdout else budget.outlook()[0]
+    return Snapshot(
+        taken=time.monotonic(),
+        arm=state.setup.arm,
+        goal=state.setup.objective.goal,
+        limits=budget.limits,
+        rollouts=budget.rollouts,
+        usd=budget.usd,
+        seconds=budget.seconds,
+        seconds_left=_time_for(to_come + budget.running, state),
+        asking=budget.asking is not None,
+        tasks=tasks,
+        screening=sorted(screening, key=lambda each: -each.gain),
+        tallies=tallies,
+    )
+
+
+def _time_for(rollouts: int, state: ArmState) -> float | None:
+    budget = state.budget
+    done = budget.rollouts - budget.running - budget.reused
+    if done < state.setup.contract.audit.concurrency or state.setup.arm == "measure":
+        return None
+    return max(0.0, min(rollouts * budget.seconds / done, budget.seconds_left))
