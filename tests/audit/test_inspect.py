@@ -155,7 +155,13 @@ def test_a_sample_keeps_its_side_when_the_dataset_grows_or_is_reordered(make):
     assert len(after.search) + len(after.holdout) == len(lines) + 40
     assert all(seed in after.search for seed in before.search)
     assert all(seed in after.holdout for seed in before.holdout)
-    assert len(list(load_workspace(make("with_tools", limit=7)).seeds)) == 7
+
+
+@pytest.mark.parametrize("limit", [3, 6, 9, 14])
+def test_a_small_dataset_is_split_about_evenly(make, limit):
+    seeds = load_workspace(make("with_tools", limit=limit)).seeds
+    assert len(seeds.search) + len(seeds.holdout) == limit
+    assert abs(len(seeds.holdout) - limit / 2) <= 0.15 * limit + 0.5
 
 
 def test_a_dataset_that_differs_each_time_it_loads_is_refused(make):

@@ -12,6 +12,7 @@ from evolve.loop.kinds.inspect_listing import Listing, list_task
 from evolve.loop.seeds import Seed, Seeds, normalised
 
 SMALLEST_HOLDOUT = 2
+SHARE_SLACK = 0.15
 
 
 class InspectAudit(AuditSettings):
@@ -44,7 +45,11 @@ class InspectAudit(AuditSettings):
         if len(ordered) <= SMALLEST_HOLDOUT:
             cause = f"the dataset has {len(ordered)} different inputs, too few to split"
             raise InputError(root / "program.md", cause, "Add samples.", "audit.task")
-        boundary = min(max(self.holdout, ordered[SMALLEST_HOLDOUT]), ordered[-1])
+        # In a small dataset the hashes can fall unevenly, and then the boundary gives way.
+        shares = (self.holdout - SHARE_SLACK, self.holdout + SHARE_SLACK)
+        counts = (max(SMALLEST_HOLDOUT, round(share * len(ordered))) for share in shares)
+        lowest, highest = (ordered[min(count, len(ordered) - 1)] for count in counts)
+        boundary = min(max(self.holdout, lowest), highest)
         seeds.sort(key=lambda seed: seed.id)
         return Seeds(
             tuple(seed for seed in seeds if places[seed.id] >= boundary),
