@@ -22,8 +22,8 @@ def load(root, **settings):
 
 
 def test_the_template_loads_without_inspect_and_is_ready_for_a_paid_run():
-    code = "from evolve.loop.workspace import *; import sys; load_workspace(Path.cwd())"
-    code += "; sys.exit('inspect_ai' in sys.modules)"
+    code = "from evolve.loop.workspace import load_workspace; import pathlib, sys"
+    code += "; load_workspace(pathlib.Path.cwd()); sys.exit('inspect_ai' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=TEMPLATE, check=False).returncode == 0
     workspace = load_workspace(TEMPLATE)
     assert {d.tier for d in workspace.rubric.values()} == {"critical", "auxiliary", "info"}
