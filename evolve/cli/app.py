@@ -20,6 +20,7 @@ COMMAND_MODULES: tuple[str, ...] = (
     "policy",
     "export",
     "noise",
+    "study",
     "ask",
     "review",
     "mcp",

@@ -1,0 +1,167 @@
+"""`evolve study`: may this decision go to a cheaper judge?"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evolve.cli.common import AsJson, say, say_json, workspace_root
+
+commands = typer.Typer()
+study = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+commands.add_typer(study, name="study", help="Learn whether a decision can go to a cheaper judge.")
+
+Approve = Annotated[
+    str | None, typer.Option(metavar="HASH", help="Approve the study that has this hash.")
+]
+New = Annotated[bool, typer.Option("--new", help="Start afresh, and keep the earlier study.")]
+
+
+@study.command()
+def init(
+    context: typer.Context,
+    directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
+    llm: Annotated[
+        str, typer.Option(metavar="MODEL", help="The judge that you trust today.")
+    ] = "openai/gpt-5-mini",
+    candidate: Annotated[
+        str, typer.Option(metavar="MODEL", help="The cheaper judge: `jev`, or a model.")
+    ] = "jev",
+    target: Annotated[
+        str | None, typer.Option(metavar="MODEL", help="The actor. Default: the same as --llm.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write study.yaml, with the starter panel and tasks."""
+    import shlex
+
+    from evolve.study.scaffold import create_study
+
+    root = workspace_root(context) / directory
+    files = [str(path) for path in create_study(root, llm, candidate, target or llm)]
+    if as_json:
+        say_json({"root": str(root), "files": files})
+        return
+    where = "" if root == Path.cwd() else f" -C {shlex.quote(str(root))}"
+    say("\n".join(f"Wrote {name}" for name in files))
+    say(f"The starter cases are model-written and model-labelled. Next: evolve{where} study panel")
+
+
+@study.command()
+def check(context: typer.Context, as_json: AsJson = False) -> None:
+    """Validate study.yaml offline; show each study's hash and cost."""
+    from evolve.cli.studying import check_studies
+
+    check_studies(workspace_root(context), as_json=as_json)
+
+
+@study.command()
+def panel(
+    context: typer.Context, approve: Approve = None, new: New = False, as_json: AsJson = False
+) -> None:
+    """Put labelled states to two engines, or resume doing so."""
+    from evolve.cli.studying import run_study
+
+    run_study(workspace_root(context), "panel", approve, new=new, as_json=as_json)
+
+
+@study.command()
+def runs(
+    context: typer.Context, approve: Approve = None, new: New = False, as_json: AsJson = False
+) -> None:
+    """Compare the llm, jev and jev-first routes end to end, or resume."""
+    from evolve.cli.studying import run_study
+
+    run_study(workspace_root(context), "runs", approve, new=new, as_json=as_json)
+
+
+@study.command()
+def score(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="Answers as JSON Lines, or a study's ledger.")],
+    margin: Annotated[
+        float | None, typer.Option(help="The loss that you accept. Default: -0.05.")
+    ] = None,
+    alpha: Annotated[
+        float | None, typer.Option(help="The error rate on each side. Default: 0.025.")
+    ] = None,
+    tolerance: Annotated[
+        float | None, typer.Option(help="How far from 1 probabilities may sum. Default: 1e-5.")
+    ] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="ENGINE", help="Default: `llm`, else the first but Jev.")
+    ] = None,
+    candidate: Annotated[
+        str | None, typer.Option(metavar="ENGINE", help="Default: the first of the others.")
+    ] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report too.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compute the figures from stored answers, with no model."""
+    from evolve.cli.studying import show, write_report
+    from evolve.errors import InputError
+    from evolve.study.figures import score_file
+    from evolve.study.records import read_study
+
+    root = Path(context.find_root().obj or "")
+    if html and (root / html).resolve() == (root / file).resolve():
+        raise InputError(html, "the report would replace the answers", "Name another file.")
+    figures = score_file(
+        root / file,
+        margin=margin,
+        alpha=alpha,
+        tolerance=tolerance,
+        baseline=baseline,
+        candidate=candidate,
+    )
+    if html:
+        write_report(root / html, figures, figures["study"] and read_study(root / file))
+    show(figures, html and root / html, as_json=as_json)
+
+
+@study.command()
+def export(
+    context: typer.Context,
+    directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("study-bundle"),
+    name: Annotated[
+        str | None, typer.Option("--study", metavar="NAME", help="Only this one, such as panel-1.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write the studies as a redacted bundle that others can check."""
+    from evolve.loop.lock import sole_writer
+    from evolve.masking import Masker
+    from evolve.study.bundle import export_bundle
+    from evolve.study.records import stored_studies
+    from evolve.study.settings import StudyLayout, load_settings
+
+    layout = StudyLayout(workspace_root(context))
+    masker = Masker(load_settings(layout).credentials)
+    with sole_writer(layout):
+        made = export_bundle(stored_studies(layout, name), layout.root / directory, masker)
+    if as_json:
+        say_json(made)
+        return
+    redacted = ", ".join(f"{n:,} {kind}" for kind, n in made["redacted"].items() if n) or "nothing"
+    say(f"Wrote {', '.join(made['studies'])} to {made['bundle']}\nSeal: {made['seal']}")
+    say(f"Redacted: {redacted}. Patterns miss names and prose, so read it before you publish.")
+
+
+@study.command()
+def reproduce(
+    context: typer.Context,
+    directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("study-bundle"),
+    as_json: AsJson = False,
+) -> None:
+    """Check a bundle's files and recompute its figures, offline."""
+    from evolve.study.bundle import reproduce_bundle
+    from evolve.study.text import result_lines
+
+    found = reproduce_bundle(workspace_root(context) / directory)
+    if as_json:
+        say_json(found)
+        return
+    for figures in found["studies"].values():
+        say("\n".join([*result_lines(figures), ""]))
+    say(f"Reproduced: all {found['files']} files and all figures match. Seal: {found['seal']}")
+    say("The figures were recomputed from stored answers. This is not a rerun.")

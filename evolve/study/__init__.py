@@ -1,0 +1,1 @@
+"""Studies: may this decision go to a cheaper judge?"""

@@ -1,0 +1,94 @@
+"""The engines that a study names, what their calls cost, and which failures are not theirs."""
+
+import os
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from evolve.decide import Engine, Tokens
+from evolve.decide.decision import describe, root_cause
+from evolve.decide.jev import PROVIDERS, find_jev, key_variables
+from evolve.errors import InputError
+from evolve.loop.credentials import variables_of
+from evolve.loop.money import Price, cost_of
+from evolve.loop.protocol import Gap, Usage
+from evolve.study.settings import JEV, EngineSettings
+
+_NOT_ASKED = {
+    401: Gap.CREDENTIALS,
+    402: Gap.CREDENTIALS,
+    403: Gap.CREDENTIALS,
+    404: Gap.ERROR,
+    429: Gap.RATE_LIMIT,
+}
+
+
+def model_of(engine: EngineSettings) -> str:
+    """The name to price it by. For Jev it depends on which key is set."""
+    if engine.model != JEV:
+        return engine.model
+    if found := find_jev(**engine.jev.model_dump()):
+        return found.model
+    provider = "typesafe" if engine.jev.provider == "auto" else engine.jev.provider
+    return f"{provider}/{engine.jev.model or PROVIDERS[provider].model}"
+
+
+def keys_of(engine: EngineSettings) -> list[str]:
+    if engine.model == JEV:
+        return [" or ".join(key_variables(engine.jev.provider))]
+    return variables_of(engine.model)
+
+
+def unset(variables: Iterable[str]) -> list[str]:
+    return sorted(
+        names
+        for names in set(variables)
+        if not any(os.environ.get(name, "").strip() for name in names.split(" or "))
+    )
+
+
+@asynccontextmanager
+async def open_engine(
+    engine: EngineSettings, connections: int, where: Path, key: str
+) -> AsyncIterator[Engine]:
+    if engine.model == JEV and (jev := find_jev(**engine.jev.model_dump())):
+        yield jev
+        return
+    from inspect_ai._util.error import PrerequisiteError
+    from inspect_ai.model import GenerateConfig
+
+    from evolve.decide.llm import LlmEngine, open_model
+
+    # With a connection for every job in flight, no call's latency includes a queue.
+    sampling = engine.sampling.model_dump(exclude={"max_retries"})
+    config = GenerateConfig(**sampling, max_connections=connections)
+    try:
+        model = open_model(engine.model, config)
+    except (ValueError, PrerequisiteError) as error:
+        remedy = "Name `jev` or an Inspect model, such as `openai/gpt-5-mini`."
+        raise InputError(where, describe(error), remedy, key) from None
+    async with model:
+        yield LlmEngine(model)
+
+
+def price(tokens: Tokens | None, model: str, prices: Mapping[str, Price]) -> float | None:
+    return cost_of(Usage(**asdict(tokens) | {"model": model}), prices) if tokens else None
+
+
+def outage(error: BaseException | None) -> Gap | None:
+    """The question never reached the judge. A timeout or a server error is the judge's own."""
+    if error is None:
+        return None
+    error = root_cause(error)
+    status = getattr(error, "status_code", None) or getattr(error, "status", None)
+    if isinstance(status, int):
+        return _NOT_ASKED.get(status)
+    name = type(error).__name__
+    return Gap.ERROR if "Connect" in name and "Timeout" not in name else None
+
+
+def outage_note(name: str, engine: EngineSettings, error: BaseException) -> str:
+    keys = " and ".join(keys_of(engine)) or "its credentials"
+    remedy = f" Check {keys}." if outage(error) is Gap.CREDENTIALS else ""
+    return f"`{name}` could not be asked.{remedy} {describe(error)}"

@@ -1,0 +1,97 @@
+"""A study's figures, from its ledger or from a bare file of answers. No model is called."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from evolve.decide import STRICT_TOLERANCE
+from evolve.errors import InputError
+from evolve.files import read_json_lines
+from evolve.loop.records import Launched
+from evolve.schema import parse, suggest
+from evolve.study.answers import judge_rows
+from evolve.study.paired import Criterion
+from evolve.study.panel_figures import panel_figures, usual_baseline
+from evolve.study.records import Answer, Attempt, Episode, Missed, Study, read_study
+from evolve.study.run_figures import run_figures
+
+Figures = dict[str, Any]
+
+
+def study_figures(study: Study) -> Figures:
+    registered, attempts = study.registered, study.of(Attempt)
+    launched = sum(event.count for event in study.of(Launched))
+    about = {
+        **registered.model_dump(include={"name", "id", "time", "label", "arms", "models"}),
+        "status": "complete" if study.is_complete else "interrupted",
+        "planned": registered.planned,
+        "done": len(study.done),
+        "cases": len(registered.cases),
+        "model_labelled": sum(
+            bool(case.get("model_labelled")) or "model-written" in case.get("tags", ())
+            for case in registered.cases
+        ),
+        "threshold": registered.threshold,
+        "gaps": dict(Counter(event.gap for event in study.of(Missed))),
+        "spent": {
+            "rollouts": launched,
+            "lost": launched - len(attempts),
+            "seconds": max((attempt.clock for attempt in attempts), default=0.0),
+            "usd": sum(attempt.usd for attempt in attempts),
+            "unpriced": launched - sum(not attempt.unpriced for attempt in attempts),
+        },
+    }
+    head = _head(registered.kind, registered.criterion, registered.tolerance, about)
+    if registered.kind == "runs":
+        return head | run_figures(study.of(Episode), registered.arms, registered.criterion)
+    rows = ((f"{study.path}: job {row.job}", row.model_dump()) for row in study.of(Answer))
+    answers = judge_rows(rows, registered.tolerance)
+    return head | panel_figures(answers, registered.criterion, *registered.arms[:2])
+
+
+def score_file(
+    path: Path,
+    *,
+    margin: float | None = None,
+    alpha: float | None = None,
+    tolerance: float | None = None,
+    baseline: str | None = None,
+    candidate: str | None = None,
+) -> Figures:
+    """A ledger is scored as it was registered, and takes no options."""
+    lines = read_json_lines(path)
+    if (first := next(lines, None)) is None:
+        raise InputError(path, "the file holds no answers", "Write one JSON object a line.")
+    is_ledger = isinstance(first[1], dict) and first[1].get("type") == "registered"
+    if is_ledger and (study := read_study(path)):
+        if (margin, alpha, tolerance, baseline, candidate) != (None,) * 5:
+            cause = "this study's terms were registered before it ran"
+            raise InputError(path, cause, "Score it with no options but `--json` and `--html`.")
+        return study_figures(study)
+    given = {"margin": margin, "alpha": alpha}
+    criterion = parse(Criterion, {k: v for k, v in given.items() if v is not None}, "the options")
+    tolerance = STRICT_TOLERANCE if tolerance is None else tolerance
+    if not 0 <= tolerance < 1:
+        raise InputError("--tolerance", f"{tolerance:g} is out of range", "Use 0 to under 1.")
+    answers = judge_rows([first, *lines], tolerance)
+    engines = list(dict.fromkeys(answer.engine for answer in answers))
+    figures = panel_figures(answers, criterion, *_compared(engines, baseline, candidate, path))
+    return _head("panel", criterion, tolerance, None) | figures
+
+
+def _head(kind: str, criterion: Criterion, tolerance: float, about: object) -> Figures:
+    return {"kind": kind, "study": about, **criterion.model_dump(), "tolerance": tolerance}
+
+
+def _compared(
+    engines: Sequence[str], baseline: str | None, candidate: str | None, path: Path
+) -> tuple[str, str | None]:
+    for key, name in (("--baseline", baseline), ("--candidate", candidate)):
+        if name is not None and name not in engines:
+            raise InputError(path, f"there is no engine `{name}`", suggest(name, engines), key)
+    if baseline is not None and baseline == candidate:
+        raise InputError(path, "an engine cannot be compared with itself", "Name two engines.")
+    baseline = baseline or usual_baseline([e for e in engines if e != candidate] or engines)
+    others = [name for name in engines if name != baseline and candidate in (None, name)]
+    return baseline, next(iter(others), None)

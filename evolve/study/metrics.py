@@ -1,0 +1,96 @@
+"""How good one engine's answers are: accuracy, calibration, and how confidence ranks errors."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from statistics import fmean, median
+from typing import Any
+
+from evolve.loop.stats import grouped
+from evolve.study.answers import Judged
+
+BINS = 10
+_UPPER_EDGES = [edge / BINS for edge in range(1, BINS + 1)]
+
+
+def engine_figures(answers: Sequence[Judged]) -> dict[str, Any]:
+    """Accuracy and latency are over all answers. What needs a probability is over the admitted."""
+    admitted = [answer for answer in answers if answer.refusal is None]
+    correct, bins = sum(answer.correct for answer in answers), reliability(admitted)
+    gaps = sum(each["n"] * abs(each["accuracy"] - each["confidence"]) for each in bins)
+    return {
+        "n": len(answers),
+        "correct": correct,
+        "accuracy": correct / len(answers),
+        "unadmitted": len(answers) - len(admitted),
+        "brier": _mean(answer.brier for answer in admitted),
+        "ece": gaps / len(admitted) if admitted else None,
+        "error_auroc": error_auroc(admitted),
+        "median_seconds": median_of(answer.seconds for answer in answers),
+        "mean_levels_off": _mean(answer.levels_off for answer in admitted),
+    }
+
+
+def engine_details(answers: Sequence[Judged]) -> dict[str, Any]:
+    admitted = [answer for answer in answers if answer.refusal is None]
+    mistakes = Counter((each.label, each.choice) for each in admitted if not each.correct)
+    return {
+        "refusals": [
+            {"reason": reason, "n": n}
+            for reason, n in Counter(a.refusal for a in answers if a.refusal).most_common()
+        ],
+        "mistakes": [
+            {"label": label, "choice": choice, "n": n}
+            for (label, choice), n in mistakes.most_common()
+        ],
+        "reliability": reliability(admitted),
+        "risk_coverage": risk_coverage(admitted, len(answers)),
+    }
+
+
+def reliability(admitted: Sequence[Judged]) -> list[dict[str, Any]]:
+    """The bins of confidence that hold an answer. A bin includes its upper edge."""
+    bins = grouped((bisect_left(_UPPER_EDGES, each.confidence), each) for each in admitted)
+    return [
+        {
+            "n": len(members),
+            "confidence": fmean(each.confidence for each in members),
+            "accuracy": fmean(each.correct for each in members),
+        }
+        for _, members in sorted(bins.items())
+    ]
+
+
+def error_auroc(admitted: Sequence[Judged]) -> float | None:
+    """The chance that a wrong answer is less confident than a right one. A tie counts half."""
+    right_so_far, ordered = 0, 0.0
+    for _, right, wrong in _by_confidence(admitted):
+        ordered += wrong * (right_so_far + right / 2)
+        right_so_far += right
+    pairs = right_so_far * (len(admitted) - right_so_far)
+    return ordered / pairs if pairs else None
+
+
+def risk_coverage(admitted: Sequence[Judged], n: int) -> list[dict[str, float]]:
+    """At each threshold: the share of all `n` answers that reach it, and their error rate."""
+    points, taken, errors = [], 0, 0
+    for threshold, right, wrong in _by_confidence(admitted):
+        taken, errors = taken + right + wrong, errors + wrong
+        points.append({"threshold": threshold, "coverage": taken / n, "risk": errors / taken})
+    return points
+
+
+def median_of(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return median(known) if known else None
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
+
+
+def _by_confidence(admitted: Sequence[Judged]) -> list[tuple[float, int, int]]:
+    """Each confidence, highest first, with its counts of right and wrong answers."""
+    groups = grouped((answer.confidence, answer.correct) for answer in admitted)
+    return sorted(((c, sum(hits), hits.count(False)) for c, hits in groups.items()), reverse=True)

@@ -1,0 +1,113 @@
+"""The panel: fixed labelled states, each put to both engines, with no actor."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+from typing import Any
+
+from evolve.decide import ChoiceAnswer, Decision, Engine, NoulAnswer, ScoreAnswer, decide
+from evolve.errors import InputError
+from evolve.masking import Masker
+from evolve.schema import parse
+from evolve.study.engines import keys_of, model_of, open_engine, outage, outage_note, price, unset
+from evolve.study.panel_figures import usual_baseline
+from evolve.study.panel_file import Asked, Item, read_panel
+from evolve.study.plan import Plan, Worker, register
+from evolve.study.records import Answer, Missed
+from evolve.study.settings import PanelSettings, StudyLayout, StudySettings
+
+# The name under which the runtime asks, so that the engines get the request that it would send.
+QUESTION = "verdict"
+
+
+def plan_panel(layout: StudyLayout, settings: StudySettings) -> Plan:
+    if (own := settings.panel) is None:
+        raise InputError(layout.program, "this key is missing", "Add it, with `engines`.", "panel")
+    items = read_panel(layout.root / own.file, _usual_question(own, layout))
+    baseline = own.baseline or usual_baseline(list(own.engines))
+    arms = sorted(own.engines, key=lambda name: name != baseline)
+    registered = register(
+        settings,
+        own,
+        None,
+        kind="panel",
+        arms=arms,
+        models={name: model_of(own.engines[name]) for name in arms},
+        planned=len(items) * len(arms),
+        tolerance=own.tolerance,
+        cases=[item.model_dump(mode="json", exclude_defaults=True) for item in items],
+    )
+    keys = [key for engine in own.engines.values() for key in keys_of(engine)]
+    opener = partial(_open, layout, settings, own, arms, items)
+    return Plan(layout, settings, own, registered, unset([*keys, *settings.credentials]), opener)
+
+
+def _usual_question(own: PanelSettings, layout: StudyLayout) -> Asked:
+    if own.question is not None:
+        return parse(Asked, own.question, f"{layout.program}: panel.question")
+    from evolve.runtime.judges import SUPPORT_QUESTION
+
+    return Asked.model_validate(SUPPORT_QUESTION.data())
+
+
+@asynccontextmanager
+async def _open(
+    layout: StudyLayout,
+    settings: StudySettings,
+    own: PanelSettings,
+    arms: list[str],
+    items: list[Item],
+) -> AsyncIterator[Worker]:
+    masker = Masker(settings.credentials)
+    engines: dict[str, Engine] = {}
+
+    async def ask(job: int) -> Answer | Missed:
+        item, name = items[job // len(arms)], arms[job % len(arms)]
+        assert item.question and item.split
+        decision = await decide(
+            engines[name],
+            masker.data(item.state),
+            {QUESTION: item.question.question()},
+            timeout=own.timeout,
+            tolerance=own.tolerance,
+        )
+        if decision.exception and (gap := outage(decision.exception)):
+            note = outage_note(name, own.engines[name], decision.exception)
+            return Missed(arm=name, gap=gap, note=note)
+        usd = price(decision.usage, model_of(own.engines[name]), settings.prices)
+        return Answer(
+            state=item.id,
+            source=item.source,
+            engine=name,
+            kind=item.question.type,
+            split=item.split,
+            label=item.label,
+            **_said(decision),
+            seconds=round(decision.seconds, 6),
+            raw=json.dumps(masker.data(decision.raw)),
+            usd=usd or 0.0,
+            unpriced=usd is None,
+        )
+
+    async with AsyncExitStack() as stack:
+        for name in arms:
+            engines[name] = await stack.enter_async_context(
+                open_engine(
+                    own.engines[name], own.concurrency, layout.program, f"panel.engines.{name}"
+                )
+            )
+        yield ask
+
+
+def _said(decision: Decision) -> dict[str, Any]:
+    match decision.answers.get(QUESTION):
+        case ChoiceAnswer(choice, probabilities):
+            return {"choice": choice, "probabilities": probabilities}
+        case NoulAnswer(probability):
+            return {"probability": probability}
+        case ScoreAnswer(_, levels):
+            return {"probabilities": list(levels)}
+    return {
+        "error": (decision.error or "").removeprefix("inadmissible: ").removeprefix(f"{QUESTION}: ")
+    }

@@ -1,0 +1,94 @@
+"""All the figures of a panel, from its answers alone."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from evolve.files import digest
+from evolve.loop.stats import grouped
+from evolve.study.answers import Judged, Split
+from evolve.study.metrics import engine_details, engine_figures
+from evolve.study.paired import Criterion, compare
+
+Pair = tuple[Judged, Judged]
+
+
+def panel_figures(
+    answers: Sequence[Judged], criterion: Criterion, baseline: str, candidate: str | None
+) -> dict[str, Any]:
+    by_engine = grouped((answer.engine, answer) for answer in answers)
+    by_engine = {name: by_engine[name] for name in sorted(by_engine, key=lambda n: n != baseline)}
+    theirs = {answer.state: answer for answer in by_engine.get(baseline, [])}
+    ours = by_engine.get(candidate or "", [])
+    pairs = [(theirs[answer.state], answer) for answer in ours if answer.state in theirs]
+    names = {"baseline": baseline, "candidate": candidate}
+    paired = compare(((new.source, old.correct, new.correct) for old, new in pairs), criterion)
+    kinds = {answer.kind for answer in answers}
+    return {
+        "engines": {name: engine_figures(each) for name, each in by_engine.items()},
+        "paired": paired
+        and names | paired | {"unpaired": len(theirs) + len(ours) - 2 * len(pairs)},
+        "threshold": _threshold(pairs, criterion),
+        "by_kind": {
+            kind: {
+                name: engine_figures(asked)
+                for name, each in by_engine.items()
+                if (asked := [answer for answer in each if answer.kind == kind])
+            }
+            for kind in (sorted(kinds) if len(kinds) > 1 else ())
+        },
+        "details": {name: engine_details(each) for name, each in by_engine.items()},
+    }
+
+
+def usual_baseline(engines: Sequence[str]) -> str:
+    """`llm` if there is one, else the first that is not Jev."""
+    return min(engines, key=lambda name: (name != "llm", "jev" in name.lower()))
+
+
+def split_sources(sources: Iterable[str]) -> dict[str, Split]:
+    """Half of the sources select the threshold. Only their names decide which."""
+    shuffled = sorted(set(sources), key=digest)
+    return {
+        name: "selection" if place < len(shuffled) // 2 else "test"
+        for place, name in enumerate(shuffled)
+    }
+
+
+def _threshold(pairs: list[Pair], criterion: Criterion) -> dict[str, Any] | None:
+    """The candidate answers when it is this confident, and the baseline answers the rest."""
+    drawn = split_sources(new.source for _, new in pairs if new.split is None)
+    splits = grouped((new.split or drawn[new.source], (old, new)) for old, new in pairs)
+    if len(splits) < 2:
+        return None
+    value, test = _lowest_harmless(splits["selection"]), splits["test"]
+
+    def is_kept(answer: Judged) -> bool:
+        return value is not None and answer.refusal is None and answer.confidence >= value
+
+    kept = [new for _, new in test if is_kept(new)]
+    routed = [
+        (new.source, old.correct, (new if is_kept(new) else old).correct) for old, new in test
+    ]
+    return {
+        "value": value,
+        "selection_n": len(splits["selection"]),
+        "n": len(test),
+        "kept": len(kept),
+        "kept_correct": sum(answer.correct for answer in kept),
+        "correct": sum(right for _, _, right in routed),
+        "baseline_correct": sum(right for _, right, _ in routed),
+        "paired": compare(routed, criterion) if kept else None,
+    }
+
+
+def _lowest_harmless(pairs: list[Pair]) -> float | None:
+    """The lowest threshold at which routing is right as often as the baseline alone."""
+    gains = grouped(
+        (new.confidence, new.correct - old.correct) for old, new in pairs if new.refusal is None
+    )
+    lowest, total = None, 0
+    for confidence in sorted(gains, reverse=True):
+        total += sum(gains[confidence])
+        if total >= 0:
+            lowest = confidence
+    return lowest

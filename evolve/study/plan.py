@@ -1,0 +1,108 @@
+"""A study before it starts: what is registered, what is approved, and how to do its jobs."""
+
+import math
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from evolve.errors import InputError
+from evolve.files import digest
+from evolve.loop.approval import is_approved
+from evolve.loop.contract import Contract
+from evolve.loop.money import is_local
+from evolve.masking import Masker
+from evolve.study.records import Missed, Registered, Result
+from evolve.study.settings import Limits, StudyLayout, StudySettings
+
+# With no budget of rollouts, this leaves room to repeat those that were gaps or were lost.
+SPARE, LEAST_SPARE = 0.25, 24
+
+Worker = Callable[[int], Awaitable[Result | Missed]]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Jobs are numbered from 0. The arms of one case are neighbours, so a stop leaves pairs."""
+
+    layout: StudyLayout
+    settings: StudySettings
+    limits: Limits
+    registered: Registered
+    missing_credentials: list[str]
+    open: Callable[[], AbstractAsyncContextManager[Worker]]
+
+    def __post_init__(self) -> None:
+        if self.limits.budget.usd is None:
+            return
+        kind, where = self.registered.kind, self.layout.program
+        for model in self.registered.models.values():
+            if model not in self.settings.prices and not is_local(model):
+                cause = f"`{kind}.budget.usd` is set but `{model}` has no price"
+                remedy = f"Add `{model}: {{input: ..., output: ...}}`, in USD a million tokens."
+                raise InputError(where, cause, remedy, "prices")
+        if self.limits.worst_usd is None:
+            cause = "`budget.usd` is set, so each rollout's cost must be reserved before it starts"
+            remedy = "State the most that one rollout may cost."
+            raise InputError(where, cause, remedy, f"{kind}.worst_usd")
+
+    @cached_property
+    def masker(self) -> Masker:
+        return Masker(self.settings.credentials)
+
+    @property
+    def subject(self) -> str:
+        return f"{self.registered.kind}-study"
+
+    @cached_property
+    def hash(self) -> str:
+        prices = {name: price.model_dump() for name, price in self.settings.prices.items()}
+        limits = self.limits.model_dump(include=set(Limits.model_fields))
+        return digest([self.registered.id, limits, prices])
+
+    @cached_property
+    def contract(self) -> Contract:
+        """To the search's budget, a study is an audit function and nothing else."""
+        limits, planned = self.limits, self.registered.planned
+        rollouts = limits.budget.rollouts or planned + max(math.ceil(planned * SPARE), LEAST_SPARE)
+        return Contract.model_validate(
+            {
+                "goal": "",
+                "audit": {"kind": "python", "worst_usd": limits.worst_usd},
+                "mutator": {"kind": "python"},
+                "budget": limits.budget.model_dump() | {"rollouts": rollouts},
+            }
+        )
+
+    def described(self) -> dict[str, Any]:
+        registered, budget, worst = self.registered, self.contract.budget, self.limits.worst_usd
+        bounds = [usd for usd in (budget.usd, worst and worst * budget.rollouts) if usd]
+        return {
+            "kind": registered.kind,
+            "hash": self.hash,
+            "approved": is_approved(self.layout, self.hash, self.subject),
+            "label": registered.label,
+            "arms": registered.arms,
+            "models": registered.models,
+            "cases": len(registered.cases),
+            "sources": len({case.get("source", case["id"]) for case in registered.cases}),
+            "planned": registered.planned,
+            **registered.criterion.model_dump(),
+            "threshold": registered.threshold,
+            "budget": budget.model_dump(exclude={"candidates"}),
+            "worst_usd": min(bounds, default=None),
+            "missing_credentials": self.missing_credentials,
+        }
+
+
+def register(settings: StudySettings, own: Limits, pinned: object, **fields: Any) -> Registered:
+    """The id covers all that can change a figure, with the margin. `pinned` is hashed as well."""
+    fields |= {
+        "label": settings.label,
+        "criterion": {"margin": settings.margin, "alpha": settings.alpha},
+        "settings": own.model_dump(
+            mode="json", exclude=set(Limits.model_fields), exclude_defaults=True
+        ),
+    }
+    return Registered(id=digest([fields, pinned]), **fields)

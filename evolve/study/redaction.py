@@ -1,0 +1,45 @@
+"""What must not leave with a bundle."""
+
+import re
+from typing import Any
+
+from evolve.masking import Masker
+from evolve.runtime.evidence import _CREDENTIAL
+
+_PRIVATE = {
+    "key": _CREDENTIAL,
+    "login": re.compile(r"(?<=://)[^\s/@]+(?=@)"),
+    "email": re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}"),
+    "home": re.compile(r"(?:(?<![\w.])/home/|/Users/|[A-Z]:\\+Users\\+)[\w.-]+"),
+}
+
+
+class Redactor:
+    """Each private text gets a name of its own, so that ids stay distinct and figures the same."""
+
+    def __init__(self, masker: Masker) -> None:
+        self._masker = masker
+        self._seen: dict[str, dict[str, int]] = {kind: {} for kind in _PRIVATE}
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {kind: len(found) for kind, found in self._seen.items()}
+
+    def data(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self._text(key): self.data(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.data(item) for item in value]
+        return self._text(value) if isinstance(value, str) else value
+
+    def _text(self, text: str) -> str:
+        text = self._masker.text(text)
+        for kind in _PRIVATE:
+            text = self._replaced(kind, text)
+        return text
+
+    def _replaced(self, kind: str, text: str) -> str:
+        seen = self._seen[kind]
+        return _PRIVATE[kind].sub(
+            lambda m: f"[{kind}-{seen.setdefault(m[0], len(seen) + 1)}]", text
+        )

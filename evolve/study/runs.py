@@ -1,0 +1,179 @@
+"""End to end: one actor on the oracle audit, with only the judging route changed."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+from evolve.audit.evidence import check_evidence
+from evolve.audit.gaps import GapError, classify
+from evolve.audit.meter import Meter
+from evolve.audit.oracle import Oracle
+from evolve.audit.router import seed_sampling
+from evolve.decide import STRICT_TOLERANCE, Engine
+from evolve.errors import InputError
+from evolve.loop.contract import Contract
+from evolve.loop.credentials import variables_of
+from evolve.loop.epoch import epoch_of
+from evolve.loop.kinds.oracle import read_scenario
+from evolve.loop.money import cost_of
+from evolve.loop.protocol import Gap, Job
+from evolve.loop.rubric import Dimension
+from evolve.loop.seeds import Seed, Seeds, read_seed_folder
+from evolve.loop.workspace import Workspace
+from evolve.policy import load_policy
+from evolve.study.engines import keys_of, model_of, open_engine, outage, outage_note, price, unset
+from evolve.study.plan import Plan, Worker, register
+from evolve.study.records import Episode, Missed
+from evolve.study.routes import Route
+from evolve.study.settings import JEV, EngineSettings, RunsSettings, StudyLayout, StudySettings
+
+_HOLDS = Dimension(tier="info", better="higher", range=(0, 1))
+
+
+def plan_runs(layout: StudyLayout, settings: StudySettings) -> Plan:
+    if (own := settings.runs) is None:
+        raise InputError(layout.program, "this key is missing", "Add it, with `models`.", "runs")
+    workspace = _workspace(layout, settings, own)
+    tasks, models = workspace.seeds.search, own.models.model_dump()
+    cheap = JEV if own.candidate.model == JEV else "small"
+    arms = ["llm", cheap, f"{cheap}-first"]
+    registered = register(
+        settings,
+        own,
+        [epoch_of(workspace), workspace.policy.data()],
+        kind="runs",
+        arms=arms,
+        models=models | {"candidate": model_of(own.candidate)},
+        planned=len(tasks) * own.repeats * len(arms),
+        tolerance=STRICT_TOLERANCE,
+        threshold=own.threshold,
+        cases=[{"id": task.id, "text": task.text, **task.metadata} for task in tasks],
+    )
+    keys = [key for model in models.values() for key in variables_of(model)]
+    missing = unset([*keys, *keys_of(own.candidate), *settings.credentials])
+    return Plan(layout, settings, own, registered, missing, partial(_open, workspace, own, arms))
+
+
+def _workspace(layout: StudyLayout, settings: StudySettings, own: RunsSettings) -> Workspace:
+    """What the oracle audit expects. The policy is the folder's own, if it has one."""
+    tasks = _tasks(layout, own)
+    audit = own.model_dump(include={"tools_file", "system", "timeout", "concurrency", "worst_usd"})
+    contract = Contract.model_validate(
+        {
+            "goal": "",
+            "audit": {"kind": "oracle", **audit},
+            "mutator": {"kind": "python"},
+            "budget": {"rollouts": 1},
+            "models": own.models.model_dump(),
+            "sampling": own.sampling,
+            "runtime": own.runtime,
+            "prices": settings.prices,
+            "credentials": settings.credentials,
+        }
+    )
+    ruled = [name for task in tasks for name in read_scenario(task.metadata, task.source).rules]
+    rubric = dict.fromkeys(["correct", *ruled], _HOLDS)
+    policy = load_policy(layout.policies)
+    workspace = Workspace(layout, contract, "", rubric, Seeds(tasks, ()), policy)
+    contract.audit.check(workspace)
+    return workspace
+
+
+def _tasks(layout: StudyLayout, own: RunsSettings) -> tuple[Seed, ...]:
+    if not (tasks := read_seed_folder(layout.root / own.tasks)):
+        cause, remedy = f"`{own.tasks}` holds no tasks", "Name a folder of oracle seeds."
+        raise InputError(layout.program, cause, remedy, "runs.tasks")
+    for task, following in pairwise(tasks):
+        if task.id == following.id:
+            cause = f"`{task.id}` is also the id of {task.source}"
+            raise InputError(following.source, cause, "Give each task its own id.", "id")
+    return tasks
+
+
+@asynccontextmanager
+async def _open(workspace: Workspace, own: RunsSettings, arms: list[str]) -> AsyncIterator[Worker]:
+    oracle, where = Oracle(workspace), workspace.layout.program
+    async with (
+        oracle.target.model,
+        open_engine(own.candidate, own.concurrency, where, "runs.candidate") as candidate,
+    ):
+        yield _Player(workspace, own, arms, oracle, candidate).attempt
+
+
+class _Player:
+    def __init__(
+        self,
+        workspace: Workspace,
+        own: RunsSettings,
+        arms: list[str],
+        oracle: Oracle,
+        candidate: Engine,
+    ) -> None:
+        self._workspace, self._own, self._arms, self._oracle = workspace, own, arms, oracle
+        llm = oracle.target.judge
+        self._judges = [(None, llm), (candidate, None), (candidate, llm)]
+
+    async def attempt(self, job: int) -> Episode | Missed:
+        own, tasks = self._own, self._workspace.seeds.search
+        case, arm = divmod(job, len(self._arms))
+        repeat, place = divmod(case, len(tasks))
+        candidate, llm = self._judges[arm]
+        route = Route(candidate, llm, own.threshold, self._workspace.masker)
+        meter = Meter(self._workspace.contract.prices, own.worst_usd)
+        meter.activate()
+        seed_sampling(case)
+        name, limit = self._arms[arm], asyncio.timeout(own.timeout)
+        try:
+            async with limit:
+                played = await self._play(tasks[place], route, meter)
+        except Exception as error:
+            failure = classify(error)
+            if limit.expired():
+                failure = GapError(Gap.TIMEOUT, "No result within `runs.timeout`.")
+            cost = self._cost(meter, route, unseen=limit.expired())
+            return Missed(arm=name, gap=failure.gap, note=str(failure), **cost)
+        finally:
+            meter.closed = True
+        cost = self._cost(
+            meter, route, unseen=any(j.error == "timed out" for j in route.judgements)
+        )
+        return Episode(task=tasks[place].id, route=name, repeat=repeat, **played, **cost)
+
+    async def _play(self, task: Seed, route: Route, meter: Meter) -> dict[str, Any]:
+        policy, started = self._workspace.policy, time.perf_counter()
+        job = Job(id=task.id, seed=task.id, text=task.text, metadata=task.metadata)
+        episode = await self._oracle.play(job, policy, route)
+        for role, error in route.outages.items():
+            llm = EngineSettings(model=self._own.models.verifier)
+            note = outage_note(role, self._own.candidate if role == "candidate" else llm, error)
+            raise GapError(outage(error) or Gap.ERROR, note)
+        # A judge that was asked and failed has withheld the answer. That is a result, not a gap.
+        meter.failures = {
+            key: failure
+            for key, failure in meter.failures.items()
+            if key[0] == "target" or failure.gap is Gap.CUT_OFF
+        }
+        check_evidence(meter, policy, episode.tools, self._oracle.target.setup)
+        result = episode.result
+        return {
+            "correct": bool(result.candidate.strip()) and all(episode.scores.values()),
+            "delivery": result.delivery,
+            "cause": None if result.answer else result.cause or result.reason,
+            "repairs": result.repairs,
+            "judgements": route.judgements,
+            "seconds": round(time.perf_counter() - started, 6),
+            "note": episode.note,
+        }
+
+    def _cost(self, meter: Meter, route: Route, *, unseen: bool) -> dict[str, Any]:
+        """`unseen` says that a request was abandoned, so its tokens were never reported."""
+        prices, candidate = self._workspace.contract.prices, model_of(self._own.candidate)
+        costs = [cost_of(usage, prices) for usage in meter.usage.values()]
+        if "candidate" in route.outages:
+            route.candidate_usage.pop()
+        costs += [price(tokens, candidate, prices) for tokens in route.candidate_usage]
+        return {"usd": sum(usd or 0.0 for usd in costs), "unpriced": unseen or None in costs}

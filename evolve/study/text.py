@@ -1,0 +1,242 @@
+"""A study in words and tables. The terminal and the page show the same ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from evolve.report import words
+from evolve.study.paired import POWER
+
+Figures = dict[str, Any]
+
+FEW_SOURCES = 5
+MEASURES = {
+    "correct_delivered": "delivering correct answers",
+    "no_wrong_delivered": "holding back wrong answers",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    head: list[str]
+    rows: list[list[str]]
+
+    def lines(self) -> list[str]:
+        rows = [[words.one_line(cell, 40) for cell in row] for row in (self.head, *self.rows)]
+        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+        return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
+
+
+def points(fraction: float) -> str:
+    return f"{round(100 * fraction, 1) + 0.0:+.1f}"
+
+
+def share(count: int, n: int) -> str:
+    return f"{count:,} of {n:,}"
+
+
+def seconds(value: float | None) -> str:
+    return words.number(value) + ("" if value is None else " s")
+
+
+def span(paired: Figures) -> str:
+    if paired["low"] is None:
+        return "one source gives no interval"
+    ends = f"{points(paired['low'])} to {points(paired['high'])}"
+    return f"{100 * paired['level']:g}% interval {ends}"
+
+
+def comparison(paired: Figures, unit: str, cluster: str) -> str:
+    text = (
+        f"{points(paired['difference'])} points ({span(paired)}) on "
+        f"{words.counted(paired['n'], unit)} from {words.counted(paired['sources'], cluster)}, "
+        f"against a margin of {points(paired['margin'])}."
+    )
+    if paired["n_needed"]:
+        text += (
+            f" About {paired['n_needed']:,} {unit}s from {paired['sources_needed']:,} {cluster}s "
+            f"would settle it ({POWER:.0%} power, if these rates hold)."
+        )
+    return text
+
+
+def findings(figures: Figures) -> Iterator[tuple[str, str | None, str]]:
+    """Each comparison: its subject, its verdict or None if it was not measured, and the facts."""
+    if figures["kind"] == "panel":
+        if paired := figures["paired"]:
+            subject = f"{paired['candidate']} against {paired['baseline']}"
+            yield subject, paired["verdict"], comparison(paired, "state", "source")
+        else:
+            yield "The difference", None, "No state was answered by two engines."
+        return
+    baseline, *_, cascade = figures["study"]["arms"]
+    for route, measures in figures["paired"].items():
+        for measure, paired in (measures or {}).items():
+            subject = f"{route} against {baseline}, at {MEASURES[measure]}"
+            yield subject, paired["verdict"], comparison(paired, "episode", "task")
+        if route == cascade and not figures["fallback_measured"]:
+            facts = f"There was no fallback to the LLM, so the {route} effect was not measured."
+            yield f"{route} against {baseline}", None, facts
+        elif not measures:
+            yield f"{route} against {baseline}", None, "No task was finished on both routes."
+
+
+def threshold_text(figures: Figures) -> str:
+    if not (found := figures["threshold"]):
+        return "No threshold was chosen: that needs both a selection and a test source."
+    baseline, candidate = figures["paired"]["baseline"], figures["paired"]["candidate"]
+    selection = words.counted(found["selection_n"], "selection state")
+    if found["value"] is None:
+        return f"At no threshold did {candidate} do as well as {baseline} on the {selection}."
+    return (
+        f"A threshold of {found['value']:.6g} was frozen on {selection}. Of the other "
+        f"{found['n']:,}, {candidate} reached it on {found['kept']:,} and was right on "
+        f"{found['kept_correct']:,}. With {baseline} answering the rest, {found['correct']:,} were "
+        f"right, against {found['baseline_correct']:,} for {baseline} alone."
+    )
+
+
+def engine_table(engines: Figures) -> Table:
+    head = ["Engine", "Correct", "Unadmitted", "Brier", "ECE", "Error AUROC", "Median call"]
+    ordinal = any(each["mean_levels_off"] is not None for each in engines.values())
+    rows = [
+        [
+            name,
+            f"{share(each['correct'], each['n'])} ({each['accuracy']:.0%})",
+            f"{each['unadmitted']:,}",
+            *(_fixed(each[key]) for key in ("brier", "ece", "error_auroc")),
+            seconds(each["median_seconds"]),
+            *([_fixed(each["mean_levels_off"])] if ordinal else []),
+        ]
+        for name, each in engines.items()
+    ]
+    return Table(head + ["Levels off"] * ordinal, rows)
+
+
+def route_table(routes: Figures) -> Table:
+    cells = {
+        "Correct": lambda each: share(each["correct"], each["n"]),
+        "Delivered": lambda each: share(each["delivered"], each["n"]),
+        "Correct and delivered": lambda each: f"{each['correct_delivered']:,}",
+        "Correct but withheld": lambda each: f"{each['correct_withheld']:,}",
+        "Wrong but delivered": lambda each: f"{each['wrong_delivered']:,}",
+        "Repairs": lambda each: f"{each['repairs']:,}",
+        "Unusable verdicts": lambda each: share(each["judge_errors"], each["judgements"]),
+        "Fallbacks": lambda each: f"{each['fallbacks']:,}",
+        "Median verdict": lambda each: seconds(each["median_judge_seconds"]),
+        "Median episode": lambda each: seconds(each["median_seconds"]),
+        "Cost": lambda each: "unknown" if each["usd"] is None else words.usd(each["usd"]),
+    }
+    return Table(
+        ["Route", *routes], [[k, *map(cell, routes.values())] for k, cell in cells.items()]
+    )
+
+
+def notes(figures: Figures) -> list[str]:
+    """What a reader must know before trusting the figures."""
+    study, found = figures["study"], []
+    if study is None:
+        found.append("This file does not show that the margin was chosen before its answers.")
+    else:
+        if study["status"] == "interrupted":
+            done = share(study["done"], study["planned"])
+            found.append(f"This study was interrupted after {done} rollouts. It is provisional.")
+        if study["label"]:
+            found.append(study["label"])
+        if count := study["model_labelled"]:
+            noun = (
+                "states are model-labelled"
+                if figures["kind"] == "panel"
+                else "tasks are model-written"
+            )
+            found.append(f"{share(count, study['cases'])} {noun}.")
+        if study["gaps"]:
+            gaps = ", ".join(f"{n:,} {gap}" for gap, n in study["gaps"].items())
+            found.append(f"Attempts that measured nothing are in no denominator: {gaps}.")
+    return found + list(
+        _panel_notes(figures) if figures["kind"] == "panel" else _run_notes(figures)
+    )
+
+
+def _panel_notes(figures: Figures) -> Iterator[str]:
+    for name, each in figures["engines"].items():
+        if each["unadmitted"]:
+            yield (
+                f"{share(each['unadmitted'], each['n'])} answers of {name} were not admitted. They "
+                "count as not correct, and are left out of Brier, ECE and AUROC."
+            )
+    if not (paired := figures["paired"]):
+        return
+    if paired["unpaired"]:
+        states = words.counted(paired["unpaired"], "state")
+        yield f"The difference leaves out {states} that only one engine answered."
+    if paired["verdict"] == "non-inferior" and paired["sources_that_differ"] < FEW_SOURCES:
+        yield (
+            f"The engines differed in {share(paired['sources_that_differ'], paired['sources'])} "
+            "sources, too few to show how errors cluster. A rare kind of source may be missing."
+        )
+
+
+def _run_notes(figures: Figures) -> Iterator[str]:
+    for name, each in figures["routes"].items():
+        if each["correct"] and not each["correct_delivered"]:
+            yield f"{name} withheld all of its {words.counted(each['correct'], 'correct answer')}."
+
+
+def spending(study: Figures) -> str:
+    spent = study["spent"]
+    cost = words.usd(spent["usd"])
+    if spent["unpriced"]:
+        cost = f"at least {cost}" if spent["usd"] else "cost unknown"
+    lost = f" ({spent['lost']:,} lost)" if spent["lost"] else ""
+    rollouts = words.counted(spent["rollouts"], "rollout")
+    return f"{rollouts}{lost}, {words.duration(spent['seconds'])}, {cost}"
+
+
+def result_lines(figures: Figures) -> list[str]:
+    study, is_panel = figures["study"], figures["kind"] == "panel"
+    lines = [f"Study {study['name']}: {study['status']}", ""] if study else []
+    lines += (
+        engine_table(figures["engines"]) if is_panel else route_table(figures["routes"])
+    ).lines()
+    for kind, engines in figures.get("by_kind", {}).items():
+        lines += ["", f"{kind.capitalize()} questions", *engine_table(engines).lines()]
+    lines.append("")
+    for subject, verdict, facts in findings(figures):
+        lines += [f"{subject}: {verdict or 'not measured'}", f"  {facts}"]
+    if is_panel and figures["paired"]:
+        lines.append(threshold_text(figures))
+    lines += [f"Note: {note}" for note in notes(figures)]
+    return lines + ([f"Spent: {spending(study)}"] if study else [])
+
+
+def plan_lines(plan: Figures) -> list[str]:
+    """What the operator approves."""
+    cases = words.counted(plan["cases"], "task")
+    if plan["kind"] == "panel":
+        sources = words.counted(plan["sources"], "source")
+        cases = f"{words.counted(plan['cases'], 'state')} from {sources}"
+    baseline, *others = plan["arms"]
+    limits = [f"{value:,g} {name}" for name, value in plan["budget"].items() if value is not None]
+    cost = "no bound"
+    if plan["worst_usd"] is not None:
+        cost = f"at worst {words.usd(plan['worst_usd'])}, unless a rollout passes `worst_usd`"
+    rows = [
+        ("Study", f"{plan['hash']}  ({plan['kind']})"),
+        ("Compares", f"{' and '.join(others)} with {baseline}, on {cases}"),
+        *(("Model", f"{model} ({role})") for role, model in plan["models"].items()),
+        (
+            "Margin",
+            f"{points(plan['margin'])} points, by a {100 - 200 * plan['alpha']:g}% interval",
+        ),
+        *([] if plan["threshold"] is None else [("Threshold", f"{plan['threshold']:g}")]),
+        ("Budget", f"{', '.join(limits)}; it needs {words.counted(plan['planned'], 'rollout')}"),
+        ("Cost", cost),
+        *([("Note", plan["label"])] if plan["label"] else []),
+        *(("Missing", f"{name} is not set") for name in plan["missing_credentials"]),
+    ]
+    return [f"{label:<9} {text}" for label, text in rows]
+
+
+def _fixed(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.3f}"
