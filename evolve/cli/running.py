@@ -67,7 +67,7 @@ def _reporting_a_halt(layout: Layout, tell: Callable[[str], None]) -> Iterator[N
     try:
         yield
     except EvolveError:
-        with suppress(EvolveError, OSError):
+        with suppress(Exception):
             run = (history := load_history(layout)).last_search()
             if run and run.halt is not None and run.rows[-1].data["time"] >= began:
                 tell(f"Report: {write_report(history, run)}")

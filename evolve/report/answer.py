@@ -48,8 +48,8 @@ def answer(run: Run, state: str, arms: list[ArmStory]) -> Answer:
         noise = finished.noise
         headline = "This run measured the noise, and changed nothing"
         lead = (
-            f"The unchanged policy went through the gate {words.counted(noise.trials, 'time')}, "
-            f"and was falsely kept {words.counted(noise.false_keeps, 'time')}. {lead}"
+            f"The unchanged policy went through the gate {words.times(noise.trials)}, "
+            f"with {words.counted(noise.false_keeps, 'false KEEP')}. {lead}"
         )
     elif not finished.holdout:
         lead = f"The policy is as it was. {lead}"
@@ -82,7 +82,7 @@ def _so_far(arm: ArmStory, state: str) -> str:
             "No gain is claimed."
         )
     waiting = f" It got as far as the {arm.name} arm." if len(arm.run.arms) > 1 else ""
-    resume = " Run the same command again to resume." if state in ("halted", "interrupted") else ""
+    resume = " It can be resumed where it stopped." if state in ("halted", "interrupted") else ""
     return kept + waiting + resume
 
 
@@ -100,7 +100,7 @@ def _gain(finding: Finding | None, run: Run) -> list[Fact]:
     return [
         Fact("Holdout gain", words.number(found.gain, True), shown),
         Fact(
-            "How sure",
+            "How sure of a gain",
             "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}",
             f"one-sided; {run.alpha:g} or less confirms",
         ),

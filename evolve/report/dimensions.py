@@ -1,5 +1,6 @@
 """Every dimension before and after, and how large a regression the holdout rules out."""
 
+import math
 from dataclasses import dataclass
 
 from evolve.loop.fitness import Objective
@@ -55,7 +56,7 @@ def _ruled_out(shift: Shift, moves: list[float], alpha: float) -> tuple[str, boo
         if worse == len(moves):
             return "None: too few seeds", True
         share = float(betaincinv(worse + 1, len(moves) - worse, 1 - alpha))
-        return f"Worse on over {words.number(100 * share)}% of seeds", True
+        return f"Any that hits over {math.ceil(1000 * share) / 10:g}% of seeds", True
     if low is None:
         return "None: too few seeds", False
-    return "Any" if low >= 0 else f"Worse by over {words.number(-low)}", False
+    return "Any at all" if low >= 0 else f"Any larger than {words.number(-low)}", False

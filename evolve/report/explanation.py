@@ -5,6 +5,7 @@ from typing import Any
 
 from evolve.errors import InputError
 from evolve.loop.fitness import Objective
+from evolve.loop.gate import Measured
 from evolve.loop.history import History, Run, run_state
 from evolve.loop.records import Rollout
 from evolve.report.diffs import value_diff
@@ -66,8 +67,8 @@ def _test(history: History, run: Run, trial: Trial) -> dict[str, Any]:
     blamed = {"critical": objective.critical, "auxiliary": objective.auxiliary}
     suspects = blamed.get(decision.cause if decision else "", [])
     gaps_first = decision is not None and decision.cause == "incomplete"
-    ranked = sorted(pairs, key=lambda pair: _rank(*pair, objective, suspects, gaps_first))
-    worst = [pair for pair in ranked if _flawed(*pair, objective)][:WORST_SHOWN]
+    ranked = sorted(pairs, key=lambda pair: _rank(pair, objective, suspects, gaps_first))
+    worst = [pair for pair in ranked if _flawed(pair, objective)][:WORST_SHOWN]
     shown = {"seed", "scores", "gap", "note", "log"}
     return {
         "trial": trial.number,
@@ -90,7 +91,7 @@ def _test(history: History, run: Run, trial: Trial) -> dict[str, Any]:
     }
 
 
-def _dimensions(pairs: list[tuple[Rollout, Rollout]], objective: Objective) -> dict[str, Any]:
+def _dimensions(pairs: list[Measured], objective: Objective) -> dict[str, Any]:
     found = {}
     for name in sorted(objective.rubric, key=lambda name: name not in objective.critical):
         read, sign = objective.reader(name), objective.rubric[name].sign
@@ -112,15 +113,17 @@ def _loss(before: Rollout, after: Rollout, objective: Objective, name: str) -> f
     return 0.0 if old is None or new is None else (old - new) / objective.rubric[name].span
 
 
-def _flawed(before: Rollout, after: Rollout, objective: Objective) -> bool:
+def _flawed(pair: Measured, objective: Objective) -> bool:
+    before, after = pair
     fell = any(_loss(before, after, objective, name) > 0 for name in objective.rubric)
     return fell or objective.value(after.scores) != objective.best
 
 
 def _rank(
-    before: Rollout, after: Rollout, objective: Objective, suspects: list[str], gaps_first: bool
+    pair: Measured, objective: Objective, suspects: list[str], gaps_first: bool
 ) -> tuple[float, ...]:
     """First the pairs that show the verdict's cause, then the goal's falls and lowest scores."""
+    before, after = pair
     old, new = objective.value(before.scores), objective.value(after.scores)
     harm = max((_loss(before, after, objective, name) for name in suspects), default=0.0)
     fall = 0.0 if old is None or new is None else old - new

@@ -42,14 +42,18 @@ def news(state: ArmState, event: records.Event) -> News | None:
     match event:
         case records.Baseline():
             found = event.dimensions.get(goal)
-            text = f"{goal} {words.number(found and found.mean)} in {event.rollouts:,} rollouts"
+            mean = words.number(found.mean if found else None)
+            text = f"{goal} {mean} in {event.rollouts:,} rollouts"
             return News("Baseline", text + (", reused." if event.reused else "."))
         case records.TrialOpened():
             name = f"{event.mutation} ({event.plan.section})" if event.mutation else "no change"
             return News("Testing", f"{name}, up to {len(event.plan.seeds):,} pairs.", passing=True)
         case records.TrialClosed():
             word, colour = _WORDS[outcome(event.decision, state.setup.arm)]
-            return News(word, f"{event.mutation or 'no change'}: {event.decision.reason}", colour)
+            name = event.mutation or "no change"
+            if candidate := state.candidates.get(name):
+                name += f" ({candidate.proposed.mutation.label})"
+            return News(word, f"{name}: {event.decision.reason}", colour)
         case records.Refused(duplicate=False):
             return News("Refused", event.reason, "yellow")
         case records.Answered(error=str(error)):

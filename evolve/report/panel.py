@@ -38,7 +38,7 @@ class Panel:
             self._live.start(refresh=True)
 
     def tell(self, arm: str, word: str, text: str, colour: str) -> None:
-        line = Table.grid(Column(min_width=7), Column(min_width=9), Column(overflow="fold"))
+        line = Table.grid(Column(min_width=7), Column(min_width=11), Column(overflow="fold"))
         line.add_row(Text(f"{arm} ", "dim"), Text(f"{word} ", f"bold {colour}"), self._text(text))
         self._console.print(line)
 

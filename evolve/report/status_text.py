@@ -21,35 +21,37 @@ def status_lines(status: dict[str, Any], history: History) -> list[str]:
     rows = [("Policy", status["policy"]), ("Runs", f"{status['runs']:,}")]
     if last := status["last_run"]:
         rows += _search(last, history.run(last["run"]))
-    history.torn += status["torn"]
-    rows += [("Warning", warning) for warning in warnings(history)]
+    found = _warnings(history, status["unsettled"], status["edited"], status["torn"])
+    rows += [("Warning", warning) for warning in found]
     rows.append(("Next", _NEXT[last["state"]] if last else "No search has run. Try `evolve run`."))
     return [f"{label:<9} {indent(text, ' ' * 10).lstrip()}" for label, text in rows]
 
 
 def warnings(history: History) -> list[str]:
     """Unsettled restores, edits by hand, and the torn lines that have been read so far."""
-    found = [
-        f"{name} is unsettled: {reason.rstrip('.')}. No run starts until you mend the file and run "
-        f"`evolve revert {name}`, or keep the file with `evolve revert {name} --keep-file`."
-        for name, reason in history.unsettled.items()
-    ]
     try:
         edited = history.ledger_policy not in (None, load_policy(history.layout.policies).hash)
     except InputError as error:
-        found.append(str(error))
-    else:
-        if edited and history.unwritten and not found:
-            name = history.unwritten.data["id"]
-            found.append(f"{name} is recorded, and is not yet in state/policies.")
-        elif edited:
-            found.append(
-                "state/policies was edited by hand. It differs from the ledger's champion, and "
-                "no result covers the edit."
-            )
-    return found + [
-        f"{at} was torn by a crash, and is skipped." for at in sorted(set(history.torn))
+        return [str(error), *_warnings(history, history.unsettled, False, history.torn)]
+    return _warnings(history, history.unsettled, edited, history.torn)
+
+
+def _warnings(
+    history: History, unsettled: dict[str, str], edited: bool, torn: list[str]
+) -> list[str]:
+    found = [
+        f"{name} is unsettled: {reason.rstrip('.')}. No run starts until you mend the file and run "
+        f"`evolve revert {name}`, or keep the file with `evolve revert {name} --keep-file`."
+        for name, reason in unsettled.items()
     ]
+    if edited and not unsettled and (row := history.unwritten):
+        found.append(f"{row.data['id']} is recorded, and is not yet in state/policies.")
+    elif edited:
+        found.append(
+            "state/policies was edited by hand. It differs from the ledger's champion, and no "
+            "result covers the edit."
+        )
+    return found + [f"{place} was torn by a crash, and is skipped." for place in sorted(set(torn))]
 
 
 def _search(last: dict[str, Any], run: Run) -> list[tuple[str, str]]:

@@ -10,7 +10,7 @@ def number(value: float | None, signed: bool = False) -> str:
     if value is None:
         return "not measured"
     digits = ",.0f" if abs(value) >= 1000 else ".3g"
-    return format(value + 0.0, f"+{digits}" if signed else digits)
+    return format(value + 0.0, f"+{digits}" if signed and value else digits)
 
 
 def usd(value: float) -> str:
@@ -20,8 +20,8 @@ def usd(value: float) -> str:
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     if minutes >= 60:
-        return f"{minutes // 60} h {minutes % 60} min"
-    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+        return f"{minutes // 60} h {minutes % 60} min".removesuffix(" 0 min")
+    return f"{minutes} min {rest} s".removesuffix(" 0 s") if minutes else f"{rest} s"
 
 
 def estimate(found: Estimate, alpha: float) -> str:
@@ -45,6 +45,10 @@ def spending(spent: Spent) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def times(count: int) -> str:
+    return {1: "once", 2: "twice"}.get(count, f"{count:,} times")
 
 
 def shortened(text: str, most: int) -> str:
