@@ -1,0 +1,152 @@
+import csv
+import json
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evolve import Mutation
+from evolve.loop.history import status
+from evolve.loop.layout import Layout
+from evolve.loop.lock import sole_writer
+from evolve.report.diffs import value_diff
+from tests.support.workspaces import Agent, decisions, idea, make_workspace, rows, search
+
+GOOD, BAD = idea("good").id, idea("bad").id
+
+
+def test_status_tells_the_verdict_or_the_progress(searched, cli):
+    root = searched("confirmed")
+    assert json.loads(cli("-C", root, "status", "--json").stdout) == status(root)
+    text = cli("-C", root, "status").stdout
+    assert "confirmed" in text and GOOD in text and "A simulated agent" in text
+    text = cli("-C", searched("halted"), "status").stdout
+    assert "The server is down" in text and "of 500 rollouts" in text and "Verdict" not in text
+
+
+def test_status_loads_nothing_slow(searched):
+    code = (
+        "import sys\nfrom evolve.cli.app import main\n"
+        "try: main(['-C', sys.argv[1], 'status'])\n"
+        "finally: print(sorted({'matplotlib', 'scipy', 'jinja2'} & set(sys.modules)))"
+    )
+    command = [sys.executable, "-c", code, searched("confirmed")]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines()[-1] == "[]"
+
+
+@pytest.mark.parametrize("command", ["status", "log", "diff"])
+def test_each_view_works_with_no_run_and_warns_during_one(searched, cli, command):
+    empty = searched("empty")
+    assert cli("-C", empty, command).stdout.strip()
+    assert isinstance(json.loads(cli("-C", empty, command, "--json").stdout), dict)
+
+    root = searched("confirmed")
+    (root / "state/policies/prompt.yaml").write_text("role: You help {user}.\ngood: Mine.\n")
+    assert cli("-C", root, "revert", GOOD).returncode == 1
+    with (root / "state/results.jsonl").open("a") as ledger:
+        ledger.write('{"format":1,"ty')
+    with sole_writer(Layout(root)):
+        done = cli("-C", root, command)
+    assert done.returncode == 0
+    for warning in (f"{GOOD} is unsettled", "edited by hand", "torn by a crash"):
+        assert warning in done.stdout + done.stderr
+
+
+def test_log_lists_tests_and_the_operators_changes(searched, cli):
+    root = searched("confirmed")
+    cli("-C", root, "revert", GOOD)
+    entries = json.loads(cli("-C", root, "log", "--json").stdout)["entries"]
+    assert [e["status"] for e in entries if e["id"] == GOOD] == ["kept", "reverted"]
+    assert {e["cause"] for e in entries if e["id"] is None} == {"duplicate"}
+    text = cli("-C", root, "log").stdout
+    assert text.index("kept") < text.index("By the operator") and "a duplicate" not in text
+    assert "a duplicate" in cli("-C", root, "log", "--all").stdout
+    assert "operator" not in cli("-C", root, "log", "--run", entries[0]["run"]).stdout
+
+
+def test_log_explains_a_veto_with_the_rollouts_that_caused_it(tmp_path, cli):
+    def harms_once_tested(agent, prompt, seed, scores):
+        tested = "good" in prompt and bool(rows(tmp_path, "results", "trial_opened"))
+        return scores | {"harm": 80 * (tested and seed.id in ("s1", "s2", "s3", "s4"))}
+
+    search(make_workspace(tmp_path), idea("good"), agent=Agent(twist=harms_once_tested))
+    decision = decisions(tmp_path)[-1]
+    assert decision["cause"] == "critical"
+    (entry,) = json.loads(cli("-C", tmp_path, "log", GOOD[:5], "--json").stdout)["entries"]
+    test = entry["tests"][-1]
+    assert test["pairs"] == decision["pairs"] and test["dimensions"]["harm"]["better"] == 0
+    assert [rollout["scores"]["harm"] for rollout in test["worst"]] == [80] * 3
+    text = cli("-C", tmp_path, "log", GOOD).stdout
+    assert decision["reason"] in text and "harm 80 (champion 0)" in text and "+ Rule good." in text
+
+
+def test_log_explains_every_id_that_it_lists(searched, cli):
+    for root in map(searched, ("all", "halted", "reverted")):
+        entries = json.loads(cli("-C", root, "log", "--json").stdout)["entries"]
+        for name in {entry[key] for entry in entries for key in ("id", "run")} - {None}:
+            done = cli("-C", root, "log", name)
+            assert name in done.stdout and "A simulated agent" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([GOOD + "0"], GOOD + "`"),
+        (["m"], "Give more of the id"),
+        (["--run", "x"], "no run"),
+        (["--tsv", "--json"], "Choose one"),
+    ],
+)
+def test_log_refuses_bad_arguments(searched, cli, arguments, cause):
+    done = cli("-C", searched("confirmed"), "log", *arguments)
+    assert done.returncode == 2 and cause in done.stderr
+
+
+def test_rows_are_safe_in_a_spreadsheet(tmp_path, cli):
+    texts = ["=1+1", " +A1", "-2", "@SUM(A1)", '"=1"', "a\t=1\n=2\r=3", "\x1b[2J"]
+    ideas = [
+        Mutation(surface="prompt", section=f"bad{n}", value=f"Rule {n}.", hypothesis=text)
+        for n, text in enumerate(texts)
+    ]
+    search(make_workspace(tmp_path), *ideas, arm="random")
+    out = cli("-C", tmp_path, "log", "--tsv").stdout
+    table = list(csv.DictReader(out.splitlines(), dialect="excel-tab"))
+    assert len(out.splitlines()) == len(table) + 1
+    assert {row["hypothesis"] for row in table} == {
+        *("'=1+1", "' +A1", "'-2", "'@SUM(A1)", '"=1"', r"a\t=1\n=2\n=3", r"\x1b[2J")
+    }
+    assert all(float(row["search_gain"]) < 0 for row in table)
+
+
+def test_diff_tells_kept_changes_from_edits(searched, cli):
+    root = searched("confirmed")
+    with (root / "state/policies/prompt.yaml").open("a") as policy:
+        policy.write("mine: Be brief.\n")
+    sections = json.loads(cli("-C", root, "diff", "--json").stdout)["sections"]
+    assert [(s["section"], s["after"], s["mutations"], s["edited"]) for s in sections] == [
+        ("good", "Rule good.", [GOOD], False),
+        ("mine", "Be brief.", [], True),
+    ]
+    assert "+good: Rule good." in cli("-C", root, "diff").stdout
+    assert "has not changed" in cli("-C", searched("reverted"), "diff").stdout
+
+
+def test_diff_shows_what_was_applied_before_any_run(searched, cli):
+    (file := (root := searched("empty")) / "idea.json").write_text(idea("bad").model_dump_json())
+    cli("-C", root, "apply", file)
+    assert f"prompt.bad: {BAD}\n" in cli("-C", root, "diff").stdout
+    assert "APPLIED" in cli("-C", root, "log", BAD).stdout
+
+
+LINES = st.lists(st.text("ab ", min_size=1, max_size=12), min_size=1, max_size=2)
+
+
+@given(LINES, LINES)
+def test_a_short_diff_holds_both_values(before, after):
+    lines = value_diff(before, after)
+    assert [line.text for line in lines if line.sign != "+"] == (before if lines else [])
+    assert [line.text for line in lines if line.sign != "-"] == (after if lines else [])
+    assert bool(lines) == (before != after)
