@@ -9,6 +9,12 @@ SHORTEST_SECRET = 8
 _SECRET_NAME = re.compile(
     r"((API|ACCESS|SECRET|PRIVATE)_?KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE
 )
+# Credentials that a tool may have read from a file, and that no variable names.
+KEY_SHAPES = re.compile(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"
+    r"|\b(?:sk-|gh[pousr]_|github_pat_|xox[abprs]-|AIza|Bearer )[\w.~+/-]{16,}|\bAKIA[A-Z0-9]{16}",
+    re.DOTALL,
+)
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 

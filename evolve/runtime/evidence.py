@@ -1,7 +1,6 @@
 """What a judge is shown: the task's contract, the candidate, and this request's observations."""
 
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -10,7 +9,7 @@ from typing import Any
 from inspect_ai.model import ChatMessage, ChatMessageAssistant, ChatMessageTool
 from inspect_ai.tool import ToolCall
 
-from evolve.masking import Masker
+from evolve.masking import KEY_SHAPES, Masker
 from evolve.runtime.messages import note_kind, request_index
 
 MAX_TEXT_CHARS = 24_000
@@ -18,13 +17,6 @@ MAX_EVIDENCE_CHARS = 48_000
 MAX_OBSERVATIONS = 100
 EARLIER_MESSAGES = 6
 EARLIER_MESSAGE_CHARS = 1_000
-
-# Credentials that a tool may have read from a file, and that no variable names.
-_CREDENTIAL = re.compile(
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"
-    r"|\b(?:sk-|gh[pousr]_|github_pat_|xox[abprs]-|AIza|Bearer )[\w.~+/-]{16,}|\bAKIA[A-Z0-9]{16}",
-    re.DOTALL,
-)
 
 
 @dataclass(frozen=True)
@@ -58,7 +50,7 @@ class Case:
 
         def safe(text: str, limit: int = MAX_TEXT_CHARS) -> str:
             encodable = text.encode(errors="replace").decode()
-            return shorten(_CREDENTIAL.sub("[redacted]", secrets.text(encodable)), limit)
+            return shorten(KEY_SHAPES.sub("[redacted]", secrets.text(encodable)), limit)
 
         shown = self.observations[-MAX_OBSERVATIONS:]
         texts = [

@@ -17,6 +17,7 @@ from evolve.loop.journal import Journal, read_journal
 from evolve.masking import Masker
 from evolve.study import records
 from evolve.study.figures import Figures, study_figures
+from evolve.study.redaction import Redactor
 from evolve.version import __version__
 
 FORMAT = 1
@@ -37,8 +38,6 @@ class Manifest(BaseModel):
 
 def export_bundle(studies: Sequence[records.Study], folder: Path, masker: Masker) -> dict[str, Any]:
     """The bundle appears whole or not at all."""
-    # These load Inspect and Matplotlib, which reproducing a bundle does without.
-    from evolve.study.redaction import Redactor
     from evolve.study.report import study_page
 
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):

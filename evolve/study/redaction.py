@@ -3,11 +3,10 @@
 import re
 from typing import Any
 
-from evolve.masking import Masker
-from evolve.runtime.evidence import _CREDENTIAL
+from evolve.masking import KEY_SHAPES, Masker
 
 _PRIVATE = {
-    "key": _CREDENTIAL,
+    "key": KEY_SHAPES,
     "login": re.compile(r"(?<=://)[^\s/@]+(?=@)"),
     "email": re.compile(r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)*\.[A-Za-z]{2,}"),
     "home": re.compile(r"(?:(?<![\w.])/home/|/Users/|[A-Z]:\\+Users\\+)[\w.-]+"),
