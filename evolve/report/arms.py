@@ -1,25 +1,15 @@
 """An arm as the report tells it, whether or not it has finished."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from evolve.loop.history import History, Run
 from evolve.loop.ledger import read_rows
 from evolve.loop.records import ArmFinished, Decision, Estimate, Finding, HoldoutClosed, Spent
-from evolve.report.entries import Entry, read_entries
+from evolve.report.entries import Entry, Trial, read_entries
 
 ORDER = ("gate", "random", "never")
 _TAIL_BYTES = 1 << 18
-
-
-class Step(NamedTuple):
-    """A gain over the starting policy, and half of its interval's width."""
-
-    rollouts: int
-    gain: float
-    half: float
 
 
 @dataclass
@@ -42,29 +32,15 @@ class ArmStory:
         return self.finding.goal.estimate if self.finding and self.finding.goal else None
 
     @cached_property
-    def verdicts(self) -> list[tuple[int, Decision]]:
-        """Each with the rollouts used by then."""
+    def verdicts(self) -> list[tuple[Trial, Decision]]:
         trials = (trial for entry in self.entries for trial in entry.trials)
-        decided = [(trial.rollouts, trial.decision) for trial in trials if trial.decision]
-        return sorted(decided, key=lambda verdict: verdict[0])
+        decided = [(trial, trial.decision) for trial in trials if trial.decision]
+        return sorted(decided, key=lambda verdict: verdict[0].number)
 
     @property
     def changes(self) -> list[Entry]:
         made = [entry for entry in self.entries if entry.change and entry.trials]
         return sorted(made, key=lambda entry: entry.trials[-1].rollouts)
-
-    def path(self) -> tuple[list[Step], list[Step]]:
-        """The champion after each KEEP, as a sum of estimates; and where the other tests fell."""
-        champion, others = [Step(0, 0.0, 0.0)], []
-        for rollouts, decision in self.verdicts:
-            if not (found := decision.estimate):
-                continue
-            last, half = champion[-1], found.gain - (found.gain if found.low is None else found.low)
-            if decision.keep and self.name != "never":
-                champion.append(Step(rollouts, last.gain + found.gain, math.hypot(last.half, half)))
-            else:
-                others.append(Step(rollouts, last.gain + found.gain, half))
-        return champion, others
 
 
 def arm_stories(history: History, run: Run) -> list[ArmStory]:

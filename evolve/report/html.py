@@ -16,6 +16,7 @@ from evolve.report.arms import ArmStory, arm_stories
 from evolve.report.diffs import value_diff
 from evolve.report.dimensions import dimension_rows
 from evolve.report.entries import FATES
+from evolve.report.levels import levels
 from evolve.report.page import TEMPLATES, render_page
 from evolve.report.seed_map import mapped, seed_map
 from evolve.report.status_text import warnings
@@ -75,7 +76,7 @@ def _sections(history: History, run: Run) -> dict[str, Any]:
         "arms": arms,
         "tally": tally,
         "answer": answer(run, state, own),
-        "path": _path(arms, run.started.goal),
+        "path": _path(history, arms, tally),
         "undone": _undone(history, arm),
         "fates": _fates(arm),
         "dimensions": dimension_rows(run.objective, baseline, arm.finding, tally, run.alpha),
@@ -95,12 +96,15 @@ def _champion(arm: ArmStory) -> str:
     return made[-1] if made else arm.run.started.policy.hash
 
 
-def _path(arms: list[ArmStory], goal: str) -> str:
-    if not any(decision.estimate for arm in arms for _, decision in arm.verdicts):
+def _path(history: History, arms: list[ArmStory], first: Tally) -> str:
+    """`first` is the tally of the first arm."""
+    others = (tally_of(history, arm.run, arm.name, (), "") for arm in arms[1:])
+    paths = [(arm, *levels(arm, tally)) for arm, tally in zip(arms, [first, *others], strict=True)]
+    if not (paths := [path for path in paths if path[1]]):
         return ""
     from evolve.report.path_figure import path_figure
 
-    return path_figure(arms, goal)
+    return path_figure(paths, first.objective.goal)
 
 
 def _undone(history: History, arm: ArmStory) -> dict[str, str]:

@@ -57,10 +57,9 @@ def snapshot(state: ArmState) -> Snapshot:
         tasks.append(Task("holdout", "", len(holdout.results) // 2, holdout.size // 2, "pairs"))
     screening = []
     for name in state.screening if state.setup.arm == "gate" else []:
-        mutation, effect = state.candidates[name].proposed.mutation, state.screen.effect(name)
-        screening.append(
-            Screening(name, mutation.label, mutation.hypothesis, effect.mean, effect.rollouts)
-        )
+        mutation, screen = state.candidates[name].proposed.mutation, state.screen
+        gain, rollouts = screen.belief(name)[0] * screen.noise, screen.effect(name).rollouts
+        screening.append(Screening(name, mutation.label, mutation.hypothesis, gain, rollouts))
     tallies = (
         f"{len(state.candidates):,} proposed, {len(state.verdicts):,} tested, "
         f"{len(state.changes):,} kept, {words.counted(state.gaps.total(), 'gap')}"

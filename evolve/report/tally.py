@@ -39,6 +39,7 @@ class Tally:
     gaps: Counter[str] = field(default_factory=Counter)
     gap_notes: dict[str, str] = field(default_factory=dict)
     seeds: defaultdict[str, Mean] = field(default_factory=_means)
+    baseline: list[float] = field(default_factory=list)
     trials: dict[int, dict[int, tuple[str, float]]] = field(default_factory=dict)
     screened: defaultdict[tuple[int, str], Mean] = field(default_factory=_means)
     screened_with: dict[str, defaultdict[tuple[int, str], Mean]] = field(default_factory=dict)
@@ -61,6 +62,8 @@ class Tally:
         self.seeds[seed].add(value)
         if rollout.trial is not None and slot is not None:
             self.trials.setdefault(rollout.trial, {})[slot] = seed, value
+        elif rollout.purpose == "baseline":
+            self.baseline.append(value)
         elif rollout.purpose == "screen":
             place = rollout.generation, seed
             self.screened[place].add(value)

@@ -9,6 +9,8 @@ from evolve.loop.layout import Layout
 from evolve.loop.lock import sole_writer
 from evolve.report import words
 from evolve.report.arms import arm_stories
+from evolve.report.levels import levels
+from evolve.report.tally import tally_of
 from tests.support.workspaces import Agent, idea, make_workspace, rows, search
 
 
@@ -106,13 +108,17 @@ def test_a_report_can_be_written_at_any_row_of_a_run(searched, monkeypatch, repo
 
 
 def test_the_arms_stand_side_by_side(searched, report):
-    parts = report(root := searched("all"))
+    parts = report(searched("all"))
     assert re.search(r"gate \w+ .* random \w+ .* never unchanged", parts["path"])
     assert "false KEEP" in parts["path"] and "Cost of 3 arms" in parts["answer"]
-    history = open_history(root)
-    never = arm_stories(history, history.last_search())[-1]
-    champion, tests = never.path()
-    assert len(champion) == 1 and len(tests) == never.finished.noise.trials > 0
+
+
+def test_the_path_finds_each_champions_true_level(searched):
+    history = open_history(searched("confirmed"))
+    (arm,) = arm_stories(history, run := history.last_search())
+    champions, _ = levels(arm, tally_of(history, run, "gate", (), ""))
+    assert [level.mean for level in champions] == pytest.approx([50, 40], abs=2)
+    assert all(0 < level.half < 3 for level in champions)
 
 
 def test_a_control_of_another_run_is_drawn_only_if_it_had_the_same_start(tmp_path, report):
