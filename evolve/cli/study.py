@@ -69,7 +69,7 @@ def panel(
 def runs(
     context: typer.Context, approve: Approve = None, new: New = False, as_json: AsJson = False
 ) -> None:
-    """Compare the llm, jev and jev-first routes end to end, or resume."""
+    """Compare llm, jev and jev-first end to end, or resume."""
     from evolve.cli.studying import run_study
 
     run_study(workspace_root(context), "runs", approve, new=new, as_json=as_json)

@@ -64,7 +64,9 @@ async def _conduct(plan: Plan, observe: Observer, new: bool) -> tuple[Study, str
             session = _Session(plan, study, journal, observe)
             if not found:
                 session.write(study.registered)
-            return study, await session.run(worker)
+            unfinished = await session.run(worker)
+    # Read back, so that what is shown is what was stored, with its masking.
+    return read_study(study.path) or study, unfinished
 
 
 def _begin(plan: Plan) -> Study:

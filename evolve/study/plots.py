@@ -105,7 +105,7 @@ def _finish(axes: Axes, lines: list[Any], names: Figures, x: str, y: str, narrow
     axes.set(xlabel=x, ylabel=y)
     axes.grid(axis="y")
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         axis.set_major_formatter(PercentFormatter(1, decimals=0))
     labels = [words.one_line(name, 16 if narrow else 40) for name in names]
     axes.figure.legend(lines, labels, loc="outside upper left", ncols=2)
