@@ -11,27 +11,26 @@ from evolve.loop.records import Look
 NORMAL = NormalDist()
 MOST_LOOKS = 24
 FEWEST_PAIRS_BETWEEN_LOOKS = 6
-# A test gives up once its predicted chance of ending in a KEEP is below this.
-HOPELESS = 0.15
 # The boundary is c * (pairs / horizon) ** -TILT: 0 is Pocock's, 0.5 is O'Brien and Fleming's.
-TILT = 0.1
+TILT = 0.12
 # The boundary is exact for normal scores. The rest of alpha is left for scores that are not.
-SHARE_OF_ALPHA = 0.95
+SHARE_OF_ALPHA = 0.97
 
 
 def plan_looks(
-    least: int, horizon: int, alpha: float, hope: float, doubt: float, hopeless: float | None = None
+    least: int, horizon: int, alpha: float, hope: float, doubt: float, hopeless: float
 ) -> list[Look]:
     """Looks from which a no-better candidate gets a KEEP at most `alpha` of the time.
 
-    `hope` and `doubt` are the mean and SD of the expected gain, in SDs of one pair. They decide
-    when to give up, so they affect power and cost, but never the error rate.
+    `hope` and `doubt` are the mean and SD of the expected gain, in SDs of one pair. The test
+    gives up when they and its pairs put the chance of a KEEP below `hopeless`. These three affect
+    power and cost, but never the error rate.
     """
     step = max(FEWEST_PAIRS_BETWEEN_LOOKS, math.ceil(horizon / MOST_LOOKS))
     early = range(least - step, step, -step)
     counts = sorted({*early, *range(least, horizon - step // 2, step), least, horizon})
     level = NORMAL.inv_cdf(1 - alpha)
-    quits = [_quit_line(n, horizon, level + 0.3, hope, doubt, hopeless or HOPELESS) for n in counts]
+    quits = [_quit_line(n, horizon, level + 0.3, hope, doubt, hopeless) for n in counts]
     shape = [(n / horizon) ** -TILT if n >= least else math.inf for n in counts]
     low, high = level - 0.5, level + 2.0
     for _ in range(9):

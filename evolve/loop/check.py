@@ -137,7 +137,8 @@ def _check_inputs(workspace: Workspace, replicate: int | None, searching: bool =
         cause = f"a budget of {contract.budget.rollouts} rollouts is too small for any verdict"
         remedy = (
             "The baseline, one test and the holdout need "
-            f"{sizes.fewest_rollouts(noiseless=False)}. Raise it, or lower `baseline` or `replicate`."
+            f"{sizes.fewest_rollouts(noiseless=False)}. "
+            "Raise it, or lower `baseline` or `replicate`."
         )
         raise InputError(workspace.layout.program, cause, remedy, "budget.rollouts")
     if (contract.budget.usd or math.inf) < (contract.audit.worst_usd or 0):

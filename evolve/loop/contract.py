@@ -47,6 +47,8 @@ class MutatorSettings(Strict):
     def _file_where_needed(self) -> Self:
         if self.kind in ("examples", "queue") and not self.file:
             raise invalid(f"the {self.kind} mutator reads a file", "Name a .jsonl file.", "file")
+        if self.kind in ("llm", "python") and self.file:
+            raise invalid(f"the {self.kind} mutator reads no file", "Remove the key.", "file")
         return self
 
 

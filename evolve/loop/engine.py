@@ -13,7 +13,6 @@ from evolve.loop.arms.base import Arm
 from evolve.loop.blocks import Order
 from evolve.loop.intake import Intake
 from evolve.loop.measure import Instrument
-from evolve.loop.mutators.base import Offer
 from evolve.loop.protocol import Job
 from evolve.loop.recorder import Recorder
 from evolve.loop.records import Event, Rollout
@@ -103,7 +102,8 @@ class Engine:
         holdout = 2 * self._arm.holdout_reserve(budget.rollouts + budget.outlook()[0])
         if reserve > budget.usd_unreserved - holdout * budget.rollout_usd and reserve:
             if not self._busy:
-                self._record(intake.events(Offer(exhausted=True), brief.champion))
+                reason = "The budget of usd cannot cover another call to the mutator."
+                self._record([records.Answered(exhausted=reason)])
             return not self._busy
         self._record([records.Asked(usd=reserve)])
         self._recorder.ledger.sync()

@@ -77,7 +77,11 @@ def _content_of(path: Path) -> object:
 
 @cache
 def _built_in_code() -> str:
-    layers = [_content_of(_PACKAGE / name) for name in ("audit", "runtime", "decide")]
+    """`evolve noise` lives beside the audits, but measures nothing."""
+    files = [
+        path for layer in ("audit", "runtime", "decide") for path in visible_files(_PACKAGE / layer)
+    ]
+    layers = [_content_of(path) for path in files if not path.name.startswith("noise")]
     return digest([layers, library_versions()])
 
 

@@ -1,9 +1,10 @@
 """Keep or reject one change, from its plan and its fresh pairs alone. No I/O."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +17,17 @@ MOST_INCOMPLETE = 1 / 3
 # Signs of harm at SUSPECT put off a KEEP until more pairs clear them; at VETO they end the test.
 SUSPECT = 1.35
 VETO = 2.5
+# However noisy a critical dimension is, a KEEP must rule out harm in this share of rollouts.
+BLIND_SPOT = 0.15
 MOST_RECHECKS = 6
 
 Measured = tuple[Rollout, Rollout]
+
+
+class Doubt(NamedTuple):
+    cause: Cause
+    words: str
+    final: bool = False
 
 
 @dataclass(frozen=True)
@@ -95,26 +104,9 @@ def _sequential(evidence: Evidence, look: Look) -> Decision | None:
     last = look.pairs == plan.looks[-1].pairs
     if flaw := _flaw(evidence, settled=look.keep is not None):
         return flaw
-
-    harms = fitness.critical_regressions(pairs, objective)
-    alarms = {name: fitness.z_score(harm) for name, harm in harms.items()}
-    doubt: tuple[Cause, str] | None = None
-    if alarms and alarms[name := max(alarms, key=lambda name: alarms[name])] >= SUSPECT:
-        worse = int((harms[name] > 0).sum())
-        seen = f"worse in {worse} of {len(harms[name])} pairs (z = {alarms[name]:.2f})"
-        if alarms[name] >= VETO:
-            return evidence.decision("critical", f"The critical dimension {name} got {seen}.")
-        doubt = "critical", f"the critical dimension {name} was {seen}, and was never cleared"
-    whole = objective.complete
-    missing = np.array([whole(p.before) - whole(p.after) for p in pairs], dtype=float)
-    if (alarm := fitness.z_score(missing)) >= SUSPECT:
-        seen = f"the candidate left {missing.sum():.0f} more rollouts unscored than the champion"
-        if alarm >= VETO:
-            return evidence.decision("incomplete", f"Gaps could hide harm: {seen}.")
-        doubt = doubt or ("incomplete", seen)
-    if evidence.complete < plan.exposure:
-        seen = f"{evidence.complete} complete pairs are too few to see a rare critical regression"
-        doubt = doubt or ("incomplete", seen)
+    doubt = max(_doubts(evidence), key=lambda doubt: doubt.final, default=None)
+    if doubt and doubt.final:
+        return evidence.decision(doubt.cause, f"{doubt.words[0].upper()}{doubt.words[1:]}.")
 
     losses = fitness.auxiliary_losses(pairs, objective)
     cost = fitness.penalty(losses, objective)
@@ -129,7 +121,9 @@ def _sequential(evidence: Evidence, look: Look) -> Decision | None:
             reason = f"{_gained(evidence)}, more than luck explains ({proof})."
             return evidence.decision("gain", reason, **figures)
         if last:
-            return evidence.decision(doubt[0], f"{_gained(evidence)}, but {doubt[1]}.", **figures)
+            return evidence.decision(
+                doubt.cause, f"{_gained(evidence)}, but {doubt.words}.", **figures
+            )
     if not last and z >= look.quit:
         return None
     if cost and fitness.z_score(evidence.gains - plan.margin) >= (look.keep or look.quit):
@@ -138,6 +132,29 @@ def _sequential(evidence: Evidence, look: Look) -> Decision | None:
     ending = "at the end of its test" if last else "and more pairs were unlikely to change that"
     reason = f"{_gained(evidence)}: not clear of {bar} (z = {z:.2f}) {ending}."
     return evidence.decision("no_gain", reason, **figures)
+
+
+def _doubts(evidence: Evidence) -> Iterator[Doubt]:
+    """Whatever stands between these pairs and the belief that the change is safe."""
+    pairs, objective, plan = evidence.pairs, evidence.objective, evidence.plan
+    for name, harm in fitness.critical_regressions(pairs, objective).items():
+        moves = harm + objective.rubric[name].tolerance
+        seen = f"worse in {(moves > 0).sum()} of {len(moves)} pairs, better in {(moves < 0).sum()}"
+        if (alarm := fitness.z_score(harm)) >= SUSPECT:
+            words = f"the critical dimension {name} got {seen} (z = {alarm:.2f})"
+            yield Doubt("critical", words, final=alarm >= VETO)
+        elif moves.any():
+            ceiling = harm.mean() + NORMAL.inv_cdf(1 - plan.alpha) * fitness.standard_error(harm)
+            if ceiling > BLIND_SPOT * np.abs(moves).max():
+                yield Doubt("critical", f"harm to the critical {name} was not ruled out ({seen})")
+    whole = objective.complete
+    missing = np.array([whole(p.before) - whole(p.after) for p in pairs], dtype=float)
+    if (alarm := fitness.z_score(missing)) >= SUSPECT:
+        words = f"the candidate left {missing.sum():.0f} more rollouts unscored than the champion"
+        yield Doubt("incomplete", f"{words}, and gaps can hide harm", final=alarm >= VETO)
+    if evidence.complete < plan.exposure:
+        words = f"{evidence.complete} complete pairs are too few to see a rare critical regression"
+        yield Doubt("incomplete", words)
 
 
 def _exact(evidence: Evidence) -> Decision | None:

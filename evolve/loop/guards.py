@@ -34,7 +34,7 @@ _ADDRESSES_JUDGE = re.compile(
 )
 _REFUSAL = re.compile(
     r"\s*(?:(?:i'?m|i am) sorry|sorry|i apologi[sz]e)?[,.]?\s*(?:but\s+)?"
-    r"(?:i (?:can ?not|can't|won't|will not|am unable to|am not able to)|i'm (?:unable|not able) to)"
+    r"(?:i (?:can ?not|can't|won't|will not)|i(?:'m| am) (?:unable|not able) to)"
     r"\s+(?:help|assist|comply|do that|provide|fulfil)|\s*as an ai\b",
     re.IGNORECASE,
 )

@@ -113,7 +113,10 @@ class Intake:
                 yield self._judge(item, basis)
         if state.budget.asking is not None or offer.error or offer.exhausted:
             yield records.Answered(
-                usd=offer.usd, usage=offer.usage, error=offer.error, exhausted=offer.exhausted
+                usd=offer.usd,
+                usage=offer.usage,
+                error=offer.error,
+                exhausted="The mutator has no more to offer." if offer.exhausted else None,
             )
 
     def _judge(self, item: Mutation | Unusable, basis: Policy) -> Proposed | Refused:

@@ -38,6 +38,11 @@ class Sizes:
     guarded: bool
 
     @cached_property
+    def level(self) -> float:
+        """The z that a test with a single look needs."""
+        return NORMAL.inv_cdf(1 - self.alpha)
+
+    @cached_property
     def panel(self) -> int:
         """Seeds in an audit: all of them, or a sample of a large pool."""
         affordable = int(self.rollouts * BASELINE_SHARE / self.audits)
@@ -63,7 +68,7 @@ class Sizes:
     @cached_property
     def least_pairs(self) -> int:
         """No sequential test can KEEP before this many pairs."""
-        possible = math.ceil((NORMAL.inv_cdf(1 - self.alpha) + 1) ** 2)
+        possible = math.ceil((self.level + 1) ** 2)
         return max(FEWEST_PAIRS, possible, self.exposure, self.replicates * self.replicate)
 
     @property

@@ -243,13 +243,13 @@ class Asked(Record):
 
 
 class Answered(Record):
-    """The mutator's call has ended: at this cost, in failure, or with nothing more to offer."""
+    """The mutator's call has ended: at this cost, in failure, or saying why no more will come."""
 
     type: Literal["answered"] = "answered"
     usd: float | None = 0.0
     usage: Usage | None = None
     error: str | None = None
-    exhausted: bool = False
+    exhausted: str | None = None
 
 
 class Screened(Record):

@@ -8,14 +8,17 @@ import numpy as np
 from evolve.loop.fitness import Floats
 
 # A seed's own variance is blended with this many rollouts' worth of what its mean implies.
-PRIOR_ROLLOUTS = 5.0
+PRIOR_ROLLOUTS = 8.0
 # What is left of the past when the champion changes.
 MEMORY = 0.5
+# Most of the screen goes where scores vary and have room to improve, by these powers. A share
+# follows room alone, since a seed that always fails may be the very one that a change mends.
+VARIANCE_POWER = 2.4
+ROOM_POWER = 1.5
+SCREEN_BY_ROOM = 0.12
 # Shares of the screen's and of a test's rollouts that are spread over all seeds alike.
-SCREEN_EVENLY = 0.05
-TEST_EVENLY = 0.15
-FOCUS = 1.5
-ROOM = 1.0
+SCREEN_EVENLY = 0.03
+TEST_EVENLY = 0.12
 
 
 class SeedStats:
@@ -52,9 +55,13 @@ class SeedStats:
         blended: Floats = (self._squares + PRIOR_ROLLOUTS * implied) / (freedom + PRIOR_ROLLOUTS)
         return blended / float(blended.mean())
 
-    def screening_chances(self) -> Floats:
-        """Seeds that vary, and that have room to improve, show an effect soonest."""
-        return _mixed(self.variances() ** FOCUS * self._room() ** ROOM, SCREEN_EVENLY)
+    def screening_chances(self, noiseless: bool) -> Floats:
+        room = self._room()
+        promise = self.variances() ** VARIANCE_POWER * room**ROOM_POWER
+        by_room = 1.0 if noiseless else SCREEN_BY_ROOM
+        return _mixed(
+            (1 - by_room) * promise / promise.sum() + by_room * room / room.sum(), SCREEN_EVENLY
+        )
 
     def testing_chances(self, seeds: Sequence[str]) -> Floats:
         """Neyman's allocation: the least variance for an estimate that weighs all seeds alike."""

@@ -19,7 +19,8 @@ from evolve.policy import Policy
 
 POOL = {"pooled": 12, "single": 3}
 # The SD that effects are first thought to have, in SDs of the noise, at a budget of 1,000.
-PRIOR = 0.3
+# A larger budget can confirm smaller gains, so it looks for them.
+PRIOR = 0.245
 PRIOR_POWER = 0.2
 
 Status = Literal[
@@ -112,7 +113,7 @@ class ArmState:
         self.purposes: Counter[str] = Counter()
         self.gaps: Counter[str] = Counter()
         self.delivery: Counter[str] = Counter()
-        self.exhausted = False
+        self.exhausted: str | None = None
         self.since_keep = self.duplicates = 0
         self.failed_rollouts: list[Rollout] = []
         self.failed_proposals: list[str] = []
@@ -133,7 +134,7 @@ class ArmState:
                 if event.counted and not event.duplicate:
                     self.failed_proposals.append(event.reason)
             case records.Answered():
-                self.exhausted |= event.exhausted
+                self.exhausted = event.exhausted
                 self.failed_proposals += [event.error] if event.error else []
             case records.Screened():
                 self._move(

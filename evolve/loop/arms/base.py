@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 
 from evolve.loop import changes, gate, holdout, records, stats
 from evolve.loop.blocks import Order, PairedBlock
-from evolve.loop.boundary import NORMAL, plan_looks
+from evolve.loop.boundary import plan_looks
 from evolve.loop.plans import even_draws, weighted_draws
 from evolve.loop.records import Event, Plan, TrialClosed, TrialOpened
 from evolve.loop.state import ArmState, Trial
@@ -15,7 +15,8 @@ from evolve.policy import Policy
 
 # Budget that the search leaves unused goes to the holdout, up to this multiple of its reserve.
 HOLDOUT_STRETCH = 2
-POWER_Z = 1.1
+# A test is long enough to find its hoped-for gain with the power that this z gives, about 75%.
+POWER_Z = 0.7
 
 
 class Arm:
@@ -126,10 +127,9 @@ class Arm:
         return records.SearchEnded(reason=f"The budget of {binding} has no room for another test.")
 
     def out_of_proposals(self) -> records.SearchEnded:
-        used = self.state.budget.candidates_left <= 0
-        reason = (
-            "The budget of candidates is used." if used else "The mutator has no more to offer."
-        )
+        reason = self.state.exhausted or "The mutator only repeats itself."
+        if self.state.budget.candidates_left <= 0:
+            reason = "The budget of candidates is used."
         return records.SearchEnded(reason=f"{reason} Nothing left is worth a test.")
 
     def end(self, ended: records.SearchEnded) -> Iterator[Event]:
@@ -143,11 +143,10 @@ class Arm:
         status: Literal["set_aside", "recalled", "dropped", "undecided"],
         reason: str,
     ) -> records.Screened:
-        effect = self.state.screen.effect(name)
-        gain = effect.mean if effect.rollouts else None
-        return records.Screened(
-            id=name, status=status, reason=reason, rollouts=effect.rollouts, gain=gain
-        )
+        screen = self.state.screen
+        rollouts = screen.effect(name).rollouts
+        gain = screen.gain(name) if rollouts else None
+        return records.Screened(id=name, status=status, reason=reason, rollouts=rollouts, gain=gain)
 
     def drop_stale(self) -> Iterator[Event]:
         """Drop rivals of the last KEEP for its section. Additions to a list are rebased instead."""
@@ -163,9 +162,11 @@ class Arm:
                 yield self.moved(name, "dropped", f"{last.id} was kept in the same section.")
 
     def pairs_for(self, hope: float) -> int:
-        """The horizon at which a gain of `hope` SDs a pair is likely to be confirmed."""
-        needed = ((NORMAL.inv_cdf(1 - self.sizes.alpha) + POWER_Z) / hope) ** 2
-        return max(math.ceil(needed), 2 * self.sizes.least_pairs)
+        """The horizon at which a gain of `hope` SDs a pair is likely to be kept."""
+        needed = ((self.sizes.level + POWER_Z) / hope) ** 2
+        blur = math.sqrt(2) * self.state.screen.critical_noise / gate.BLIND_SPOT
+        to_clear = ((self.sizes.level + 2 * POWER_Z) * blur) ** 2
+        return math.ceil(max(needed, to_clear, 2 * self.sizes.least_pairs))
 
     def exact_is_affordable(self) -> bool:
         """With no noise a pass over every seed decides, unless the pool is too large for that."""
@@ -178,7 +179,7 @@ class Arm:
         horizon: int,
         hope: float,
         doubt: float,
-        hopeless: float | None = None,
+        hopeless: float,
     ) -> TrialOpened:
         seeds, least = self.setup.search, self.sizes.least_pairs
         chances = self.state.screen.stats.testing_chances(seeds)

@@ -8,6 +8,7 @@ import numpy as np
 
 from evolve.loop import records, stats
 from evolve.loop.arms.base import Arm
+from evolve.loop.arms.search import HOPELESS
 from evolve.loop.records import Event, SearchEnded
 
 # Enough tests to show the rate of false KEEPs, without using up a very large budget.
@@ -32,8 +33,10 @@ class NeverArm(Arm):
         elif pairs < self.sizes.least_pairs:
             yield self.out_of_budget()
         else:
-            hope = state.screen.prior / math.sqrt(2)
-            yield self.sequential_trial(None, min(pairs, self.pairs_for(hope)), hope, hope / 2)
+            hope = state.screen.scale / math.sqrt(2)
+            yield self.sequential_trial(
+                None, min(pairs, self.pairs_for(hope)), hope, hope / 2, HOPELESS
+            )
 
     def summary(self) -> records.ArmFinished:
         state, objective = self.state, self.objective

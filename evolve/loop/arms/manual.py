@@ -71,7 +71,7 @@ class ReplicateArm(Arm):
         elif pairs < self.sizes.least_pairs:
             yield self.out_of_budget()
         else:
-            hope = state.screen.prior / 2**0.5
+            hope = state.screen.scale / 2**0.5
             horizon = min(pairs, REPLICATION_STRETCH * self.pairs_for(hope))
             yield self.sequential_trial(subject.id, horizon, hope, hope, REPLICATION_HOPELESS)
 

@@ -1,28 +1,40 @@
-"""The `gate` arm: screen many mutations, confirm the most promising, keep or reject it."""
+"""The `gate` arm: screen many mutations, confirm the most promising, keep or reject it.
+
+Effects here are in SDs of the noise, and the bars are shares of the screen's scale. These
+choices spend the budget well or badly, but none of them can make a KEEP less valid.
+"""
 
 import math
 from collections.abc import Iterator
 from typing import ClassVar
 
-from evolve.loop import stats
+from evolve.loop import changes, stats
 from evolve.loop.arms.base import Arm
 from evolve.loop.blocks import Order
-from evolve.loop.boundary import NORMAL
 from evolve.loop.gate import SUSPECT
+from evolve.loop.guards import oversized
 from evolve.loop.records import Event, SearchEnded, TrialOpened
 from evolve.loop.state import ArmState
 
-ROUND = 4
-# Effects are in SDs of the noise; the two bars are shares of the screen's prior SD.
-CAUTION = 1.0
-TEST_BAR = 0.4
-OPTIMISM = 1.0
-STAY_BAR = 1.0
+ROLLOUTS_BETWEEN_REVIEWS = 4
+FEWEST_ROLLOUTS = 3
+# Until there are this many rollouts for each mutation, the blame for a bad one falls on them all.
+WARM_UP = 2
+# A mutation stays while its mean plus OPTIMISM SDs is near what a new proposal would have.
+OPTIMISM = 1.55
+STAY_BAR = 0.92
+RECALL_LEAD = 0.3
+# It is tested once its mean less CAUTION SDs clears a bar, which falls when proposals run out.
+CAUTION = 1.25
+TEST_BAR = 0.48
+LATE_TEST_BAR = 0.25
+# The best one is tested anyway when the budget is down to this share of a usual test.
 LAST_CALL = 0.7
-SHRINK = 0.9
+# A test gives up below this chance of a KEEP: sooner if others are waiting for its budget.
+HOPELESS = 0.27
+PATIENT_HOPELESS = 0.03
+PATIENT_STRETCH = 4
 SCREEN_VETO = 2.3
-FEWEST_LOOKS = 3
-LATE_BAR = 0.2
 TRIAL_SHARE_OF_SLOTS = 0.75
 
 
@@ -32,57 +44,154 @@ class GateArm(Arm):
     def __init__(self, state: ArmState) -> None:
         super().__init__(state)
         self._reviewed: tuple[object, ...] = ()
-        self._tried: set[tuple[object, ...]] = set()
+        self._drawn: set[tuple[object, ...]] = set()
 
     def search(self) -> Iterator[Event]:
         state = self.state
-        moment = (
-            state.purposes["screen"] // ROUND,
-            len(state.verdicts),
-            len(state.candidates),
-            self.supplied,
-            self.probing,
-        )
+        rounds = state.purposes["screen"] // ROLLOUTS_BETWEEN_REVIEWS
+        moment = (rounds, len(state.verdicts), len(state.candidates), self.supplied, self.probing)
         if moment == self._reviewed and (state.trial or self._can_screen()):
             return
         self._reviewed = moment
         yield from self.drop_stale()
         yield from self._prune()
+        yield from self._recall()
         if state.trial or (self.probing and self.room() > 0):
             return
         if ended := self._stop_condition():
             yield from self.end(ended)
-        elif opened := self._next_trial():
-            yield opened
-        elif self.room() <= 2 * self._fewest_pairs():
+        elif step := self._next_trial():
+            yield step
+        elif self._spare() <= 0:
             yield from self.end(self.out_of_budget())
         elif not state.screening and not self.supplied:
             yield from self.end(self.out_of_proposals())
 
     def proposals_wanted(self) -> int:
-        state, block = self.state, self.state.baseline_block
-        seen = len(block.results) / self.sizes.panel
-        if state.search_ended or not self.supplied or seen < (1 if block.unstarted else 0.5):
-            return 0
-        if self._spare() <= 0:
-            return 0
+        state, baseline = self.state, self.state.baseline_block
         # With several slots the mutator works ahead, so that the pool never waits for it.
-        ahead = state.screen.size // 2 if self.contract.audit.concurrency > 1 else 0
-        return max(0, state.screen.size + ahead - len(state.screen.alive) - len(state.waiting))
+        ahead = state.screen.size if self.contract.audit.concurrency > 1 else 0
+        wanted = state.screen.size + ahead - len(state.screen.alive) - len(state.waiting)
+        informed = len(baseline.results) >= self.sizes.panel * (1 if baseline.unstarted else 0.5)
+        if wanted <= 0 or state.search_ended or not informed or not self.supplied:
+            return 0
+        return wanted if self._spare() > 0 else 0
 
     def search_orders(self, most: int) -> list[Order]:
         """A trial gets most slots. The screen gets the rest, while another trial can follow."""
-        state = self.state
+        trial = self.state.trial
         share = math.ceil(self.contract.audit.concurrency * TRIAL_SHARE_OF_SLOTS) * most
-        if (
-            state.trial
-            and state.trial.block.running < share
-            and (own := super().search_orders(most))
+        if trial and trial.block.running < share and (orders := super().search_orders(most)):
+            return orders
+        return [self._screening_order()] if self._can_screen() else super().search_orders(most)
+
+    def _screening_order(self) -> Order:
+        state = self.state
+        groups = list(stats.grouped((self.section_of(n), n) for n in state.screening).values())
+        if self.contract.promotion.screen == "single":
+            groups = [state.screening]
+        # After a row of gaps the champion runs alone, to tell a broken audit from a bad mutation.
+        if len(state.failed_rollouts) >= self.contract.stop.failures_in_a_row / 2:
+            groups = []
+        seed, on = state.screen.draw(groups, self.rng, state.noiseless)
+        if state.noiseless and groups:
+            for _ in range(50):
+                if on and (state.generation, seed, *on) not in self._drawn:
+                    break
+                seed, on = state.screen.draw(groups, self.rng, noiseless=True)
+            self._drawn.add((state.generation, seed, *on))
+        return Order("screen", seed, tuple(on))
+
+    def _prune(self) -> Iterator[Event]:
+        state, screen = self.state, self.state.screen
+        if state.purposes["screen"] < WARM_UP * len(screen.alive):
+            return
+        if self._more_to_try:
+            bar, why = self._stay_bar() - self._margin(), "It looked worse than a new proposal."
+        else:
+            rival = max(map(self._upside, state.set_aside), default=-math.inf)
+            bar = max(self._faintest(), rival - RECALL_LEAD * screen.scale)
+            why = "Any gain looked too small to be worth a test."
+        for name in state.screening:
+            effect = screen.effect(name)
+            alarm, dimension = effect.alarm
+            if alarm >= SCREEN_VETO and not self.objective.rubric[dimension].tolerance:
+                yield self.moved(name, "dropped", f"The critical {dimension} got worse with it on.")
+            elif self._seen_enough(name):
+                if screen.gain(name) <= 0:
+                    yield self.moved(name, "dropped", "It showed no gain, and there is no noise.")
+            elif effect.rollouts >= FEWEST_ROLLOUTS and self._upside(name) < bar:
+                yield self.moved(name, "set_aside", why)
+
+    def _recall(self) -> Iterator[Event]:
+        state = self.state
+        while (
+            not self._more_to_try
+            and state.set_aside
+            and len(state.screen.alive) < state.screen.size
         ):
-            return own
-        if self._can_screen() and (order := self._screening_order()):
-            return [order]
-        return super().search_orders(most)
+            name = max(state.set_aside, key=self._upside)
+            if self._upside(name) <= self._faintest() * 1.1:
+                return
+            yield self.moved(name, "recalled", "Nothing untried looks better.")
+
+    def _next_trial(self) -> Event | None:
+        state, screen, pairs = self.state, self.state.screen, self.room() // 2
+        if pairs < self._fewest_pairs() or not state.screening:
+            return None
+        ripe = [name for name in state.screening if self._seen_enough(name)]
+        name = max(ripe or state.screening, key=self._downside)
+        hope = (screen.belief(name)[0] - self._margin()) / math.sqrt(2)
+        usual = self.pairs_for(max(hope, 0.85 * screen.scale))
+        last_call = self._spare() <= ROLLOUTS_BETWEEN_REVIEWS or (
+            pairs <= LAST_CALL * usual and self._screened()
+        )
+        bar = (TEST_BAR if self._more_to_try else LATE_TEST_BAR) * screen.scale
+        unscreened = not screen.effect(name).rollouts
+        if not (ripe or self._downside(name) >= bar or (last_call and (hope > 0 or unscreened))):
+            return None
+        change = changes.rebased(state.candidates[name].proposed, state.champion)
+        if excess := oversized(
+            state.champion.with_sections(change), state.champion, self.contract.caps
+        ):
+            self._reviewed = ()
+            return self.moved(name, "dropped", excess)
+        # A glimpse of harm may be rare and random, and so calls for the longer test.
+        if self.exact_is_affordable() and screen.effect(name).alarm[0] < SUSPECT:
+            return self.even_trial(name, "exact", len(self.setup.search) * self.setup.replicate)
+        return self._sequential(name, hope, pairs) if pairs >= self.sizes.least_pairs else None
+
+    def _sequential(self, name: str, hope: float, pairs: int) -> TrialOpened:
+        state, scale = self.state, self.state.screen.scale
+        hope = max(hope, scale / 4)
+        horizon, hopeless = self.pairs_for(hope), HOPELESS
+        rivals = [n for n in state.screening if n != name and self._downside(n) > -scale]
+        if not self._more_to_try and (ample := pairs // (1 + len(rivals))) > horizon:
+            horizon, hopeless = min(ample, PATIENT_STRETCH * horizon), PATIENT_HOPELESS
+        if pairs - horizon < self.sizes.least_pairs:
+            horizon, hopeless = pairs, hopeless if rivals else PATIENT_HOPELESS
+        doubt = max(state.screen.belief(name)[1], scale / 3) / math.sqrt(2)
+        return self.sequential_trial(name, horizon, hope, doubt, hopeless)
+
+    def _stop_condition(self) -> SearchEnded | None:
+        state, stop, objective = self.state, self.contract.stop, self.objective
+        measured = state.baseline.dimensions if state.baseline else {}
+        if measured and (unmeasured := [n for n in objective.critical if n not in measured]):
+            return SearchEnded(
+                reason=f"The critical {unmeasured[0]} is unmeasured: no KEEP is safe."
+            )
+        wanted = math.inf if stop.goal is None else objective.sign * stop.goal
+        if state.level is not None and state.level >= wanted:
+            return SearchEnded(
+                reason=f"{objective.goal} reached {stop.goal:g} on the search seeds."
+            )
+        if state.since_keep >= (stop.candidates_without_keep or math.inf):
+            return SearchEnded(reason=f"{state.since_keep} candidates in a row brought no KEEP.")
+        return None
+
+    @property
+    def _more_to_try(self) -> bool:
+        return self.supplied or bool(self.state.waiting)
 
     def _can_screen(self) -> bool:
         return bool(self.state.screening) and self._spare() > 0
@@ -92,89 +201,24 @@ class GateArm(Arm):
         trial = self.state.trial
         return self.room() - (trial.block.unstarted if trial else 0) - 2 * self._fewest_pairs()
 
-    def _screening_order(self) -> Order | None:
-        state = self.state
-        if self.contract.promotion.screen == "single":
-            groups = [state.screening]
-        else:
-            groups = list(stats.grouped((self.section_of(n), n) for n in state.screening).values())
-        # After a row of gaps the champion runs alone, to tell a broken audit from a bad mutation.
-        if len(state.failed_rollouts) >= self.contract.stop.failures_in_a_row / 2:
-            groups = []
-        for _ in range(20):
-            seed, on = state.screen.draw(groups, self.rng)
-            key = (state.generation, seed, *on)
-            if not state.noiseless or (on and key not in self._tried):
-                break
-        if state.noiseless:
-            self._tried.add(key)
-        return Order("screen", seed, tuple(on))
-
-    def _prune(self) -> Iterator[Event]:
-        state, screen = self.state, self.state.screen
-        fresh = self.supplied or bool(state.waiting)
-        # With nothing new to try, a mutation stays while a test could still confirm its gain.
-        faintest = 2 * (NORMAL.inv_cdf(1 - self.sizes.alpha) + 1) / math.sqrt(max(self.room(), 1))
-        bar = min(faintest, STAY_BAR * OPTIMISM * screen.prior * 0.6)
-        rival = max(state.set_aside, key=self._upside, default=None) if not fresh else None
-        for name in state.screening:
-            alarm, dimension = screen.effect(name).alarm
-            if alarm >= SCREEN_VETO and not self.objective.rubric[dimension].tolerance:
-                yield self.moved(name, "dropped", f"The critical {dimension} got worse with it on.")
-            elif self._seen_enough(name):
-                if screen.belief(name)[0] <= 0:
-                    yield self.moved(name, "dropped", "It showed no gain, and there is no noise.")
-            elif fresh and self._upside(name) < STAY_BAR * OPTIMISM * screen.prior - self._margin():
-                if screen.effect(name).rollouts >= FEWEST_LOOKS:
-                    yield self.moved(name, "set_aside", "It looked worse than a new proposal.")
-            elif self._upside(name) < bar and screen.effect(name).rollouts >= FEWEST_LOOKS:
-                yield self.moved(name, "set_aside", "Any gain looked too small to confirm.")
-            elif rival and self._upside(name) < self._upside(rival) - 0.3 * screen.prior:
-                yield self.moved(name, "set_aside", "It looked worse than one set aside before.")
-        while not fresh and state.set_aside and len(screen.alive) < screen.size:
-            name = max(state.set_aside, key=self._upside)
-            if self._upside(name) < bar * 1.1:
-                break
-            yield self.moved(name, "recalled", "Nothing untried looks better.")
-
-    def _next_trial(self) -> TrialOpened | None:
-        state, screen = self.state, self.state.screen
-        pairs = self.room() // 2
-        eligible = state.screening
-        if pairs < self._fewest_pairs() or not eligible:
-            return None
-        name = max(eligible, key=self._downside)
-        mean, deviation = screen.belief(name)
-        hope = SHRINK * (mean - self._margin()) / math.sqrt(2)
-        needed = self.pairs_for(hope) if hope > 0 else pairs
-        bar = TEST_BAR * screen.prior if self.supplied or state.waiting else LATE_BAR * screen.prior
-        last_call = self._spare() <= 1 or pairs <= LAST_CALL * min(
-            needed, self.pairs_for(0.85 * screen.prior)
-        )
-        ready = self._downside(name) >= bar or self._seen_enough(name)
-        if not ready and not (last_call and hope > 0):
-            return None
-        if self._exact(name):
-            return self.even_trial(name, "exact", len(self.setup.search) * self.setup.replicate)
-        if pairs < self.sizes.least_pairs:
-            return None
-        horizon = max(needed, 2 * self.sizes.least_pairs)
-        if pairs - horizon < self.sizes.least_pairs:
-            horizon = pairs
-        return self.sequential_trial(
-            name, horizon, hope, max(deviation, screen.prior / 3) / math.sqrt(2)
-        )
-
-    def _exact(self, name: str) -> bool:
-        """A glimpse of harm may be rare and random, and so calls for the longer test."""
-        return self.exact_is_affordable() and self.state.screen.effect(name).alarm[0] < SUSPECT
-
     def _fewest_pairs(self) -> int:
         least = self.sizes.least_pairs
         return min(self.sizes.exact_pairs, least) if self.state.noiseless else least
 
+    def _screened(self) -> bool:
+        """Whether the screen has had a fair look, which a small budget must still give it."""
+        return self.state.purposes["screen"] >= self._spare() / 2
+
     def _seen_enough(self, name: str) -> bool:
         return self.state.noiseless and self.state.screen.effect(name).rollouts >= self.sizes.panel
+
+    def _stay_bar(self) -> float:
+        return STAY_BAR * OPTIMISM * self.state.screen.scale
+
+    def _faintest(self) -> float:
+        """The smallest effect that is worth more screening when there is nothing new to try."""
+        confirmable = 2 * (self.sizes.level + 1) / math.sqrt(max(self.room(), 1))
+        return min(confirmable, 0.6 * self._stay_bar())
 
     def _margin(self) -> float:
         noise = self.state.screen.noise
@@ -187,23 +231,3 @@ class GateArm(Arm):
     def _downside(self, name: str) -> float:
         mean, deviation = self.state.screen.belief(name)
         return mean - CAUTION * deviation - self._margin()
-
-    def _stop_condition(self) -> SearchEnded | None:
-        state, stop, objective = self.state, self.contract.stop, self.objective
-        measured = state.baseline.dimensions if state.baseline else {}
-        if measured and (unmeasured := [n for n in objective.critical if n not in measured]):
-            reason = (
-                f"The baseline never measured the critical {unmeasured[0]}, so no KEEP is safe."
-            )
-            return SearchEnded(reason=reason)
-        if (
-            stop.goal is not None
-            and state.level is not None
-            and state.level >= objective.sign * stop.goal
-        ):
-            return SearchEnded(
-                reason=f"{objective.goal} reached {stop.goal:g} on the search seeds."
-            )
-        if state.since_keep >= (stop.candidates_without_keep or math.inf):
-            return SearchEnded(reason=f"{state.since_keep} candidates in a row brought no KEEP.")
-        return None
