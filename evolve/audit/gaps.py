@@ -25,7 +25,8 @@ def classify(error: BaseException, role: str = "", key_variables: Sequence[str] 
             return link
     who = f"The {role} model failed. " if role else ""
     for link in chain:
-        status = getattr(link, "status_code", None) or getattr(link, "code", None)
+        named = (getattr(link, name, None) for name in ("status_code", "code", "status"))
+        status = next(filter(None, named), None)
         if isinstance(status, int) and (gap := _BY_STATUS.get(status)):
             remedy = ""
             if gap is Gap.CREDENTIALS:

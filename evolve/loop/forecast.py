@@ -9,7 +9,7 @@ from evolve.loop.plans import Sizes
 
 POWER = 0.8
 # The share of the search that the test of one good change can count on. Screening takes the rest.
-TEST_SHARE = 0.5
+TEST_SHARE = 0.3
 # Looking early and giving up early raise the z that a test needs by about this much.
 SEQUENTIAL_TOLL = 0.4
 LARGEST_BUDGET = 10**8

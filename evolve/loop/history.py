@@ -10,6 +10,7 @@ from evolve.errors import InputError
 from evolve.loop import records
 from evolve.loop.contract import Promotion
 from evolve.loop.fitness import Objective
+from evolve.loop.journal import last_row
 from evolve.loop.layout import Layout
 from evolve.loop.ledger import CHANGE_TYPES, LedgerError, Row, read_rows
 from evolve.loop.lock import has_writer
@@ -153,6 +154,13 @@ class History:
         rows = read_rows(self.layout.rollouts(run, arm), self.torn, ("rollout",))
         return (cast(Rollout, row.event) for row in rows)
 
+    def used(self, run: Run, arm: str) -> dict[str, float]:
+        """Rollouts, dollars and seconds so far. Every row carries them, so the last is enough."""
+        rows = [row.data for row in run.rows if row.arm == arm]
+        rows.append(last_row(self.layout.rollouts(run.id, arm)) or {})
+        latest = max((row for row in rows if "used" in row), key=lambda r: r["seq"], default={})
+        return dict(latest.get("used", {}))
+
     def arm_rows(self, run: Run, arm: str) -> list[Row]:
         """All that an arm recorded, from every file, in the order in which it happened."""
         files = (run.rows, self.rows("baseline"), self.rows("mutations"))
@@ -232,12 +240,8 @@ def stored_rollouts(path: Path) -> Iterator[Rollout]:
 
 
 def _progress(history: History, run: Run) -> dict[str, Any]:
-    """Every row carries the arm's spend so far, so the end of its file is enough."""
     arm = next((name for name in run.arms if name not in run.finished), run.arms[-1])
-    rows = [row for row in run.rows if row.arm == arm]
-    verdicts = [row.data["decision"]["keep"] for row in rows if row.type == "verdict"]
-    rows += read_rows(history.layout.rollouts(run.id, arm), history.torn, tail=1 << 18)
-    latest = max(rows, key=lambda row: row.data["seq"]).data if rows else {}
+    verdicts = [r.data["decision"]["keep"] for r in run.rows if (r.arm, r.type) == (arm, "verdict")]
     budget = run.rows[0].data["settings"]["budget"]
     tests = {"tests": len(verdicts), "keeps": sum(verdicts)}
-    return {"arm": arm, "used": latest.get("used", {}), "budget": budget, **tests}
+    return {"arm": arm, "used": history.used(run, arm), "budget": budget, **tests}

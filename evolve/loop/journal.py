@@ -8,12 +8,14 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from pydantic_core import from_json
 
 from evolve.errors import EvolveError
 from evolve.files import sync_folder
+
+TAIL_BYTES = 1 << 18
 
 
 class LedgerError(EvolveError):
@@ -29,9 +31,8 @@ def read_journal(
     version: int,
     torn: list[str] | None = None,
     only: Collection[str] | None = None,
-    tail: int = 0,
 ) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each row with its line number, or those in the file's last `tail` bytes.
+    """Each row with its line number.
 
     Rows whose type is plainly not in `only` are skipped unparsed. The places of lines that a crash
     tore are added to `torn`. Any other damage is an error, and so is a format above `version`.
@@ -43,8 +44,7 @@ def read_journal(
     unreadable: list[int] = []
     line = b"\n"
     with path.open("rb") as file:
-        skipped = _skip_to_tail(file, path.stat().st_size - tail) if tail else 0
-        for number, line in enumerate(file, skipped + 1):
+        for number, line in enumerate(file, 1):
             whole = line.startswith(start) and line.endswith(b"}\n")
             if only and whole and not unreadable and not line.startswith(wanted):
                 continue
@@ -72,12 +72,14 @@ def read_journal(
         raise LedgerError(f"{path}:{unreadable[0]}", "damaged line, not a JSON object")
 
 
-def _skip_to_tail(file: BinaryIO, offset: int) -> int:
-    """Move to the first whole line after `offset`, and count the lines before it."""
-    lines = 0
-    while file.tell() < offset:
-        lines += (file.read(min(1 << 22, offset - file.tell())) + file.readline()).count(b"\n")
-    return lines
+def last_row(path: Path) -> dict[str, Any] | None:
+    """The last readable row, found without reading the whole file."""
+    if not path.exists():
+        return None
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - TAIL_BYTES))
+        rows = (_parse(line) for line in reversed(file.readlines()))
+        return next((row for row in rows if row and row.get("type") != "torn"), None)
 
 
 def _parse(line: bytes) -> dict[str, Any] | None:

@@ -74,13 +74,13 @@ def _events() -> TypeAdapter[Event]:
 
 
 def read_rows(
-    path: Path, torn: list[str] | None = None, only: Collection[str] | None = None, tail: int = 0
+    path: Path, torn: list[str] | None = None, only: Collection[str] | None = None
 ) -> Iterator[Row]:
-    """The rows of a file, or those of some types, or those in its last `tail` bytes.
+    """The rows of a file, or those of some types.
 
     The places of lines that a crash tore are added to `torn`. Any other damage is an error.
     """
-    for number, data in read_journal(path, FORMAT, torn, only, tail):
+    for number, data in read_journal(path, FORMAT, torn, only):
         if data.get("format") != FORMAT or not data.keys() >= _HEADER:
             raise LedgerError(f"{path}:{number}", "damaged row, with parts of its header missing")
         if not only or str(data["type"]) in only:

@@ -137,6 +137,8 @@ class _Session:
             closed = load_past(self.history, recorder.epoch, self.started.goal, recorder.run)
         instrument = Instrument(self.workspace, self.request.audit)
         self.watch.check(recorder.policy, now=True)
+        if arms and self.workspace.contract.audit.built_in:
+            self.hooks.notify("Starting the audit and its models.")
         with instrument if arms else nullcontext():
             self._open()
             with self._recording_halts():

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from evolve.loop.history import History, Run
-from evolve.loop.ledger import read_rows
 from evolve.loop.records import ArmFinished, Decision, Estimate, Finding, HoldoutClosed, Spent
 from evolve.report.entries import Entry, Trial, read_entries
 
 ORDER = ("gate", "random", "never")
-_TAIL_BYTES = 1 << 18
 
 
 @dataclass
@@ -73,9 +71,4 @@ def _comparable(run: Run, other: Run) -> bool:
 def _spent(history: History, run: Run, arm: str) -> Spent:
     if finished := run.finished.get(arm):
         return finished.spent
-    rows = [row for row in run.rows if row.arm == arm]
-    rows += read_rows(history.layout.rollouts(run.id, arm), history.torn, tail=_TAIL_BYTES)
-    latest = max(
-        (row for row in rows if "used" in row.data), key=lambda row: row.data["seq"], default=None
-    )
-    return Spent.model_validate(latest.data["used"] if latest else {})
+    return Spent.model_validate(history.used(run, arm))

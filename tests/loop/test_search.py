@@ -238,7 +238,7 @@ def test_all_arms_share_one_baseline_and_only_the_gate_writes(tmp_path):
     ],
 )
 def test_each_stop_condition_ends_the_search_and_says_so(tmp_path, contract, said):
-    ideas = [idea("good"), *(idea(f"bad{n}") for n in range(500))]
+    ideas = [idea("good"), *(idea(f"idle{n}") for n in range(500))]
     result = search(make_workspace(tmp_path, **contract), *ideas)
     assert said in rows(tmp_path, "results", "search_ended")[0]["reason"]
     assert result.spent.candidates <= contract.get("budget", {}).get("candidates", math.inf)

@@ -5,6 +5,7 @@ choices spend the budget well or badly, but none of them can make a KEEP less va
 """
 
 import math
+from bisect import insort
 from collections.abc import Iterator
 from typing import ClassVar
 
@@ -24,11 +25,10 @@ WARM_UP = 2
 OPTIMISM = 1.55
 STAY_BAR = 0.92
 RECALL_LEAD = 0.3
-# It is tested once its mean less CAUTION SDs clears a bar, which falls when proposals run out.
+# It is tested once its mean less CAUTION SDs clears a bar.
 CAUTION = 1.25
 TEST_BAR = 0.48
-LATE_TEST_BAR = 0.25
-# The best one is tested anyway when the budget is down to this share of a usual test.
+# The bar falls to zero when the budget is down to this share of a usual test.
 LAST_CALL = 0.7
 # A test gives up below this chance of a KEEP: sooner if others are waiting for its budget.
 HOPELESS = 0.27
@@ -44,6 +44,8 @@ class GateArm(Arm):
     def __init__(self, state: ArmState) -> None:
         super().__init__(state)
         self._reviewed: tuple[object, ...] = ()
+        self._bench: list[tuple[float, str]] = []
+        self._benched_at = 0.0
         self._drawn: set[tuple[object, ...]] = set()
 
     def search(self) -> Iterator[Event]:
@@ -109,7 +111,7 @@ class GateArm(Arm):
         if self._more_to_try:
             bar, why = self._stay_bar() - self._margin(), "It looked worse than a new proposal."
         else:
-            rival = max(map(self._upside, state.set_aside), default=-math.inf)
+            rival = self._bench[-1][0] if self._bench else -math.inf
             bar = max(self._faintest(), rival - RECALL_LEAD * screen.scale)
             why = "Any gain looked too small to be worth a test."
         for name in state.screening:
@@ -121,19 +123,22 @@ class GateArm(Arm):
                 if screen.gain(name) <= 0:
                     yield self.moved(name, "dropped", "It showed no gain, and there is no noise.")
             elif effect.rollouts >= FEWEST_ROLLOUTS and self._upside(name) < bar:
+                insort(self._bench, (self._upside(name), name))
                 yield self.moved(name, "set_aside", why)
 
     def _recall(self) -> Iterator[Event]:
-        state = self.state
-        while (
-            not self._more_to_try
-            and state.set_aside
-            and len(state.screen.alive) < state.screen.size
-        ):
-            name = max(state.set_aside, key=self._upside)
-            if self._upside(name) <= self._faintest() * 1.1:
+        state, screen = self.state, self.state.screen
+        if screen.scale != self._benched_at:
+            # Effects have proved larger or smaller than was thought, so the bench is judged anew.
+            self._benched_at = screen.scale
+            self._bench = sorted((self._upside(name), name) for name in state.set_aside)
+            while self._bench and self._bench[-1][0] > 2 * self._stay_bar():
+                yield self.moved(self._bench.pop()[1], "recalled", "It was set aside too soon.")
+        while self._bench and not self._more_to_try and len(screen.alive) < screen.size:
+            if self._bench[-1][0] <= self._faintest() * 1.1:
                 return
-            yield self.moved(name, "recalled", "Nothing untried looks better.")
+            if (name := self._bench.pop()[1]) in state.set_aside:
+                yield self.moved(name, "recalled", "Nothing untried looks better.")
 
     def _next_trial(self) -> Event | None:
         state, screen, pairs = self.state, self.state.screen, self.room() // 2
@@ -142,13 +147,7 @@ class GateArm(Arm):
         ripe = [name for name in state.screening if self._seen_enough(name)]
         name = max(ripe or state.screening, key=self._downside)
         hope = (screen.belief(name)[0] - self._margin()) / math.sqrt(2)
-        usual = self.pairs_for(max(hope, 0.85 * screen.scale))
-        last_call = self._spare() <= ROLLOUTS_BETWEEN_REVIEWS or (
-            pairs <= LAST_CALL * usual and self._screened()
-        )
-        bar = (TEST_BAR if self._more_to_try else LATE_TEST_BAR) * screen.scale
-        unscreened = not screen.effect(name).rollouts
-        if not (ripe or self._downside(name) >= bar or (last_call and (hope > 0 or unscreened))):
+        if not ripe and not self._worth_a_test(name, hope, pairs):
             return None
         change = changes.rebased(state.candidates[name].proposed, state.champion)
         if excess := oversized(
@@ -160,6 +159,18 @@ class GateArm(Arm):
         if self.exact_is_affordable() and screen.effect(name).alarm[0] < SUSPECT:
             return self.even_trial(name, "exact", len(self.setup.search) * self.setup.replicate)
         return self._sequential(name, hope, pairs) if pairs >= self.sizes.least_pairs else None
+
+    def _worth_a_test(self, name: str, hope: float, pairs: int) -> bool:
+        state, spare = self.state, self._spare()
+        if self._downside(name) >= TEST_BAR * state.screen.scale:
+            return True
+        short = pairs <= LAST_CALL * self.pairs_for(max(hope, 0.85 * state.screen.scale))
+        if not (
+            spare <= ROLLOUTS_BETWEEN_REVIEWS or (short and state.purposes["screen"] >= spare / 2)
+        ):
+            return False
+        # A small budget leaves the screen unsure of everything, and still deserves its one test.
+        return self._downside(name) > 0 or (not state.verdicts and hope >= 0)
 
     def _sequential(self, name: str, hope: float, pairs: int) -> TrialOpened:
         state, scale = self.state, self.state.screen.scale
@@ -204,10 +215,6 @@ class GateArm(Arm):
     def _fewest_pairs(self) -> int:
         least = self.sizes.least_pairs
         return min(self.sizes.exact_pairs, least) if self.state.noiseless else least
-
-    def _screened(self) -> bool:
-        """Whether the screen has had a fair look, which a small budget must still give it."""
-        return self.state.purposes["screen"] >= self._spare() / 2
 
     def _seen_enough(self, name: str) -> bool:
         return self.state.noiseless and self.state.screen.effect(name).rollouts >= self.sizes.panel

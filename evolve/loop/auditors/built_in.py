@@ -19,7 +19,7 @@ COMMAND = (sys.executable, "-P", "-m", "evolve.audit", "--serve")
 START_SECONDS = 900
 # The child enforces the timeout itself. This much later it is taken to be hung.
 GRACE_SECONDS = 30
-CLOSE_SECONDS = 5
+CLOSE_SECONDS = 3
 
 
 class CannotStart(EvolveError):
