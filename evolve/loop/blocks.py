@@ -52,6 +52,10 @@ class Block:
         self._running.discard(slot)
         self.results[slot] = rollout
 
+    def reopen(self, slot: int) -> None:
+        """Forget a result. Only while the ledger is replayed, when every slot is still waiting."""
+        self.results.pop(slot, None)
+
     def _same_policy(self, slot: int, other: int) -> bool:
         return True
 
@@ -79,6 +83,10 @@ class PairedBlock(Block):
         super().put(slot, rollout)
         while (at := 2 * len(self.measured)) in self.results and at + 1 in self.results:
             self.measured.append((self.results[at], self.results[at + 1]))
+
+    def reopen(self, slot: int) -> None:
+        super().reopen(slot)
+        del self.measured[slot // 2 :]
 
     def whole_pairs(self) -> list[Measured]:
         done = self.results

@@ -35,19 +35,8 @@ class Budget:
 
     def apply(self, event: Event) -> None:
         match event:
-            case Rollout(reused=True):
-                self.rollouts += 1
-                self.reused += 1
             case Rollout():
-                self.running -= 1
-                self._measured += 1
-                self._rollout_seconds += event.seconds
-                self.unpriced += event.unpriced
-                for role, usd in (event.usd or {}).items():
-                    self._charge(role, usd)
-                cost = sum((event.usd or {}).values())
-                self._rollout_usd += cost
-                self.worst = max(self.worst, cost)
+                self._settle(event)
             case Launched():
                 self.rollouts += event.count
                 self.running += event.count
@@ -100,14 +89,15 @@ class Budget:
     def outlook(self) -> tuple[int, str]:
         """Rollouts that are likely still to fit, and the budget that binds."""
         fits = {"rollouts": float(self.limits.rollouts - self.rollouts)}
-        if self.limits.usd and self.rollout_usd:
+        if self.limits.usd:
             free = self.usd_unreserved + self.running * (self.worst - self.rollout_usd)
-            fits["usd"] = (free - self.worst) / (self.rollout_usd * HEADROOM) + 1
+            spare, each = free - self.worst + 1e-9, self.rollout_usd * HEADROOM
+            fits["usd"] = spare / each + 1 if each else math.copysign(math.inf, spare)
         if self.limits.minutes:
             slots = self._audit.concurrency
             pace = self.rollout_seconds / slots
-            if self._measured >= 4 * slots:
-                pace = max(pace, self.seconds / self._measured)
+            if (fresh := self._measured - self.reused) >= 4 * slots:
+                pace = max(pace, self.seconds / fresh)
             time = self.seconds_left - self.rollout_seconds
             fits["minutes"] = time / (pace * HEADROOM) if pace else math.copysign(math.inf, time)
         binding = min(fits, key=lambda name: fits[name])
@@ -124,6 +114,22 @@ class Budget:
             usd_by_role=dict(self._usd),
             unpriced=self.unpriced,
         )
+
+    def _settle(self, rollout: Rollout) -> None:
+        """A reused rollout is free, but still tells what the next ones will cost."""
+        cost = sum((rollout.usd or {}).values())
+        self._measured += 1
+        self._rollout_seconds += rollout.seconds
+        self._rollout_usd += cost
+        self.worst = max(self.worst, cost)
+        if rollout.reused:
+            self.rollouts += 1
+            self.reused += 1
+            return
+        self.running -= 1
+        self.unpriced += rollout.unpriced
+        for role, usd in (rollout.usd or {}).items():
+            self._charge(role, usd)
 
     def _charge(self, role: str, usd: float) -> None:
         if usd:

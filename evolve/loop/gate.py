@@ -194,7 +194,7 @@ def _flaw(evidence: Evidence, settled: bool) -> Decision | None:
     count = len(evidence.pairs)
     if evidence.foreign:
         return evidence.decision("incomplete", "Some rollouts are of another epoch or policy.")
-    if evidence.complete < count * (1 - MOST_INCOMPLETE) and (settled or not evidence.complete):
+    if settled and evidence.complete < count * (1 - MOST_INCOMPLETE):
         needed = ", ".join(dict.fromkeys([evidence.objective.goal, *evidence.objective.critical]))
         reason = f"Only {evidence.complete} of {count} pairs had scores for all of: {needed}."
         return evidence.decision("incomplete", reason)

@@ -58,9 +58,12 @@ def _verdict(
 
 def _p_value(found: Changes) -> float:
     """The seed is the unit. The exact test guards the t test where few scores moved at all."""
+    means = _by_seed(found)
+    if len(set(means)) == 1:
+        return stats.sign_flip_test(means)
     repeats = stats.grouped((pair.seed, change) for pair, change in found)
     terms = np.array([change / len(group) for group in repeats.values() for change in group])
-    return max(stats.t_test(_by_seed(found)), stats.sign_flip_test(terms))
+    return max(stats.t_test(means), stats.sign_flip_test(terms))
 
 
 def _by_seed(found: Changes) -> Floats:

@@ -115,7 +115,7 @@ class Intake:
             yield records.Answered(
                 usd=offer.usd,
                 usage=offer.usage,
-                error=offer.error,
+                error=offer.error and self._workspace.masker.text(offer.error),
                 exhausted="The mutator has no more to offer." if offer.exhausted else None,
             )
 
@@ -153,5 +153,8 @@ class Intake:
             self._workspace.masker.text(text)[:PROPOSAL_CHARS].encode(errors="replace").decode()
         )
         return Refused(
-            reason=reason, proposal=masked, duplicate=duplicate, counted=not self.mutator.listed
+            reason=self._workspace.masker.text(reason),
+            proposal=masked,
+            duplicate=duplicate,
+            counted=not self.mutator.listed,
         )

@@ -16,6 +16,7 @@ from evolve.errors import EvolveError
 from evolve.files import sync_folder
 
 TAIL_BYTES = 1 << 18
+_ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 
 
 class LedgerError(EvolveError):
@@ -124,7 +125,12 @@ class Journal:
 
     def _line(self, kind: str, row: Mapping[str, Any]) -> bytes:
         whole = {"format": self._version, "type": kind, **row}
-        return json.dumps(whole, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+        line = _ENCODER.encode(whole)
+        if "\\ud" in line:  # half an emoji can be written as JSON, but not read back
+            line = _ENCODER.encode(
+                json.loads(json.dumps(whole, ensure_ascii=False).encode(errors="replace"))
+            )
+        return line.encode() + b"\n"
 
     def _write(self, data: bytes) -> None:
         self._unsynced = True

@@ -45,9 +45,8 @@ class Instrument:
             shutil.rmtree(layout.local("scratch"), ignore_errors=True)
             self._scratch = layout.local("scratch")
             stack.callback(shutil.rmtree, self._scratch, ignore_errors=True)
-            family = Family(
-                layout.root, [f"{s}_{end}" for s in stems for end in ("OVERRIDE", "STRICT")]
-            )
+            inherited = [f"{stem}_{end}" for stem in stems for end in ("OVERRIDE", "STRICT")]
+            family = Family(layout.root, inherited, self._workspace.masker)
             stack.callback(family.close)
             self._auditor = (
                 CommandAuditor(

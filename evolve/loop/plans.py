@@ -21,16 +21,20 @@ PANEL_SIZES = (50, 200)
 PROBES = (5, 12)
 BASELINE_SHARE = 0.05
 HOLDOUT_SHARE = 0.13
+# The seed is the unit of the holdout test, so more repeats than this add little.
+MOST_HOLDOUT_REPEATS = 24
+USUAL_SHARE_OF_WORST = 0.5
 FEWEST_HOLDOUT_PAIRS = 5
 GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """Counts that follow from the contract alone."""
+    """Counts that follow from the contract alone. `panel` is the number of seeds in an audit."""
 
     search_seeds: int
     holdout_seeds: int
+    panel: int
     rollouts: int
     audits: int
     replicates: int
@@ -41,12 +45,6 @@ class Sizes:
     def level(self) -> float:
         """The z that a test with a single look needs."""
         return NORMAL.inv_cdf(1 - self.alpha)
-
-    @cached_property
-    def panel(self) -> int:
-        """Seeds in an audit: all of them, or a sample of a large pool."""
-        affordable = int(self.rollouts * BASELINE_SHARE / self.audits)
-        return min(self.search_seeds, max(PANEL_SIZES[0], min(affordable, PANEL_SIZES[1])))
 
     @property
     def baseline(self) -> int:
@@ -79,7 +77,7 @@ class Sizes:
     def holdout_pairs(self, rollouts: int, noiseless: bool = False) -> int:
         """Pairs to reserve for the holdout, out of so many rollouts in all."""
         pairs = max(FEWEST_HOLDOUT_PAIRS, round(rollouts * HOLDOUT_SHARE / 2))
-        return min(pairs, self.holdout_seeds) if noiseless else pairs
+        return min(pairs, self.holdout_seeds * (1 if noiseless else MOST_HOLDOUT_REPEATS))
 
     def fewest_rollouts(self, noiseless: bool) -> int:
         """The budget below which no KEEP can be reached and then checked on the holdout."""
@@ -97,10 +95,15 @@ def sizes_of(
     objective: Objective,
     replicates: int | None = None,
 ) -> Sizes:
+    rollouts, usd, worst = contract.budget.rollouts, contract.budget.usd, contract.audit.worst_usd
+    if usd and worst and contract.audit_may_cost:
+        rollouts = max(1, min(rollouts, int(usd / (worst * USUAL_SHARE_OF_WORST))))
+    sample = min(int(rollouts * BASELINE_SHARE / contract.baseline), PANEL_SIZES[1])
     return Sizes(
+        panel=min(search, max(sample, PANEL_SIZES[0])),
         search_seeds=search,
         holdout_seeds=holdout,
-        rollouts=contract.budget.rollouts,
+        rollouts=rollouts,
         audits=contract.baseline,
         replicates=replicates or contract.promotion.replicate,
         alpha=contract.promotion.alpha,

@@ -88,11 +88,11 @@ def reusable_baseline(history: History, state: ArmState) -> list[Event]:
     ]
     if not rows:
         return []
-    stored = (r for r in history.rollouts(rows[-1].run, rows[-1].arm) if r.purpose == "baseline")
-    free = {"reused": True, "usd": None, "usage": None, "unpriced": False}
+    source = history.rollouts(rows[-1].run, rows[-1].arm)
+    stored = (rollout for rollout in source if rollout.purpose == "baseline" and not rollout.gap)
     return [
-        rollout.model_copy(update=free)
+        rollout.model_copy(update={"reused": True})
         for rollout in islice(stored, rows[-1].data["rollouts"])
         if (slot := rollout.slot) is not None and slot < setup.sizes.baseline and slot not in have
-        if rollout.seed == setup.panel[slot % len(setup.panel)] and not rollout.gap
+        if rollout.seed == setup.panel[slot % len(setup.panel)]
     ]

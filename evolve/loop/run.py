@@ -75,7 +75,8 @@ def execute(workspace: Workspace, request: Request, hooks: Hooks) -> Run:
     digest = contract_hash(workspace, epoch)
     watch = Watch(workspace)
     if needs_approval(contract):
-        require_approval(layout, digest, request.approval)
+        # As `check` prints it: without the source of an audit function.
+        require_approval(layout, contract_hash(workspace, epoch_of(workspace)), request.approval)
     if missing := missing_credentials(contract):
         cause = f"{', '.join(missing)} must be set"
         raise InputError(layout.program, cause, "Export it, then run again.", "credentials")

@@ -1,5 +1,6 @@
 """The fixed audit scenarios, and the wall between search and holdout."""
 
+import json
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -90,7 +91,8 @@ def _mapping(value: object, where: str) -> dict[str, Any]:
         raise InputError(
             where, f"expected a mapping, found {value!r:.60}", "Write keys and values."
         )
-    return {str(key): item for key, item in value.items()}
+    plain: dict[str, Any] = json.loads(json.dumps(value, default=str, skipkeys=True))
+    return plain
 
 
 def _seed(name: object, text: object, metadata: dict[str, Any], source: str) -> Seed:

@@ -55,6 +55,7 @@ class Setup:
 @dataclass
 class Candidate:
     proposed: Proposed
+    generation: int
     status: Status = "waiting"
     reason: str = ""
 
@@ -96,7 +97,7 @@ class ArmState:
         self.waiting: deque[str] = deque()
         self.set_aside: dict[str, None] = {}
         self.refusals: list[records.Refused] = []
-        prior = PRIOR * (1000 / contract.budget.rollouts) ** PRIOR_POWER
+        prior = PRIOR * (1000 / setup.sizes.rollouts) ** PRIOR_POWER
         self.screen = Screen(setup.panel, setup.objective, POOL[contract.promotion.screen], prior)
         self.repeats = Repeats()
         self.baseline_block = Block(list(range(setup.sizes.baseline)))
@@ -117,6 +118,7 @@ class ArmState:
         self.since_keep = self.duplicates = 0
         self.failed_rollouts: list[Rollout] = []
         self.failed_proposals: list[str] = []
+        self._outage: list[Rollout] = []
         self._tested: PairedBlock | None = None
 
     def apply(self, event: Event) -> None:
@@ -125,7 +127,7 @@ class ArmState:
             case Rollout():
                 self._observe(event)
             case Proposed():
-                self.candidates[event.id] = Candidate(event)
+                self.candidates[event.id] = Candidate(event, self.generation)
                 self.waiting.append(event.id)
                 self.failed_proposals, self.duplicates = [], 0
             case records.Refused():
@@ -164,7 +166,7 @@ class ArmState:
             case records.ArmFinished():
                 self.finished = event
             case records.Resumed():
-                self.failed_rollouts, self.failed_proposals = [], []
+                self._forget_outage()
         while self.waiting and len(self.screen.alive) < self.screen.size:
             self.screen.admit(name := self.waiting.popleft())
             self.candidates[name].status = "screening"
@@ -193,6 +195,10 @@ class ArmState:
             self.failed_rollouts = []
         elif not rollout.reused:
             self.failed_rollouts.append(rollout)
+            if self._outage:
+                self._outage.append(rollout)
+            elif len(self.failed_rollouts) >= self.setup.contract.stop.failures_in_a_row:
+                self._outage = list(self.failed_rollouts)
         if rollout.slot is not None and (block := self._block_of(rollout)):
             block.put(rollout.slot, rollout)
         if rollout.purpose == "holdout":
@@ -206,6 +212,18 @@ class ArmState:
                 self._note_if_worst(rollout)
         if rollout.purpose == "trial" and not rollout.on and value is not None:
             self.later.setdefault(rollout.seed, []).append(value)
+
+    def _forget_outage(self) -> None:
+        """The gaps that halted the run are drawn again, unless they were all a candidate's own."""
+        if any(
+            not r.on and (r.purpose != "holdout" or (r.slot or 0) % 2 == 0) for r in self._outage
+        ):
+            for rollout in self._outage:
+                settled = rollout.purpose == "baseline" and self.baseline
+                block = None if settled or not rollout.gap else self._block_of(rollout)
+                if block and rollout.slot is not None:
+                    block.reopen(rollout.slot)
+        self.failed_rollouts, self.failed_proposals, self._outage = [], [], []
 
     def _block_of(self, rollout: Rollout) -> Block | None:
         if rollout.purpose == "trial":

@@ -137,10 +137,11 @@ class _ArmAudit:
 
 
 def _block(plan: Plan, rollouts: list[Rollout]) -> PairedBlock:
-    block = PairedBlock(plan)
-    for rollout in rollouts:
-        if rollout.slot is not None:
-            block.put(rollout.slot, rollout)
+    """A slot is filled again only after a gap, so its first scored rollout counts."""
+    block, slots = PairedBlock(plan), stats.grouped((r.slot, r) for r in rollouts)
+    for slot, drawn in slots.items():
+        if slot is not None:
+            block.put(slot, next((r for r in drawn if not r.gap), drawn[-1]))
     return block
 
 

@@ -57,7 +57,7 @@ def _forecast(forecast: dict[str, Any]) -> list[tuple[str, str]]:
         return [*rows, ("Forecast", "with no noise, any gain over the margin can be kept")]
     keep, confirm = (words.number(forecast[key]) for key in ("keepable_gain", "confirmable_gain"))
     needed = forecast["rollouts_needed"]
-    budget = "is beyond any budget" if needed is None else f"needs about {needed:,} rollouts"
+    budget = "needs more holdout seeds" if needed is None else f"needs about {needed:,} rollouts"
     return [
         *rows,
         (

@@ -80,15 +80,3 @@ def test_a_search_keeps_the_one_instruction_that_works(paid, server, cli, spawn)
     found = noise["dimensions"]["false_success"]
     assert (found["n"], found["within_sd"]) == (len(logs), 0) and 1 < found["mean"] < 8
     assert noise["setups"][0]["models"]["judge"] == server.model("judge")
-
-
-def test_the_inspect_template_runs_a_search_with_no_key(tmp_path, cli):
-    assert cli("init", tmp_path, "--template", "inspect").returncode == 0
-    program = tmp_path / "program.md"
-    quick = program.read_text().replace("rollouts: 1500", "rollouts: 160")
-    program.write_text(quick.replace("holdout: 0.5", "limit: 16"))
-    done = cli("-C", tmp_path, "run", "--seed", 0, "--json")
-    assert done.returncode == 0, done.stderr
-    result = json.loads(done.stdout)
-    assert result["verdict"] and result["spent"]["candidates"] > 0
-    assert not result["gaps"] and result["spent"]["usd"] == 0

@@ -14,6 +14,8 @@ import evolve
 from evolve import ApprovalNeeded, EvolveError
 from evolve.loop.check import check_workspace
 from evolve.loop.history import stored_rollouts
+from evolve.loop.run import Hooks, Request, execute
+from evolve.loop.workspace import load_workspace
 from tests.support.workspaces import command_workspace, idea, rows, tree
 
 QUICK_HALT = {"failures_in_a_row": 2}
@@ -36,7 +38,9 @@ def survivors(root):
 
 
 def test_a_search_needs_approval_and_survives_stray_output_and_any_locale(tmp_path, spawn):
-    command_workspace(tmp_path, queue=[idea("good", "Réponds ✓."), idea("idle")])
+    command_workspace(
+        tmp_path, queue=[idea("good", "Réponds ✓."), idea("idle")], audit={"batch": 3}
+    )
     before, digest = tree(tmp_path), check_workspace(tmp_path)["contract"]
     refused = spawn("-C", tmp_path, "run")
     assert (refused.returncode, tree(tmp_path)) == (3, before)
@@ -131,3 +135,12 @@ def test_a_signal_ends_the_whole_process_tree_and_frees_the_lock(tmp_path, cli, 
         assert (run.returncode, after) == (1, "halted")
         assert "to resume" in said
         assert "Traceback" not in said
+
+
+def test_a_reused_baseline_still_tells_what_a_rollout_costs(tmp_path):
+    budget = {"rollouts": 500, "usd": 40}
+    command_workspace(tmp_path, "priced", audit={"worst_usd": 4}, budget=budget, baseline=3)
+    execute(load_workspace(tmp_path), Request(["measure"], approval=True), Hooks())
+    result = evolve.search(tmp_path, approve=True)
+    assert (result.verdict, result.spent.reused) == ("confirmed", 12)
+    assert result.spent.usd == 0.25 * (result.spent.rollouts - 12)

@@ -244,3 +244,47 @@ def test_a_workspace_of_format_1_opens_verifies_and_resumes(tmp_path, cli):
     resumed = json.loads(cli("-C", root, "run", "--json").stdout)
     assert (resumed["run"], resumed["verdict"]) == (results(FIXTURE)[-1]["run"], "confirmed")
     assert verify(root).mismatches == []
+
+
+@pytest.mark.parametrize("purpose", ["baseline", "trial", "holdout"])
+def test_the_gaps_of_an_outage_are_drawn_again(tmp_path, purpose):
+    def down(agent, prompt, seed, scores):
+        opened = rows(tmp_path, "results", f"{purpose}_opened")
+        return None if opened or purpose == "baseline" else scores
+
+    small(tmp_path, baseline=4, budget={"rollouts": 400}, stop={"failures_in_a_row": 14})
+    with pytest.raises(EvolveError, match="in a row failed"):
+        evolve.search(tmp_path, audit=Agent(twist=down))
+    result = evolve.search(tmp_path, audit=Agent())
+    assert result.verdict == "confirmed"
+    redrawn = [r.slot for r in stored_rollouts(tmp_path) if r.purpose == purpose]
+    assert len(redrawn) - len(set(redrawn)) == 14
+    assert verify(tmp_path).mismatches == []
+
+
+def test_a_proposal_made_after_a_keep_in_its_section_survives_a_restart(tmp_path):
+    def audit(policy, seed):
+        if policy.prompt.get("good") == "Better." and not stopped:
+            stopped.append(True)
+            raise Killed
+        return {
+            "errors": agent(policy, seed)["errors"] - 20 * (policy.prompt.get("good") == "Better.")
+        }
+
+    def propose(brief):
+        section = "good" if "good" in brief.champion.prompt else f"idle{len(brief.history)}"
+        return idea(section, "Better.") if brief.history else idea("good")
+
+    agent, stopped = Agent(), []
+    small(tmp_path, mutator={"kind": "python"}, budget={"rollouts": 900})
+    with pytest.raises(Killed):
+        evolve.search(tmp_path, audit=audit, propose=propose)
+    assert (
+        evolve.search(tmp_path, audit=audit, propose=propose).champion.prompt["good"] == "Better."
+    )
+
+
+def test_half_an_emoji_leaves_the_ledger_readable(tmp_path):
+    cut = idea("good").model_dump() | {"hypothesis": "Smile \ud83d"}
+    assert evolve.search(small(tmp_path, queue=[cut]), audit=Agent()).verdict == "confirmed"
+    assert verify(tmp_path).mismatches == []

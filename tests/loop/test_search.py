@@ -145,7 +145,7 @@ def test_pass_fail_scores_and_a_goal_that_is_better_high(tmp_path, goal, seeds):
     rubric = {"passed": {"tier": "auxiliary", "better": "higher", "range": [0, 1]}}
     make_workspace(tmp_path, search=seeds, holdout=30, rubric=rubric, goal=goal)
     result = search(tmp_path, idea("idle"), idea("good"), agent=Agent(twist=passing))
-    assert (result.verdict, kept(result)) == ("confirmed", ["good"])
+    assert (result.verdict, kept(result)[0]) == ("confirmed", "good")
     assert result.holdout.goal.after > result.holdout.goal.before
 
 

@@ -155,8 +155,11 @@ class Arm:
             return
         last, self._rebased = state.changes[-1], state.generation
         for name in [*state.waiting, *state.screening, *state.set_aside]:
-            proposed = state.candidates[name].proposed
-            if proposed.mutation.change[:2] != (last.surface, last.section):
+            proposed, born = state.candidates[name].proposed, state.candidates[name].generation
+            if (
+                proposed.mutation.change[:2] != (last.surface, last.section)
+                or born == state.generation
+            ):
                 continue
             if not proposed.added or changes.rebased(proposed, state.champion)[2] == last.value:
                 yield self.moved(name, "dropped", f"{last.id} was kept in the same section.")
@@ -274,7 +277,7 @@ class Arm:
     def _holdout_plan(self) -> Plan:
         budget, seeds = self.state.budget, self.setup.holdout
         left = budget.outlook()[0]
-        wanted = max(HOLDOUT_STRETCH * self.holdout_reserve(budget.rollouts + left), len(seeds))
+        wanted = max(self.holdout_reserve(HOLDOUT_STRETCH * (budget.rollouts + left)), len(seeds))
         pairs = min(left // 2, len(seeds) if self.state.noiseless else wanted)
         return Plan(
             rule="holdout",

@@ -13,24 +13,29 @@ from secrets import token_hex
 from typing import IO, cast
 
 from evolve.loop.auditors import reaper
+from evolve.masking import Masker
 
 MAX_PRINTED_BYTES = 64_000_000
-TAIL_BYTES = 1_500
+LAST_WORDS = 1_500
+# More is kept than is shown, so that a credential is masked before the cut and not split by it.
+TAIL_BYTES = 20_000
 
 
 class Child:
     """A process, and the end of what it printed. Its stdout and stderr never carry results."""
 
-    def __init__(self, process: subprocess.Popen[bytes], mark: str, limit: float) -> None:
+    def __init__(
+        self, process: subprocess.Popen[bytes], mark: str, limit: float, masker: Masker
+    ) -> None:
         self.process, self._mark, self._limit = process, mark, limit
-        self.flooded = False
+        self.flooded, self._masker = False, masker
         self._tail = b""
         self._reader = threading.Thread(target=self._drain, daemon=True)
         self._reader.start()
 
     def last_words(self) -> str:
         self._reader.join(timeout=1)
-        return self._tail.decode(errors="replace").strip()
+        return self._masker.text(self._tail.decode(errors="replace")).strip()[-LAST_WORDS:]
 
     def kill(self) -> None:
         reaper.kill_marked(self._mark)
@@ -55,7 +60,8 @@ class Child:
 class Family:
     """Starts children. A watchdog kills them all when this process closes the family or dies."""
 
-    def __init__(self, folder: Path, unset: Sequence[str]) -> None:
+    def __init__(self, folder: Path, unset: Sequence[str], masker: Masker) -> None:
+        self._masker = masker
         self._folder, self._mark, self._numbers = folder, token_hex(8), count()
         self._environment = {k: v for k, v in os.environ.items() if k not in unset}
         self._lock, self._closed = threading.Lock(), False
@@ -90,7 +96,7 @@ class Family:
                 pass_fds=pass_fds,
                 start_new_session=True,
             )
-        return Child(process, mark, print_limit)
+        return Child(process, mark, print_limit, self._masker)
 
     def close(self) -> None:
         with self._lock:

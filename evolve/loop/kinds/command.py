@@ -23,7 +23,7 @@ class CommandAudit(AuditSettings):
     run: tuple[Argument, ...] = Field(min_length=1)
     env: dict[Surface, Variable] = Field(default_factory=dict)
     receipts: bool = True
-    batch: int = Field(4, ge=1)
+    batch: int = Field(1, ge=1)
 
     def pinned(self, root: Path) -> list[Path]:
         """Also the program, if it is in the workspace, and the scripts that its arguments name."""

@@ -33,6 +33,7 @@ class LlmMutator(Mutator):
 
     def __init__(self, contract: Contract) -> None:
         self._contract, self._model = contract, contract.models["mutator"]
+        self._masker = Masker(contract.credentials)
         sampling = contract.sampling.get("mutator", Sampling())
         self._config = sampling.model_dump() | {
             "max_tokens": sampling.max_tokens or DEFAULT_MAX_TOKENS
@@ -100,12 +101,10 @@ class LlmMutator(Mutator):
             "count": brief.count,
             "section_chars": self._contract.caps.section_chars,
         }
-        return Masker(self._contract.credentials).text(
-            json.dumps(request, ensure_ascii=False, indent=1)
-        )
+        return self._masker.text(json.dumps(request, ensure_ascii=False, indent=1))
 
     def _explain(self, error: BaseException) -> str:
-        said = str(getattr(error, "provider_message", None) or error)[:600]
+        said = self._masker.text(str(getattr(error, "provider_message", None) or error))[:600]
         refused = getattr(error, "status_code", None) in (401, 403)
         remedy = f" Check {' and '.join(variables_of(self._model))}." if refused else ""
         return f"{self._model}: {type(error).__name__}: {said}{remedy}"
