@@ -241,7 +241,8 @@ def test_a_workspace_of_format_1_opens_verifies_and_resumes(tmp_path, cli):
     ]
     for command in ("status", "log", "diff", "report", "verify"):
         assert cli("-C", root, command).returncode == 0
-    resumed = json.loads(cli("-C", root, "run", "--json").stdout)
+    approval = ("--approve", results(root)[-1]["contract"])
+    resumed = json.loads(cli("-C", root, "run", "--json", *approval).stdout)
     assert (resumed["run"], resumed["verdict"]) == (results(FIXTURE)[-1]["run"], "confirmed")
     assert verify(root).mismatches == []
 
