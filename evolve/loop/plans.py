@@ -20,7 +20,9 @@ LARGEST_REPLICATE = 32
 PANEL_SIZES = (50, 200)
 PROBES = (5, 12)
 BASELINE_SHARE = 0.05
-HOLDOUT_SHARE = 0.13
+HOLDOUT_SHARE = 0.12
+# Several kept changes add up to a gain that fewer pairs can show.
+HOLDOUT_SHARE_AFTER_TWO_KEEPS = 0.08
 # The seed is the unit of the holdout test, so more repeats than this add little.
 MOST_HOLDOUT_REPEATS = 24
 USUAL_SHARE_OF_WORST = 0.5
@@ -74,9 +76,10 @@ class Sizes:
         """The most that a test takes when there is no noise."""
         return self.search_seeds * self.replicates + MOST_RECHECKS
 
-    def holdout_pairs(self, rollouts: int, noiseless: bool = False) -> int:
+    def holdout_pairs(self, rollouts: int, noiseless: bool = False, keeps: int = 0) -> int:
         """Pairs to reserve for the holdout, out of so many rollouts in all."""
-        pairs = max(FEWEST_HOLDOUT_PAIRS, round(rollouts * HOLDOUT_SHARE / 2))
+        share = HOLDOUT_SHARE if keeps < 2 else HOLDOUT_SHARE_AFTER_TWO_KEEPS
+        pairs = max(FEWEST_HOLDOUT_PAIRS, round(rollouts * share / 2))
         return min(pairs, self.holdout_seeds * (1 if noiseless else MOST_HOLDOUT_REPEATS))
 
     def fewest_rollouts(self, noiseless: bool) -> int:

@@ -15,7 +15,7 @@ MEMORY = 0.5
 # follows room alone, since a seed that always fails may be the very one that a change mends.
 VARIANCE_POWER = 2.4
 ROOM_POWER = 1.5
-SCREEN_BY_ROOM = 0.12
+SCREEN_BY_ROOM = 0.08
 # Shares of the screen's and of a test's rollouts that are spread over all seeds alike.
 SCREEN_EVENLY = 0.03
 TEST_EVENLY = 0.12

@@ -120,7 +120,7 @@ class Arm:
         return left - 2 * self.holdout_reserve(budget.rollouts + left)
 
     def holdout_reserve(self, rollouts: int) -> int:
-        return self.sizes.holdout_pairs(rollouts, self.state.noiseless)
+        return self.sizes.holdout_pairs(rollouts, self.state.noiseless, len(self.state.changes))
 
     def out_of_budget(self) -> records.SearchEnded:
         binding = self.state.budget.outlook()[1]
