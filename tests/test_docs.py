@@ -1,0 +1,92 @@
+"""The commands of the README and of the keyless tutorials, run as they are written."""
+
+import os
+import pty
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from evolve.files import parse_yaml
+from evolve.loop.contract import Contract
+from evolve.schema import parse
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def block(page, language, containing=""):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    found = re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    return next(code for code in found if containing in code)
+
+
+def follow(page, folder):
+    """Type each `evolve` line of the page's first tutorial at a terminal, and agree when asked."""
+    printed = {}
+    for line in block(page, "sh", "evolve init").splitlines():
+        program, *arguments = shlex.split(line, comments=True)
+        if program != "evolve":
+            continue
+        keyboard, terminal = pty.openpty()
+        os.write(keyboard, b"y\n")
+        done = subprocess.run(
+            [Path(sys.executable).with_name("evolve"), *arguments],
+            cwd=folder,
+            stdin=terminal,
+            capture_output=True,
+            encoding="utf-8",
+            check=False,
+        )
+        os.close(keyboard)
+        os.close(terminal)
+        assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
+        printed[arguments[2] if arguments[0] == "-C" else arguments[0]] = done.stdout
+    return printed
+
+
+def test_the_readme_does_the_main_job_on_the_real_router(tmp_path):
+    printed = follow("README.md", tmp_path)
+    for said in ("Verdict: confirmed", "Holdout gain: +", "% interval", "+  hints:", "not an LLM"):
+        assert said in printed["run"]
+    assert "all match" in printed["verify"]
+    assert (tmp_path / "shop/report.html").is_file()
+    assert "hints" in (tmp_path / "shop/state/policies/tool_descriptions.yaml").read_text("utf-8")
+
+
+@pytest.mark.parametrize("page", ["docs/command.md", "docs/inspect.md"])
+def test_a_keyless_tutorial_runs_a_search(tmp_path, page):
+    printed = follow(page, tmp_path)["run"]
+    assert "Verdict: " in printed
+    assert "fresh pairs" in printed
+    assert "Gaps:" not in printed
+
+
+def test_the_python_example_finds_its_gain(tmp_path):
+    code = block("docs/python.md", "python")
+    assert (
+        subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
+        == b"confirmed ['check']\n"
+    )
+
+
+def test_the_sample_contract_is_valid_and_every_key_is_documented():
+    page = ROOT / "docs/contract.md"
+    assert parse(Contract, parse_yaml(block(page, "yaml", "budget"), page), page).budget.usd == 300
+    assert [
+        key for key in Contract.model_fields if f"| `{key}" not in page.read_text("utf-8")
+    ] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    links = re.findall(r'(?:\]\(|src=")(?!https?:)([^)"#]*)(?:#([\w-]+))?', page.read_text("utf-8"))
+    for name, anchor in links:
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
