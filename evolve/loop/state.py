@@ -115,7 +115,7 @@ class ArmState:
         self.gaps: Counter[str] = Counter()
         self.delivery: Counter[str] = Counter()
         self.exhausted: str | None = None
-        self.since_keep = self.duplicates = 0
+        self.since_keep = self.fruitless = 0
         self.failed_rollouts: list[Rollout] = []
         self.failed_proposals: list[str] = []
         self._outage: list[Rollout] = []
@@ -129,11 +129,13 @@ class ArmState:
             case Proposed():
                 self.candidates[event.id] = Candidate(event, self.generation)
                 self.waiting.append(event.id)
-                self.failed_proposals, self.duplicates = [], 0
+                self.failed_proposals, self.fruitless = [], 0
             case records.Refused():
                 self.refusals.append(event)
-                self.duplicates += event.counted and event.duplicate
-                if event.counted and not event.duplicate:
+                # Once the mutator has shown that it works, refusals mean that it has run dry.
+                if event.counted and (event.duplicate or self.candidates):
+                    self.fruitless += 1
+                elif event.counted:
                     self.failed_proposals.append(event.reason)
             case records.Answered():
                 self.exhausted = event.exhausted

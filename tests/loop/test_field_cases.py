@@ -250,6 +250,13 @@ def test_a_mutator_that_only_repeats_itself_is_not_asked_for_ever(tmp_path):
     assert (result.verdict, result.spent.candidates) == ("confirmed", 13)
 
 
+def test_a_mutator_that_runs_into_refusals_still_has_its_good_idea_tested(tmp_path):
+    refused = [idea(f"blank{n}", " ") for n in range(50)]
+    result = search(make_workspace(tmp_path), idea("good"), *refused)
+    assert (result.verdict, result.spent.candidates) == ("confirmed", 13)
+    assert "refused" in rows(tmp_path, "results", "search_ended")[0]["reason"]
+
+
 def test_a_budget_too_small_for_any_verdict_is_said_first(tmp_path, cli):
     agent = Agent()
     with pytest.raises(InputError, match=r"budget\.rollouts.*too small for any verdict"):

@@ -70,8 +70,8 @@ class Arm:
     def supplied(self) -> bool:
         """Whether the mutator may yet give more."""
         state = self.state
-        repeating = state.duplicates >= self.contract.stop.failures_in_a_row
-        return not (state.exhausted or repeating) and state.budget.candidates_left > 0
+        dry = state.fruitless >= self.contract.stop.failures_in_a_row
+        return not (state.exhausted or dry) and state.budget.candidates_left > 0
 
     def orders(self, most: int) -> list[Order]:
         """Up to `most` rollouts of one policy to start now."""
@@ -127,9 +127,12 @@ class Arm:
         return records.SearchEnded(reason=f"The budget of {binding} has no room for another test.")
 
     def out_of_proposals(self) -> records.SearchEnded:
-        reason = self.state.exhausted or "The mutator only repeats itself."
-        if self.state.budget.candidates_left <= 0:
+        state = self.state
+        if state.budget.candidates_left <= 0:
             reason = "The budget of candidates is used."
+        else:
+            streak = f"The last {state.fruitless} proposals were refused."
+            reason = state.exhausted or f"{streak} {state.refusals[-1].reason}"
         return records.SearchEnded(reason=f"{reason} Nothing left is worth a test.")
 
     def end(self, ended: records.SearchEnded) -> Iterator[Event]:
@@ -155,11 +158,9 @@ class Arm:
             return
         last, self._rebased = state.changes[-1], state.generation
         for name in [*state.waiting, *state.screening, *state.set_aside]:
-            proposed, born = state.candidates[name].proposed, state.candidates[name].generation
-            if (
-                proposed.mutation.change[:2] != (last.surface, last.section)
-                or born == state.generation
-            ):
+            candidate = state.candidates[name]
+            proposed, stale = candidate.proposed, candidate.generation < state.generation
+            if not stale or proposed.mutation.change[:2] != (last.surface, last.section):
                 continue
             if not proposed.added or changes.rebased(proposed, state.champion)[2] == last.value:
                 yield self.moved(name, "dropped", f"{last.id} was kept in the same section.")
@@ -257,9 +258,8 @@ class Arm:
         for count in range(judged + 1, len(block.measured) + 1):
             if decision := gate.decide(self._evidence(block, count)):
                 return decision
-        if block.plan.rule == "exact" and len(block.measured) >= len(block.seeds) == len(
-            block.plan.seeds
-        ):
+        first_pass_done = len(block.measured) >= len(block.seeds) == len(block.plan.seeds)
+        if block.plan.rule == "exact" and first_pass_done:
             block.extend(gate.rechecks(self._evidence(block, len(block.seeds))))
         if not block.running and (self._overdrawn() or self._stalled()):
             binding = self.state.budget.outlook()[1]
