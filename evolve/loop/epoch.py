@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from evolve.files import digest, visible_files
+from evolve.files import digest, read_json_lines, visible_files
 from evolve.loop.contract import Contract
 from evolve.loop.seeds import seeds_digest
 from evolve.loop.workspace import Workspace
@@ -44,7 +44,7 @@ def epoch_of(workspace: Workspace, audit: Callable[..., object] | None = None) -
 
 def contract_hash(workspace: Workspace, epoch: str) -> str:
     file = workspace.contract.mutator.file
-    ideas = _content_of(workspace.root / file) if file else None
+    ideas = [line for _, line in read_json_lines(workspace.root / file)] if file else None
     return digest([epoch, settings_of(workspace.contract), workspace.prose, ideas])
 
 

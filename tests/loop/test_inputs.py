@@ -50,6 +50,7 @@ def edit(root, name, old, new):
         (RUBRIC, "", "a: {tier: info}\na: {tier: info}\n", "rubric.yaml:2: invalid YAML"),
         (RUBRIC, "", BOMB, "aliases expanded"),
         (RUBRIC, "", "a: &a [*a]", "nested over"),
+        (RUBRIC, "", "a:\n\ttier: info\n", "tabs or no-break spaces"),
         (RUBRIC, "", "[" * 5000, "nested over"),
         (SEEDS, '"s1"', '"h1"', "must not overlap"),
         (SEEDS, "Parcel s1", " PARCEL  h1", "has the text of the search seed"),
