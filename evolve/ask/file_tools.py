@@ -18,7 +18,8 @@ MAX_ENTRIES = 500
 MAX_MATCHES = 100
 MATCH_CHARS = 240
 # Held answers and approvals are in .evolve, and keys are in .env.
-UNREADABLE = {".evolve", ".env"}
+UNREADABLE = {".evolve", ".env", ".envrc"}
+ENV_EXAMPLES = {".env.example", ".env.sample", ".env.template"}
 # What is written to .git is run by the next git command.
 UNWRITABLE = {*UNREADABLE, ".git"}
 UNSEARCHED = {*UNWRITABLE, ".venv", "node_modules", "__pycache__"}
@@ -114,7 +115,10 @@ class Folder:
         resolved = (self.root / path).resolve()
         if not resolved.is_relative_to(self.root):
             raise ToolError(f"{path}: this is outside the folder.")
-        if UNREADABLE.intersection(_caseless(resolved).parts):
+        # At a link that loops, `resolve` gives up and leaves the later links in place.
+        if any(each.is_symlink() for each in (resolved, *resolved.parents)):
+            raise ToolError(f"{path}: a link on this path loops.")
+        if _is_private(_caseless(resolved)):
             raise ToolError(f"{path}: this is private.")
         return resolved
 
@@ -137,6 +141,11 @@ def _matching_lines(text: str, query: str) -> Iterator[str]:
         if (found := line.lower().find(query)) >= 0:
             start = max(0, found - MATCH_CHARS // 2)
             yield f"{number}: {line[start : start + MATCH_CHARS]}"
+
+
+def _is_private(path: Path) -> bool:
+    holds_keys = path.name.startswith(".env.") and path.name not in ENV_EXAMPLES
+    return holds_keys or not UNREADABLE.isdisjoint(path.parts)
 
 
 def _links_in(path: Path) -> Iterator[Path]:

@@ -110,3 +110,17 @@ def test_long_files_and_searches_come_in_pages(folder):
         read, offset = read + page, int(re.search(r"offset=(\d+)", more)[1]) if more else None
     assert read == text
     assert len(run(folder.search_files("line")).splitlines()) == MAX_MATCHES + 1
+
+
+@pytest.mark.parametrize("path", ["door/private.txt", "peek", "alias/rubric.yaml"])
+def test_a_link_that_loops_hides_no_other_link(folder, path):
+    (folder.root / "loop").symlink_to("loop")
+    before = contents(folder)
+    with pytest.raises(ToolError):
+        run(folder.write_file(f"loop/../{path}", "changed"))
+    assert contents(folder) == before
+
+
+def test_every_env_file_is_private_but_an_example(folder):
+    write_files(folder.root, dict.fromkeys([".env.local", ".envrc", ".env.example"], "KEY=1"))
+    assert run(folder.search_files("KEY=")) == ".env.example:1: KEY=1"
