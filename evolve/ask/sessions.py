@@ -98,7 +98,9 @@ class Session(BaseModel):
 
     def _safe_detail(self) -> str:
         """The kind of failure, without the message after it."""
-        if self.status != "pending_review":
+        # A provider's error may quote its request, which by now holds an answer that failed.
+        may_quote = self.reason == "model_error" and (self.verdicts or self.continues)
+        if self.status != "pending_review" and not may_quote:
             return self.detail
         return "" if self.cause == "escalated" else self.detail.partition(": ")[0]
 

@@ -216,3 +216,11 @@ def test_sigterm_saves_the_session_and_reports_cancelled(workspace, chat):
         outcome = json.loads(process.communicate(timeout=300)[0])
     assert reached and (process.returncode, outcome["reason"]) == (1, "cancelled")
     assert timeline(root, outcome["session"])[-1]["event"] == "end"
+
+
+def test_a_model_error_during_a_repair_cannot_leak_the_failed_answer(workspace, chat, ask, cli):
+    workspace()
+    chat.play(["HELD", Reply("bad input: HELD", status=404)], [FAIL])
+    done = ask()
+    assert done.json["reason"] == "model_error" and "HELD" not in done.stdout + done.stderr
+    assert "bad input: HELD" in cli("review", "show", done.json["session"]).stdout
