@@ -97,7 +97,14 @@ def _seed(sample: EvalSample) -> str:
     """Inspect numbers samples that have no id, so a number says nothing across logs."""
     text = sample.input if isinstance(sample.input, str) else [m.text for m in sample.input]
     named = isinstance(sample.id, str) and not sample.id.isdigit()
-    return digest([sample.id if named else None, text, sample.target])
+    asked = [text, _media(sample), sample.choices or []]
+    return digest([sample.id if named else None, *asked, sample.target])
+
+
+def _media(sample: EvalSample) -> list[str]:
+    contents = [] if isinstance(sample.input, str) else [m.content for m in sample.input]
+    parts = (part for content in contents if not isinstance(content, str) for part in content)
+    return [part.model_dump_json() for part in parts if part.type != "text"]
 
 
 def _setup(log: EvalLog) -> dict[str, Any]:

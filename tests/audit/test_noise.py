@@ -187,3 +187,16 @@ def test_what_is_no_log_is_bad_input(cli, tmp_path, name):
     (tmp_path / "data.json").write_text("[1]")
     done = cli("noise", tmp_path / name)
     assert done.returncode == 2 and name in done.stderr and "Name Inspect logs" in done.stderr
+
+
+@pytest.mark.parametrize("key", ["choices", "input"])
+def test_one_question_with_other_choices_or_another_image_is_no_repeat(noise, tmp_path, key):
+    def numbered(log):
+        for sample in log["samples"]:
+            name = sample["id"]
+            image = {"type": "image", "image": f"{name}.png"}
+            own = {"choices": [name, "none"], "input": [{"role": "user", "content": [image]}]}
+            sample |= {"id": ord(name), "input": "Which is true?", "target": "A", key: own[key]}
+
+    found = noise(old_log_with(tmp_path / "quiz.json", numbered))["dimensions"]["concerning"]
+    assert found["within_sd"] == pytest.approx(((2 + 8) / 2) ** 0.5)
