@@ -95,6 +95,7 @@ class ToolLoop:
     ) -> list[ChatMessageTool]:
         """However this ends, every call gets a reply, so that the conversation can go on."""
         asking, calls = output.message, output.message.tool_calls or []
+        _tell_apart(calls)
         offered = [tool.name for tool in tools]
         available = {tool.name for tool in self._available()}
         replies: dict[str | None, ChatMessageTool] = {
@@ -169,6 +170,15 @@ class ToolLoop:
         finally:
             seen = [asdict(each) for each in observe(messages, name)]
             replies[call.id] = tool_reply(asking, call, report, observations=seen)
+
+
+def _tell_apart(calls: list[ToolCall]) -> None:
+    """Results are matched to calls by id, and a server may give several calls the same one."""
+    taken: set[str] = set()
+    for call in calls:
+        while call.id in taken:
+            call.id += f"_{len(taken)}"
+        taken.add(call.id)
 
 
 def _proposal(output: ModelOutput, last_round: bool) -> Reason:

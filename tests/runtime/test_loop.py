@@ -171,3 +171,16 @@ def test_a_replay_repeats_every_message_and_runs_no_side_step_again():
     assert first == second and len({message.id for message in first}) == len(first) == 10
     assert len(again.requests) == len(again.sent()) and not again.judge.cases
     assert len(hook_calls) == 2 and not recorded
+
+
+def test_calls_that_share_an_id_keep_their_own_results():
+    class OneId(Rig):
+        async def _generate(self, request):
+            output = await super()._generate(request)
+            for each in output.message.tool_calls or ():
+                each.id = "call"
+            return output
+
+    result = OneId(Reply(calls=[("broken", {}), ("look", {})]), "42").run()
+    seen = [(each.tool, each.error) for each in result.observations]
+    assert seen == [("broken", "it broke"), ("look", None)]
