@@ -4,7 +4,7 @@ run: install
 	.venv/bin/python train.py $(ARGS)
 
 test: install
-	.venv/bin/python -m pytest -n auto $(ARGS)
+	OPENBLAS_NUM_THREADS=1 .venv/bin/python -m pytest -n auto $(ARGS)
 
 lint: install
 	.venv/bin/ruff check .

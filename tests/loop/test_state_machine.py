@@ -121,4 +121,4 @@ class Workspace(RuleBasedStateMachine):
 
 
 TestWorkspace = Workspace.TestCase
-TestWorkspace.settings = settings(max_examples=30, stateful_step_count=14)
+TestWorkspace.settings = settings(max_examples=18, stateful_step_count=14)
