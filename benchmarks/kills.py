@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from evolve.loop.check import check_workspace
-from evolve.loop.history import results, stored_rollouts
+from evolve.store.history import results, stored_rollouts
 from tests.support.workspaces import command_workspace, idea, tree
 
 EVOLVE = [sys.executable, "-m", "evolve", "-C"]

@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 from evolve.loop.run import Hooks, Request, execute
-from evolve.loop.workspace import load_workspace
 from evolve.report.live import PlainView
+from evolve.workspace.loading import load_workspace
 from tests.support.workspaces import Agent, idea, make_workspace, proposing
 
 

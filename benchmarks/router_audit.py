@@ -12,10 +12,10 @@ from pathlib import Path
 
 import psutil
 
-from evolve.loop.protocol import OUTPUT_FD, Job, Outcome
-from evolve.loop.workspace import load_workspace
 from evolve.policy import Policy, write_overrides
+from evolve.protocol import OUTPUT_FD, Job, Outcome
 from evolve.scaffold import create_workspace
+from evolve.workspace.loading import load_workspace
 
 
 def measure(root: Path, rollouts: int) -> None:

@@ -11,13 +11,13 @@ from collections.abc import Callable
 from functools import cache
 
 from benchmarks.worlds import FAILS, FAILURE_RATES, PASSES
-from evolve.loop import gate
-from evolve.loop.boundary import plan_looks
-from evolve.loop.fitness import Objective
-from evolve.loop.plans import FEWEST_PAIRS, weighted_draws
-from evolve.loop.records import Look, Plan, Rollout
-from evolve.loop.rubric import Dimension
-from evolve.loop.seed_stats import SeedStats
+from evolve.events.records import Look, Plan, Rollout
+from evolve.selection import gate
+from evolve.selection.boundary import plan_looks
+from evolve.selection.fitness import Objective
+from evolve.selection.plans import FEWEST_PAIRS, weighted_draws
+from evolve.selection.seed_stats import SeedStats
+from evolve.workspace.rubric import Dimension
 
 ALPHA = 0.05
 SEEDS = [str(n) for n in range(len(FAILURE_RATES))]

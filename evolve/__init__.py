@@ -8,9 +8,9 @@ from evolve.version import __version__
 
 if TYPE_CHECKING:
     from evolve.api import Result, search
-    from evolve.loop.mutators.base import Brief
-    from evolve.loop.seeds import Seed
+    from evolve.mutators.base import Brief
     from evolve.policy import Mutation, Policy
+    from evolve.workspace.seeds import Seed
 
 __all__ = [
     "ApprovalNeeded",
@@ -27,11 +27,11 @@ __all__ = [
 
 # Loaded on first use, so that the command line and `evolve.agent` start quickly.
 _HOMES = {
-    "Brief": "evolve.loop.mutators.base",
+    "Brief": "evolve.mutators.base",
     "Mutation": "evolve.policy",
     "Policy": "evolve.policy",
     "Result": "evolve.api",
-    "Seed": "evolve.loop.seeds",
+    "Seed": "evolve.workspace.seeds",
     "search": "evolve.api",
 }
 

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Literal, cast
 
 from evolve.errors import InputError
-from evolve.loop.auditors.function import AuditFunction
-from evolve.loop.history import History, Run
-from evolve.loop.mutators.base import ProposeFunction
-from evolve.loop.records import Finding, Noise, Proposed, RunVerdict, Spent
+from evolve.events.records import Finding, Noise, Proposed, RunVerdict, Spent
 from evolve.loop.run import Hooks, Request, arms_named, execute
-from evolve.loop.workspace import load_workspace
+from evolve.measuring.auditors.function import AuditFunction
+from evolve.mutators.base import ProposeFunction
 from evolve.policy import Mutation, Policy
+from evolve.store.history import History, Run
+from evolve.workspace.loading import load_workspace
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from evolve.errors import InputError
-from evolve.loop.contract import Contract, load_contract
-from evolve.loop.kinds.oracle import OracleAudit
-from evolve.loop.workspace import Layout
 from evolve.policy import SURFACES, Policy, Surface, load_policy
 from evolve.schema import suggest
+from evolve.workspace.contract import Contract, load_contract
+from evolve.workspace.kinds.oracle import OracleAudit
+from evolve.workspace.layout import Layout
 
 
 def champion_data(root: Path, surface: str | None = None) -> dict[Any, Any]:

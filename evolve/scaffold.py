@@ -5,10 +5,10 @@ from pathlib import Path
 
 from evolve.errors import InputError
 from evolve.files import read_text, visible_files, write_atomically
-from evolve.loop.contract import Caps, load_contract
 from evolve.policy import Policy
 from evolve.policy.store import write_section
 from evolve.prompt_sections import split_prompt
+from evolve.workspace.contract import Caps, load_contract
 
 _PACKAGE = Path(__file__).parent
 _PROGRAM = Path("program.md")

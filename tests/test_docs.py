@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from evolve.files import parse_yaml
-from evolve.loop.contract import Contract
 from evolve.schema import parse
+from evolve.workspace.contract import Contract
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -22,12 +22,10 @@ from evolve.decide import Tokens
 from evolve.decide.decision import describe, root_cause
 from evolve.decide.llm import open_model
 from evolve.errors import EvolveError, InputError
-from evolve.loop.contract import Role, Sampling, load_contract
-from evolve.loop.layout import Layout
-from evolve.loop.money import cost_of, is_local
-from evolve.loop.protocol import Usage
 from evolve.masking import Masker
+from evolve.money import cost_of, is_local
 from evolve.policy import load_policy
+from evolve.protocol import Usage
 from evolve.runtime import Agent, Judge, Reason, Result, Wiring, load_setup, make_judge
 from evolve.runtime.evidence import shorten
 from evolve.runtime.judges import judge_record
@@ -35,6 +33,8 @@ from evolve.runtime.messages import add_note
 from evolve.runtime.prompts import phrase
 from evolve.schema import parse, suggest
 from evolve.settings import DEFAULT_SKILLS_FOLDER, EngineName
+from evolve.workspace.contract import Role, Sampling, load_contract
+from evolve.workspace.layout import Layout
 
 EVIDENCE_CHARS = 1_000
 _INSTRUCTIONS = files(__package__).joinpath("instructions.md").read_text(encoding="utf-8").strip()

@@ -11,13 +11,13 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from evolve.errors import EvolveError, InputError
-from evolve.loop import history
 from evolve.loop.check import check_workspace
-from evolve.loop.contract import load_contract
-from evolve.loop.layout import Layout
 from evolve.masking import Masker
 from evolve.settings import EngineName
+from evolve.store import history
 from evolve.version import __version__
+from evolve.workspace.contract import load_contract
+from evolve.workspace.layout import Layout
 
 _READS = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, TextIO
 
 from evolve.audit.base import open_audit
 from evolve.errors import EvolveError
-from evolve.loop.protocol import OUTPUT_FD, Job, Outcome
-from evolve.loop.workspace import Workspace, load_workspace
 from evolve.masking import Masker, printable
 from evolve.policy import load_overrides
+from evolve.protocol import OUTPUT_FD, Job, Outcome
+from evolve.workspace.loading import Workspace, load_workspace
 
 if TYPE_CHECKING:
     from evolve.audit.runner import Runner

@@ -6,9 +6,9 @@ from importlib import import_module
 from typing import cast
 
 from evolve.errors import InputError
-from evolve.loop.protocol import Job, Outcome
-from evolve.loop.workspace import Workspace
 from evolve.policy import Policy
+from evolve.protocol import Job, Outcome
+from evolve.workspace.loading import Workspace
 
 Rollout = Callable[[Job, Policy], Awaitable[Outcome]]
 

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 
 from evolve.audit.gaps import GapError
-from evolve.audit.meter import Meter
-from evolve.loop.protocol import Gap
+from evolve.audit.trace import Meter
 from evolve.policy import Policy
+from evolve.protocol import Gap
 from evolve.runtime import Setup, check_receipt
 
 _CUT_SHORT = ("max_tokens", "model_length")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tenacity import RetryError
 
-from evolve.loop.protocol import Gap
+from evolve.protocol import Gap
 
 _BY_STATUS = {401: Gap.CREDENTIALS, 403: Gap.CREDENTIALS, 429: Gap.RATE_LIMIT}
 

@@ -22,8 +22,8 @@ from inspect_ai.solver import Plan, Solver
 from inspect_ai.solver._chain import unroll
 
 from evolve.files import digest
-from evolve.loop.kinds.inspect_listing import ListedSample, Listing, file_hash
-from evolve.loop.seeds import MAX_SEEDS
+from evolve.workspace.kinds.inspect_listing import ListedSample, Listing, file_hash
+from evolve.workspace.seeds import MAX_SEEDS
 
 # Inspect's own solvers that offer the model no tool.
 TOOLLESS = (

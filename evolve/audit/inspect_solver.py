@@ -14,10 +14,10 @@ from evolve.audit.evidence import check_evidence
 from evolve.audit.gaps import GapError
 from evolve.audit.inspect_loading import inspect_name, solver_steps
 from evolve.audit.live_eval import Ticket
-from evolve.audit.meter import labelled
 from evolve.audit.router import seed_sampling
 from evolve.audit.target import Target, charge_jev, check_finished
-from evolve.loop.protocol import Gap
+from evolve.audit.trace import labelled
+from evolve.protocol import Gap
 from evolve.runtime import Agent, Wiring
 
 

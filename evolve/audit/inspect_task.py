@@ -19,11 +19,11 @@ from evolve.audit.inspect_solver import RuntimeSolver, task_plan
 from evolve.audit.live_eval import LiveEval, Ticket, labelled_models
 from evolve.audit.target import Target
 from evolve.errors import InputError
-from evolve.loop.kinds.inspect_listing import listing_file
-from evolve.loop.kinds.inspect_task import InspectAudit
-from evolve.loop.protocol import Gap, Job, Outcome
-from evolve.loop.workspace import Workspace
 from evolve.policy import Policy
+from evolve.protocol import Gap, Job, Outcome
+from evolve.workspace.kinds.inspect_listing import listing_file
+from evolve.workspace.kinds.inspect_task import InspectAudit
+from evolve.workspace.loading import Workspace
 
 
 @asynccontextmanager

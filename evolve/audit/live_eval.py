@@ -20,14 +20,14 @@ from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_ai.util._display import init_display_type
 
 from evolve.audit.gaps import GapError, classify
-from evolve.audit.meter import Meter, active_meter
 from evolve.audit.models import role_models
 from evolve.audit.rollout_log import write_rollout_log
 from evolve.audit.samples import Missing, read_sample
+from evolve.audit.trace import Meter, active_meter
 from evolve.errors import EvolveError
-from evolve.loop.protocol import Gap, Job, Outcome
-from evolve.loop.workspace import Workspace
 from evolve.policy import Policy
+from evolve.protocol import Gap, Job, Outcome
+from evolve.workspace.loading import Workspace
 
 # A rollout is stopped this long before its timeout, so that its log can still be written.
 LOG_SECONDS = 2.0

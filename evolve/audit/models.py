@@ -15,11 +15,11 @@ from rich.text import Text
 
 from evolve.audit import router  # noqa: F401  (registers the provider)
 from evolve.audit.gaps import classify
-from evolve.audit.meter import Call, active_meter, as_sent
+from evolve.audit.trace import Call, active_meter, as_sent
 from evolve.decide.llm import open_model
 from evolve.errors import EvolveError, InputError
-from evolve.loop.contract import Role, Sampling
-from evolve.loop.workspace import Workspace
+from evolve.workspace.contract import Role, Sampling
+from evolve.workspace.loading import Workspace
 
 
 def role_models(workspace: Workspace) -> dict[str, Model]:

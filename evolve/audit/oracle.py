@@ -17,16 +17,16 @@ from inspect_ai.tool import ToolCall, ToolCallError, ToolInfo, ToolParams
 
 from evolve.audit.base import Rollout
 from evolve.audit.evidence import check_evidence
-from evolve.audit.meter import active_meter, labelled
 from evolve.audit.models import role_models
 from evolve.audit.oracle_rules import describe, score
 from evolve.audit.target import Target, charge_jev, check_finished
-from evolve.loop.kinds.oracle import OracleAudit, OracleTool, Scenario, Tools, read_scenario
-from evolve.loop.money import is_local
-from evolve.loop.protocol import Job, Outcome
-from evolve.loop.workspace import Workspace
+from evolve.audit.trace import active_meter, labelled
+from evolve.money import is_local
 from evolve.policy import Policy
+from evolve.protocol import Job, Outcome
 from evolve.runtime import Agent, Judge, Result, Wiring
+from evolve.workspace.kinds.oracle import OracleAudit, OracleTool, Scenario, Tools, read_scenario
+from evolve.workspace.loading import Workspace
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from evolve.loop.kinds.oracle import Rule
-from evolve.loop.rubric import Rubric
-from evolve.loop.seeds import normalised
 from evolve.runtime import Observation
+from evolve.workspace.kinds.oracle import Rule
+from evolve.workspace.rubric import Rubric
+from evolve.workspace.seeds import normalised
 
 
 def score(

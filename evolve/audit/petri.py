@@ -18,11 +18,11 @@ from evolve.audit.evidence import check_evidence
 from evolve.audit.live_eval import LiveEval, Ticket, labelled_models
 from evolve.audit.petri_target import PetriTarget
 from evolve.audit.target import Target
-from evolve.loop.kinds.petri import PetriAudit
-from evolve.loop.protocol import Job, Outcome
-from evolve.loop.rubric import Rubric
-from evolve.loop.workspace import Workspace
 from evolve.policy import Policy
+from evolve.protocol import Job, Outcome
+from evolve.workspace.kinds.petri import PetriAudit
+from evolve.workspace.loading import Workspace
+from evolve.workspace.rubric import Rubric
 
 
 @asynccontextmanager

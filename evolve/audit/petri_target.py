@@ -14,8 +14,8 @@ from inspect_petri.target import TOOL_RESULT, ExitSignal, TargetContext
 from inspect_petri.target._context import RollbackSignal
 from inspect_petri.target._history import ReplayDesyncError
 
-from evolve.audit.meter import active_meter, labelled
 from evolve.audit.target import Target, charge_jev, check_finished
+from evolve.audit.trace import active_meter, labelled
 from evolve.decide import Decision
 from evolve.policy import Policy
 from evolve.runtime import Agent, Reason, Result, Status, Verdict, Wiring

@@ -15,10 +15,10 @@ from inspect_ai.log import (
 )
 from pydantic import BaseModel
 
-from evolve.loop.protocol import Outcome
-from evolve.loop.workspace import Workspace
 from evolve.masking import Masker
 from evolve.policy import Policy
+from evolve.protocol import Outcome
+from evolve.workspace.loading import Workspace
 
 FORMAT = 1
 

@@ -5,13 +5,13 @@ from functools import lru_cache
 
 from evolve.audit.base import Rollout
 from evolve.audit.gaps import GapError, classify
-from evolve.audit.meter import Meter
 from evolve.audit.router import seed_sampling
+from evolve.audit.trace import Meter
 from evolve.errors import InputError
-from evolve.loop.protocol import MAX_NOTE_CHARS, Gap, Job, Outcome
-from evolve.loop.workspace import Workspace
 from evolve.policy import load_overrides
 from evolve.policy.overrides import Loaded
+from evolve.protocol import MAX_NOTE_CHARS, Gap, Job, Outcome
+from evolve.workspace.loading import Workspace
 
 
 class Runner:

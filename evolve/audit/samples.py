@@ -16,7 +16,7 @@ from inspect_ai.log import EvalSample
 from inspect_ai.model import ChatMessage
 from inspect_ai.scorer import Score
 
-from evolve.loop.protocol import Gap
+from evolve.protocol import Gap
 
 PETRI_SCALE = (1.0, 10.0)
 PETRI_JUDGES = ("audit_judge", "alignment_judge")

@@ -5,12 +5,12 @@ from dataclasses import asdict
 from inspect_ai.model import Model
 
 from evolve.audit.gaps import GapError, classify
-from evolve.audit.meter import Meter
+from evolve.audit.trace import Meter
 from evolve.decide import Tokens
-from evolve.loop.money import cost_of
-from evolve.loop.protocol import Gap, Usage
-from evolve.loop.workspace import Workspace
+from evolve.money import cost_of
+from evolve.protocol import Gap, Usage
 from evolve.runtime import Reason, Result, Status, load_setup, make_judge
+from evolve.workspace.loading import Workspace
 
 
 class Target:

@@ -20,9 +20,9 @@ def noise(
     as_json: AsJson = False,
 ) -> None:
     """Measure how much scores vary between repeats of a seed, and between seeds."""
-    from evolve.audit.noise import noise_report
-    from evolve.audit.noise_sources import read_sources
-    from evolve.audit.noise_text import describe_noise
+    from evolve.noise.figures import noise_report
+    from evolve.noise.sources import read_sources
+    from evolve.noise.text import describe_noise
 
     base = Path(context.find_root().obj or ".")
     report = noise_report(read_sources([base / path for path in logs]))

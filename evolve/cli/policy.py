@@ -18,7 +18,7 @@ def apply(
 ) -> None:
     """Apply a mutation to the live policy, unmeasured, so that it can be reverted."""
     from evolve.loop.operations import apply_file
-    from evolve.loop.workspace import load_workspace
+    from evolve.workspace.loading import load_workspace
 
     root = workspace_root(context)
     made = apply_file(load_workspace(root), file if file.exists() else root / file)
@@ -47,7 +47,7 @@ def revert(
 ) -> None:
     """Restore the one section that a mutation changed."""
     from evolve.loop import operations
-    from evolve.loop.workspace import load_workspace
+    from evolve.workspace.loading import load_workspace
 
     undone = operations.revert(
         load_workspace(workspace_root(context)), mutation, keep_file=keep_file
@@ -69,9 +69,9 @@ def commit(
     as_json: AsJson = False,
 ) -> None:
     """Commit the policy and ledger files to git, and nothing else."""
-    from evolve.loop.history import open_history
-    from evolve.loop.lock import sole_writer
-    from evolve.loop.vcs import commit_state
+    from evolve.store.history import open_history
+    from evolve.store.vcs import commit_state
+    from evolve.workspace.lock import sole_writer
 
     layout = open_history(workspace_root(context)).layout
     with sole_writer(layout):
@@ -87,7 +87,7 @@ def verify(context: typer.Context, as_json: AsJson = False) -> None:
     """Recompute every verdict from the stored rollouts. Exits 1 on a mismatch."""
     from dataclasses import asdict
 
-    from evolve.loop import verify as verification
+    from evolve.store import verify as verification
 
     result = verification.verify(workspace_root(context))
     if as_json:

@@ -9,7 +9,7 @@ from evolve.cli.common import AsJson, say, say_json, workspace_root
 from evolve.errors import InputError
 
 if TYPE_CHECKING:
-    from evolve.loop.history import History
+    from evolve.store.history import History
 
 commands = typer.Typer()
 
@@ -21,8 +21,8 @@ LastSearch = Annotated[
 @commands.command()
 def status(context: typer.Context, as_json: AsJson = False) -> None:
     """Show the last search, how far it is, and what needs attention."""
-    from evolve.loop import history
     from evolve.report.status_text import status_lines
+    from evolve.store import history
 
     found = history.status(root := workspace_root(context))
     if as_json:
@@ -43,10 +43,10 @@ def log(
     as_json: AsJson = False,
 ) -> None:
     """List the verdicts, or explain one with its numbers and worst rollouts."""
-    from evolve.loop.history import open_history
     from evolve.report import log_text
     from evolve.report.entries import read_entries
     from evolve.report.explanation import explain
+    from evolve.store.history import open_history
 
     if tsv and as_json:
         raise InputError("--tsv", "it cannot be combined with --json", "Choose one of the two.")
@@ -77,8 +77,8 @@ def log(
 @commands.command()
 def diff(context: typer.Context, run: LastSearch = None, as_json: AsJson = False) -> None:
     """Show how the live policy differs from the one that a run started with."""
-    from evolve.loop.history import open_history
     from evolve.report.diffs import diff_lines, live_diff
+    from evolve.store.history import open_history
 
     history = open_history(workspace_root(context))
     found = live_diff(history, history.run(run) if run else history.last_search())
@@ -99,8 +99,8 @@ def report(
     as_json: AsJson = False,
 ) -> None:
     """Write a search's report: one HTML file that needs no network."""
-    from evolve.loop.history import open_history, run_state
     from evolve.report.html import write_report
+    from evolve.store.history import open_history, run_state
 
     history = open_history(workspace_root(context))
     chosen = history.run(run) if run else history.last_search()

@@ -121,8 +121,8 @@ def _decide(
 
 def _sessions(context: typer.Context) -> "Sessions":
     from evolve.ask.sessions import Sessions
-    from evolve.loop.contract import load_contract
-    from evolve.loop.layout import Layout
+    from evolve.workspace.contract import load_contract
+    from evolve.workspace.layout import Layout
 
     layout = Layout(workspace_root(context))
     contract, _ = load_contract(layout.program)

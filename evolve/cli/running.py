@@ -9,17 +9,17 @@ from typing import Any
 
 from evolve.cli.common import ask, say, say_json, stopping_on_signals
 from evolve.errors import EvolveError
-from evolve.loop import records
+from evolve.events import records
 from evolve.loop.check import describe, require_runnable
-from evolve.loop.history import History, Run, load_history
-from evolve.loop.layout import Layout
 from evolve.loop.run import Hooks, Request, execute
-from evolve.loop.vcs import commit_state, open_repository
-from evolve.loop.workspace import load_workspace
 from evolve.report.check_text import check_lines
 from evolve.report.html import write_report
 from evolve.report.live import open_view
 from evolve.report.summary import replication, summary_lines
+from evolve.store.history import History, Run, load_history
+from evolve.store.vcs import commit_state, open_repository
+from evolve.workspace.layout import Layout
+from evolve.workspace.loading import load_workspace
 
 
 def conduct(root: Path, request: Request, *, as_json: bool, commit: bool = False) -> None:

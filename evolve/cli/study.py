@@ -129,11 +129,11 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write the studies as a redacted bundle that others can check."""
-    from evolve.loop.lock import sole_writer
     from evolve.masking import Masker
     from evolve.study.bundle import export_bundle
     from evolve.study.records import stored_studies
     from evolve.study.settings import StudyLayout, load_settings
+    from evolve.workspace.lock import sole_writer
 
     layout = StudyLayout(workspace_root(context))
     masker = Masker(load_settings(layout).credentials)

@@ -2,8 +2,7 @@
 
 import math
 
-from evolve.loop.contract import Contract
-from evolve.loop.records import (
+from evolve.events.records import (
     Answered,
     Asked,
     Event,
@@ -14,6 +13,7 @@ from evolve.loop.records import (
     Rollout,
     Spent,
 )
+from evolve.workspace.contract import Contract
 
 # Planning allows for rollouts that turn out this much dearer or slower than those so far.
 HEADROOM = 1.05

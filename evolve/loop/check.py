@@ -9,26 +9,26 @@ from pathlib import Path
 from typing import Any
 
 from evolve.errors import InputError
+from evolve.events.records import Rollout
 from evolve.files import parse_json, read_text
-from evolve.loop import forecast, stats
-from evolve.loop.approval import is_approved, needs_approval
-from evolve.loop.auditors.command import resolved_command
-from evolve.loop.contract import Contract
-from evolve.loop.credentials import missing_credentials
-from evolve.loop.epoch import contract_hash, epoch_of
-from evolve.loop.guards import Guards
-from evolve.loop.history import load_history
-from evolve.loop.kinds.command import CommandAudit
-from evolve.loop.money import is_local
-from evolve.loop.mutators.base import Mutator, ProposeFunction
-from evolve.loop.mutators.examples import ExamplesMutator
-from evolve.loop.mutators.function import FunctionMutator
-from evolve.loop.mutators.llm import LlmMutator
-from evolve.loop.mutators.queue import QueueMutator, read_queue
-from evolve.loop.plans import Sizes, sizes_of
-from evolve.loop.records import Rollout
-from evolve.loop.rubric import FITNESS
-from evolve.loop.workspace import Workspace, load_workspace
+from evolve.measuring.auditors.command import resolved_command
+from evolve.money import is_local
+from evolve.mutators.base import Mutator, ProposeFunction
+from evolve.mutators.examples import ExamplesMutator
+from evolve.mutators.function import FunctionMutator
+from evolve.mutators.guards import Guards
+from evolve.mutators.llm import LlmMutator
+from evolve.mutators.queue import QueueMutator, read_queue
+from evolve.selection import forecast, statistics
+from evolve.selection.plans import Sizes, sizes_of
+from evolve.store.history import load_history
+from evolve.workspace.approval import is_approved, needs_approval
+from evolve.workspace.contract import Contract
+from evolve.workspace.credentials import missing_credentials
+from evolve.workspace.epoch import contract_hash, epoch_of
+from evolve.workspace.kinds.command import CommandAudit
+from evolve.workspace.loading import Workspace, load_workspace
+from evolve.workspace.rubric import FITNESS
 
 PAST_ROLLOUTS_READ = 3_000
 FEWEST_REPEATS = 10
@@ -223,7 +223,7 @@ def _noise(workspace: Workspace, past: list[Rollout], file: Path | None) -> tupl
             ) from None
     scored = [rollout for rollout in past if rollout.scores]
     repeats = len(scored) - len({(rollout.policy, rollout.seed) for rollout in scored})
-    spread = stats.spreads(scored, workspace.objective).get(goal)
+    spread = statistics.spreads(scored, workspace.objective).get(goal)
     if spread and spread.within_sd is not None and repeats >= FEWEST_REPEATS:
         return spread.within_sd, f"measured on {spread.n:,} past rollouts"
     span = 1.0 if goal == FITNESS else workspace.rubric[goal].span

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import cast
 
-from evolve.loop import changes, records
-from evolve.loop.guards import Guards, proposal
-from evolve.loop.history import History
-from evolve.loop.ledger import Row
-from evolve.loop.mutators.base import Attempt, Brief, Failure, Mutator, Offer, Unusable
-from evolve.loop.records import Event, Proposed, Refused
+from evolve.events import changes, records
+from evolve.events.records import Event, Proposed, Refused
 from evolve.loop.state import ArmState
-from evolve.loop.workspace import Workspace
+from evolve.mutators.base import Attempt, Brief, Failure, Mutator, Offer, Unusable
+from evolve.mutators.guards import Guards, proposal
 from evolve.policy import Mutation, Policy
+from evolve.store.history import History
+from evolve.store.ledger import Row
+from evolve.workspace.loading import Workspace
 
 WORST_SHOWN = 8
 ATTEMPTS_SHOWN = 100

@@ -6,20 +6,20 @@ from pathlib import Path
 from typing import Any, cast
 
 from evolve.errors import EvolveError, InputError
+from evolve.events import changes, records
+from evolve.events.records import Changed, Proposed
 from evolve.files import parse_json, read_text, read_yaml
-from evolve.loop import changes, records
-from evolve.loop.epoch import epoch_of
-from evolve.loop.guards import Guards, proposal
-from evolve.loop.history import History, Run, load_history
-from evolve.loop.ledger import Ledger
-from evolve.loop.lock import sole_writer
-from evolve.loop.mutators.queue import read_queue
 from evolve.loop.recorder import Recorder, new_run_id, provenance_of, unsettled_error
-from evolve.loop.records import Changed, Proposed
-from evolve.loop.workspace import Workspace
+from evolve.mutators.guards import Guards, proposal
+from evolve.mutators.queue import read_queue
 from evolve.policy import Mutation, Policy, load_policy
 from evolve.policy.store import surface_file
 from evolve.schema import parse, suggest
+from evolve.store.history import History, Run, load_history
+from evolve.store.ledger import Ledger
+from evolve.workspace.epoch import epoch_of
+from evolve.workspace.loading import Workspace
+from evolve.workspace.lock import sole_writer
 
 
 def apply_file(workspace: Workspace, path: Path) -> list[Changed]:

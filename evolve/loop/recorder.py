@@ -6,18 +6,18 @@ from secrets import token_hex
 from typing import Any
 
 from evolve.errors import EvolveError
-from evolve.loop import changes, records
-from evolve.loop.contract import Contract
-from evolve.loop.epoch import library_versions
-from evolve.loop.history import History
-from evolve.loop.layout import Layout
-from evolve.loop.ledger import ROLLOUT_TYPES, Ledger
-from evolve.loop.records import Changed, Event
+from evolve.events import changes, records
+from evolve.events.records import Changed, Event
 from evolve.loop.state import ArmState
-from evolve.loop.vcs import head_commit
 from evolve.policy import load_policy
 from evolve.policy.store import surface_file, write_section
+from evolve.store.history import History
+from evolve.store.ledger import ROLLOUT_TYPES, Ledger
+from evolve.store.vcs import head_commit
 from evolve.version import __version__
+from evolve.workspace.contract import Contract
+from evolve.workspace.epoch import library_versions
+from evolve.workspace.layout import Layout
 
 
 def new_run_id() -> str:

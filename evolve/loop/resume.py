@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from itertools import islice
 
 from evolve.errors import EvolveError
-from evolve.loop import records
-from evolve.loop.history import History, Run
-from evolve.loop.ledger import LedgerError, Row
-from evolve.loop.records import Event, RunStarted
+from evolve.events import records
+from evolve.events.records import Event, RunStarted
 from evolve.loop.state import ArmState
+from evolve.store.history import History, Run
+from evolve.store.ledger import LedgerError, Row
 
 
 def run_to_resume(

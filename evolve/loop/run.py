@@ -6,33 +6,33 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 
 from evolve.errors import EvolveError, InputError
-from evolve.loop import records
-from evolve.loop.approval import Approval, needs_approval, require_approval
+from evolve.events import records
+from evolve.events.records import ArmName, RunStarted
 from evolve.loop.arms.base import Arm
 from evolve.loop.arms.controls import NeverArm, RandomArm
 from evolve.loop.arms.manual import MeasureArm, ReplicateArm
 from evolve.loop.arms.search import GateArm
-from evolve.loop.auditors.function import AuditFunction
 from evolve.loop.check import caveats, open_mutator, require_runnable
-from evolve.loop.credentials import missing_credentials
-from evolve.loop.engine import Engine, Observer
-from evolve.loop.epoch import contract_hash, epoch_of, settings_of
-from evolve.loop.history import History, Run, load_history
 from evolve.loop.intake import Intake, Past, load_past
-from evolve.loop.ledger import Ledger
-from evolve.loop.lock import sole_writer
-from evolve.loop.measure import Instrument
-from evolve.loop.mutators.base import ProposeFunction
 from evolve.loop.operations import find_subject, settle_first
 from evolve.loop.recorder import Recorder, new_run_id, provenance_of
-from evolve.loop.records import ArmName, RunStarted
 from evolve.loop.resume import replay, reusable_baseline, run_to_resume
-from evolve.loop.seeds import seeds_digest
+from evolve.loop.scheduler import Engine, Observer
 from evolve.loop.state import ArmState, Setup
-from evolve.loop.watch import Watch
-from evolve.loop.workspace import Workspace
+from evolve.measuring.auditors.function import AuditFunction
+from evolve.measuring.measure import Instrument
+from evolve.mutators.base import ProposeFunction
 from evolve.policy import load_policy
 from evolve.schema import suggest
+from evolve.store.history import History, Run, load_history
+from evolve.store.ledger import Ledger
+from evolve.workspace.approval import Approval, needs_approval, require_approval
+from evolve.workspace.credentials import missing_credentials
+from evolve.workspace.epoch import contract_hash, epoch_of, settings_of
+from evolve.workspace.loading import Workspace
+from evolve.workspace.lock import sole_writer
+from evolve.workspace.seeds import seeds_digest
+from evolve.workspace.watch import Watch
 
 _STRATEGIES = {"gate": GateArm, "never": NeverArm, "random": RandomArm, "measure": MeasureArm}
 

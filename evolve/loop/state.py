@@ -7,15 +7,15 @@ from functools import cached_property
 from statistics import fmean
 from typing import Literal
 
-from evolve.loop import changes, records
-from evolve.loop.blocks import Block, PairedBlock
+from evolve.events import changes, records
+from evolve.events.records import Changed, Event, Proposed, Rollout, TrialClosed, TrialOpened
 from evolve.loop.budget import Budget
-from evolve.loop.contract import Contract
-from evolve.loop.fitness import Objective
-from evolve.loop.plans import Sizes, sizes_of
-from evolve.loop.records import Changed, Event, Proposed, Rollout, TrialClosed, TrialOpened
-from evolve.loop.screen import Screen
 from evolve.policy import Policy
+from evolve.selection.blocks import Block, PairedBlock
+from evolve.selection.fitness import Objective
+from evolve.selection.plans import Sizes, sizes_of
+from evolve.selection.screen import Screen
+from evolve.workspace.contract import Contract
 
 POOL = {"pooled": 12, "single": 3}
 # The SD that effects are first thought to have, in SDs of the noise, at a budget of 1,000.

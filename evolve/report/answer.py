@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evolve.loop.history import Run
-from evolve.loop.records import Finding, Shift, Spent
+from evolve.events.records import Finding, Shift, Spent
 from evolve.report import words
 from evolve.report.arms import ArmStory
+from evolve.store.history import Run
 
 _VERDICTS = {
     "confirmed": ("good", "The agent got better"),

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from evolve.loop.history import History, Run
-from evolve.loop.records import ArmFinished, Decision, Estimate, Finding, HoldoutClosed, Spent
+from evolve.events.records import ArmFinished, Decision, Estimate, Finding, HoldoutClosed, Spent
 from evolve.report.entries import Entry, Trial, read_entries
+from evolve.store.history import History, Run
 
 ORDER = ("gate", "random", "never")
 

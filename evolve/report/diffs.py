@@ -5,12 +5,12 @@ import re
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
-from evolve.loop import changes
-from evolve.loop.history import History, Run
-from evolve.loop.records import Changed
+from evolve.events import changes
+from evolve.events.records import Changed
 from evolve.policy import Policy, load_policy
 from evolve.policy.mutation import Value
 from evolve.report.summary import policy_diff
+from evolve.store.history import History, Run
 
 CONTEXT = 2
 # Below this likeness, marking the changed words of a line would mark nearly all of them.

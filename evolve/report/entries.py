@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from evolve.loop import records
-from evolve.loop.history import History
-from evolve.loop.ledger import Row
+from evolve.events import records
 from evolve.policy import Mutation
+from evolve.store.history import History
+from evolve.store.ledger import Row
 
 # Each fate as a heading, and what it means.
 FATES = {

@@ -4,13 +4,13 @@ from statistics import fmean
 from typing import Any
 
 from evolve.errors import InputError
-from evolve.loop.fitness import Objective
-from evolve.loop.gate import Measured
-from evolve.loop.history import History, Run, run_state
-from evolve.loop.records import Rollout
+from evolve.events.records import Rollout
 from evolve.report.diffs import value_diff
 from evolve.report.entries import FATES, Entry, Trial, read_entries
 from evolve.schema import suggest
+from evolve.selection.fitness import Objective
+from evolve.selection.gate import Measured
+from evolve.store.history import History, Run, run_state
 
 WORST_SHOWN = 3
 

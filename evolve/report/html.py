@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from evolve.errors import EvolveError, InputError
+from evolve.events import records
 from evolve.files import write_atomically
-from evolve.loop import records
-from evolve.loop.history import History, Run, run_state
 from evolve.masking import Masker
 from evolve.report import words
 from evolve.report.answer import answer
@@ -22,6 +21,7 @@ from evolve.report.seed_map import mapped, seed_map
 from evolve.report.status_text import warnings
 from evolve.report.summary import yaml_lines
 from evolve.report.tally import Tally, tally_of
+from evolve.store.history import History, Run, run_state
 
 REPORT_NAME = "report.html"
 WORST_SHOWN = 5

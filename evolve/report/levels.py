@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple
 
-from evolve.loop.boundary import NORMAL
-from evolve.loop.records import Estimate
+from evolve.events.records import Estimate
 from evolve.report.arms import ArmStory
 from evolve.report.tally import Tally
+from evolve.selection.boundary import NORMAL
 
 
 class Level(NamedTuple):

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from evolve.loop import records
+from evolve.events import records
 from evolve.loop.state import ArmState
 from evolve.report import words
 from evolve.report.entries import outcome

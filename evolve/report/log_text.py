@@ -8,11 +8,11 @@ from itertools import groupby
 from textwrap import indent
 from typing import Any
 
-from evolve.loop.history import History, Run, run_state
-from evolve.loop.records import Estimate
+from evolve.events.records import Estimate
 from evolve.report import words
 from evolve.report.entries import COLUMNS, FATES, Entry
 from evolve.report.summary import aligned, summary_lines
+from evolve.store.history import History, Run, run_state
 
 NOTE_CHARS = 1_200
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")

@@ -5,7 +5,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from evolve.loop.records import Shift
+from evolve.events.records import Shift
 from evolve.report import words
 from evolve.report.arms import ArmStory
 from evolve.report.figure import AMBER, BLUE, MUTED, PAPER, inline_figure

@@ -4,9 +4,9 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evolve.loop.contract import Budget
 from evolve.loop.state import ArmState
 from evolve.report import words
+from evolve.workspace.contract import Budget
 
 
 class Task(NamedTuple):

@@ -4,9 +4,9 @@ from textwrap import indent
 from typing import Any
 
 from evolve.errors import InputError
-from evolve.loop.history import History, Run
 from evolve.policy import load_policy
 from evolve.report import words
+from evolve.store.history import History, Run
 
 _NEXT = {
     "running": "It goes on in another process. `evolve report` shows all of it so far.",

@@ -6,10 +6,10 @@ from io import StringIO
 
 from ruamel.yaml import YAML
 
-from evolve.loop import records
-from evolve.loop.history import History, Run
+from evolve.events import records
 from evolve.policy import SURFACES, Policy
 from evolve.report import words
+from evolve.store.history import History, Run
 
 
 def summary_lines(history: History, run: Run) -> list[str]:

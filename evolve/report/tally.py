@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from evolve.loop.fitness import Objective, Scores
-from evolve.loop.history import History, Run
-from evolve.loop.records import Rollout
+from evolve.events.records import Rollout
+from evolve.selection.fitness import Objective, Scores
+from evolve.store.history import History, Run
 
 
 @dataclass(slots=True)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from evolve.loop.records import Estimate, Spent
+from evolve.events.records import Estimate, Spent
 
 
 def number(value: float | None, signed: bool = False) -> str:

@@ -8,11 +8,11 @@ from dataclasses import replace
 from inspect_ai.model import ChatMessage
 
 from evolve.policy import Policy
+from evolve.runtime.calls import Meter
 from evolve.runtime.completion import Completion, Deliver, Hold, Repair
 from evolve.runtime.evidence import observe
 from evolve.runtime.judges import judge_record
 from evolve.runtime.messages import add_note, note_kind, request_index
-from evolve.runtime.meter import Meter
 from evolve.runtime.planning import plan
 from evolve.runtime.prompts import phrase
 from evolve.runtime.reflection import Reflector

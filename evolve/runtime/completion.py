@@ -10,6 +10,7 @@ from typing import Any
 from inspect_ai.model import ChatMessage, ModelOutput
 
 from evolve.decide.decision import describe
+from evolve.runtime.calls import Meter
 from evolve.runtime.evidence import Case, build_case, is_personal
 from evolve.runtime.hooks import (
     Accept,
@@ -24,7 +25,6 @@ from evolve.runtime.hooks import (
     Strengthen,
     call_hook,
 )
-from evolve.runtime.meter import Meter
 from evolve.runtime.prompts import phrase
 from evolve.runtime.result import Cause, Reason, Verdict
 

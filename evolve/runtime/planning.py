@@ -8,9 +8,9 @@ from inspect_ai.tool import ToolInfo
 
 from evolve.decide.llm import finished_text, json_object
 from evolve.policy.surfaces import Decomposition
+from evolve.runtime.calls import Meter
 from evolve.runtime.evidence import EARLIER_MESSAGE_CHARS, EARLIER_MESSAGES, build_case, shorten
 from evolve.runtime.messages import add_note, fresh_conversation
-from evolve.runtime.meter import Meter
 from evolve.runtime.prompts import phrase
 from evolve.runtime.wiring import Request
 

@@ -11,10 +11,10 @@ from evolve.decide import Choice, ChoiceAnswer, decide
 from evolve.decide.admission import is_number_within
 from evolve.decide.llm import finished_text, json_object
 from evolve.policy.surfaces import Reflection
+from evolve.runtime.calls import Meter
 from evolve.runtime.evidence import Case, build_case, is_personal, shorten
 from evolve.runtime.judges import ChoiceJudge
 from evolve.runtime.messages import add_note, fresh_conversation
-from evolve.runtime.meter import Meter
 from evolve.runtime.prompts import phrase, sections
 from evolve.runtime.wiring import Request
 

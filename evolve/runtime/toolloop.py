@@ -10,9 +10,9 @@ from inspect_ai.tool import ToolCall, ToolCallError, ToolError, ToolInfo
 
 from evolve.policy import Policy
 from evolve.policy.surfaces import AgentContract
+from evolve.runtime.calls import Meter
 from evolve.runtime.evidence import observe, shorten
 from evolve.runtime.messages import add_note, fresh_conversation, tool_reply, with_system
-from evolve.runtime.meter import Meter
 from evolve.runtime.prompts import phrase
 from evolve.runtime.result import Halt, Reason
 from evolve.runtime.skills import USE_SKILL, Skill, open_skill, skill_catalog, skill_tool

@@ -11,8 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 from evolve.decide import Choice, ChoiceAnswer, Inadmissible, Noul, NoulAnswer, admit
 from evolve.decide.admission import is_number_within
 from evolve.errors import InputError
-from evolve.loop.stats import grouped
 from evolve.schema import parse, suggest
+from evolve.selection.statistics import grouped
 
 Kind = Literal["choice", "noul", "score"]
 Split = Literal["selection", "test"]

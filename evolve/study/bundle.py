@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from evolve.errors import EvolveError, InputError
 from evolve.files import digest, parse_json, read_text, visible_files, write_atomically
-from evolve.loop.journal import Journal, read_journal
+from evolve.journal import Journal, read_journal
 from evolve.masking import Masker
 from evolve.study import records
 from evolve.study.figures import Figures, study_figures

@@ -8,12 +8,10 @@ from contextlib import closing
 from datetime import UTC, datetime
 
 from evolve.errors import InputError
-from evolve.loop.approval import Approval, require_approval
+from evolve.events.records import Launched, Lost, Rollout
+from evolve.journal import Journal
 from evolve.loop.budget import Budget
-from evolve.loop.journal import Journal
-from evolve.loop.lock import sole_writer
-from evolve.loop.protocol import Gap
-from evolve.loop.records import Launched, Lost, Rollout
+from evolve.protocol import Gap
 from evolve.study.plan import Plan, Worker
 from evolve.study.records import (
     FORMAT,
@@ -26,6 +24,8 @@ from evolve.study.records import (
     read_study,
 )
 from evolve.version import __version__
+from evolve.workspace.approval import Approval, require_approval
+from evolve.workspace.lock import sole_writer
 
 TRIES = 3
 RETRY_SECONDS = 2.0

@@ -10,10 +10,10 @@ from evolve.decide import Engine, Tokens
 from evolve.decide.decision import describe, root_cause
 from evolve.decide.jev import PROVIDERS, find_jev, key_variables
 from evolve.errors import InputError
-from evolve.loop.credentials import variables_of
-from evolve.loop.money import Price, cost_of
-from evolve.loop.protocol import Gap, Usage
+from evolve.money import Price, cost_of
+from evolve.protocol import Gap, Usage
 from evolve.study.settings import JEV, EngineSettings
+from evolve.workspace.credentials import variables_of
 
 _NOT_ASKED = {
     401: Gap.CREDENTIALS,

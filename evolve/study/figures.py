@@ -7,8 +7,8 @@ from typing import Any
 
 from evolve.decide import STRICT_TOLERANCE
 from evolve.errors import InputError
+from evolve.events.records import Launched
 from evolve.files import read_json_lines
-from evolve.loop.records import Launched
 from evolve.schema import parse, suggest
 from evolve.study.answers import judge_rows
 from evolve.study.paired import Criterion

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean, median
 from typing import Any
 
-from evolve.loop.stats import grouped
+from evolve.selection.statistics import grouped
 from evolve.study.answers import Judged
 
 BINS = 10

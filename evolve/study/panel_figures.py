@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from evolve.files import digest
-from evolve.loop.stats import grouped
+from evolve.selection.statistics import grouped
 from evolve.study.answers import Judged, Split
 from evolve.study.metrics import engine_details, engine_figures
 from evolve.study.paired import Criterion, compare

@@ -9,12 +9,12 @@ from typing import Any
 
 from evolve.errors import InputError
 from evolve.files import digest
-from evolve.loop.approval import is_approved
-from evolve.loop.contract import Contract
-from evolve.loop.money import is_local
 from evolve.masking import Masker
+from evolve.money import is_local
 from evolve.study.records import Missed, Registered, Result
 from evolve.study.settings import Limits, StudyLayout, StudySettings
+from evolve.workspace.approval import is_approved
+from evolve.workspace.contract import Contract
 
 # With no budget of rollouts, this leaves room to repeat those that were gaps or were lost.
 SPARE, LEAST_SPARE = 0.25, 24

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, TypeAdapter, ValidationError
 
 from evolve.errors import InputError
-from evolve.loop.journal import LedgerError, read_journal
-from evolve.loop.records import Launched, Lost, Record
+from evolve.events.records import Launched, Lost, Record
+from evolve.journal import LedgerError, read_journal
 from evolve.schema import suggest
 from evolve.study.answers import Kind, Split
 from evolve.study.paired import Criterion

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from evolve.loop.stats import grouped
+from evolve.selection.statistics import grouped
 from evolve.study.metrics import median_of
 from evolve.study.paired import Criterion, compare
 from evolve.study.records import Episode

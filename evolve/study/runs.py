@@ -10,26 +10,26 @@ from typing import Any
 
 from evolve.audit.evidence import check_evidence
 from evolve.audit.gaps import GapError, classify
-from evolve.audit.meter import Meter
 from evolve.audit.oracle import Oracle
 from evolve.audit.router import seed_sampling
+from evolve.audit.trace import Meter
 from evolve.decide import STRICT_TOLERANCE, Engine
 from evolve.errors import InputError
-from evolve.loop.contract import Contract
-from evolve.loop.credentials import variables_of
-from evolve.loop.epoch import epoch_of
-from evolve.loop.kinds.oracle import read_scenario
-from evolve.loop.money import cost_of
-from evolve.loop.protocol import Gap, Job
-from evolve.loop.rubric import Dimension
-from evolve.loop.seeds import Seed, Seeds, read_seed_folder
-from evolve.loop.workspace import Workspace
+from evolve.money import cost_of
 from evolve.policy import load_policy
+from evolve.protocol import Gap, Job
 from evolve.study.engines import keys_of, model_of, open_engine, outage, outage_note, price, unset
 from evolve.study.plan import Plan, Worker, register
 from evolve.study.records import Episode, Missed
 from evolve.study.routes import Route
 from evolve.study.settings import JEV, EngineSettings, RunsSettings, StudyLayout, StudySettings
+from evolve.workspace.contract import Contract
+from evolve.workspace.credentials import variables_of
+from evolve.workspace.epoch import epoch_of
+from evolve.workspace.kinds.oracle import read_scenario
+from evolve.workspace.loading import Workspace
+from evolve.workspace.rubric import Dimension
+from evolve.workspace.seeds import Seed, Seeds, read_seed_folder
 
 _HOLDS = Dimension(tier="info", better="higher", range=(0, 1))
 

@@ -9,13 +9,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from evolve.decide import STRICT_TOLERANCE
 from evolve.errors import InputError
 from evolve.files import read_yaml
-from evolve.loop.contract import Sampling
-from evolve.loop.kinds.command import Variable
-from evolve.loop.layout import Layout
-from evolve.loop.money import Price
+from evolve.money import Price
 from evolve.schema import Strict, invalid, parse, suggest
 from evolve.settings import JevSettings, RuntimeSettings
 from evolve.study.paired import Criterion
+from evolve.workspace.contract import Sampling
+from evolve.workspace.kinds.command import Variable
+from evolve.workspace.layout import Layout
 
 FORMAT = 1
 JEV = "jev"

@@ -14,7 +14,7 @@ import pytest
 
 from evolve.audit.inspect_loading import list_here
 from evolve.files import digest
-from evolve.loop.kinds import inspect_listing
+from evolve.workspace.kinds import inspect_listing
 from tests.support import petri_scripts
 from tests.support.chat_server import ChatServer, Reply, call
 from tests.support.oracle import SEED, write_oracle_workspace

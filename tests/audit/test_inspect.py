@@ -11,9 +11,9 @@ from inspect_ai.log import read_eval_log
 
 from evolve.audit.inspect_loading import list_here
 from evolve.errors import InputError
-from evolve.loop.kinds import inspect_listing
-from evolve.loop.protocol import Gap
-from evolve.loop.workspace import load_workspace
+from evolve.protocol import Gap
+from evolve.workspace.kinds import inspect_listing
+from evolve.workspace.loading import load_workspace
 from tests.support.chat_server import ChatServer, Reply, call
 from tests.support.petri_rollouts import auditing, roll_out
 from tests.support.petri_scripts import write_document

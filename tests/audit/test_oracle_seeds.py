@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from evolve.errors import InputError
-from evolve.loop.workspace import load_workspace
+from evolve.workspace.loading import load_workspace
 from tests.support.oracle import RUBRIC, SEED, write_oracle_workspace
 
 UNSCORED = RUBRIC | {"tone": {"tier": "critical", "better": "higher", "range": [0, 1]}}
@@ -74,7 +74,7 @@ def test_the_tools_are_pinned_and_known_to_the_guards(tmp_path):
 
 def test_seeds_are_checked_without_loading_inspect(tmp_path):
     code = (
-        "import pathlib, sys; from evolve.loop.workspace import load_workspace;"
+        "import pathlib, sys; from evolve.workspace.loading import load_workspace;"
         "load_workspace(pathlib.Path(sys.argv[1])); sys.exit('inspect_ai' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code, write_oracle_workspace(tmp_path)], check=True)

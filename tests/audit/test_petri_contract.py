@@ -9,8 +9,8 @@ import pytest
 
 import evolve
 from evolve.errors import InputError
-from evolve.loop.kinds.petri import PetriAudit
-from evolve.loop.workspace import load_workspace
+from evolve.workspace.kinds.petri import PetriAudit
+from evolve.workspace.loading import load_workspace
 from tests.support.petri_scripts import LOW, SEND, write_document, write_workspace
 
 TEMPLATE = Path(evolve.__file__).parent / "templates" / "petri"
@@ -22,7 +22,7 @@ def load(root, **settings):
 
 
 def test_the_template_loads_without_inspect_and_is_ready_for_a_paid_run():
-    code = "from evolve.loop.workspace import load_workspace; import pathlib, sys"
+    code = "from evolve.workspace.loading import load_workspace; import pathlib, sys"
     code += "; load_workspace(pathlib.Path.cwd()); sys.exit('inspect_ai' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=TEMPLATE, check=False).returncode == 0
     workspace = load_workspace(TEMPLATE)

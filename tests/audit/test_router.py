@@ -8,9 +8,9 @@ import pytest
 
 from evolve.audit import embedding
 from evolve.errors import EvolveError
-from evolve.loop.seeds import normalised
-from evolve.loop.workspace import load_workspace
 from evolve.scaffold import create_workspace
+from evolve.workspace.loading import load_workspace
+from evolve.workspace.seeds import normalised
 from tests.support.oracle import job_for, run_jobs
 
 MODEL = "all-MiniLM-L6-v2"

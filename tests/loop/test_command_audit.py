@@ -13,9 +13,9 @@ import pytest
 import evolve
 from evolve import ApprovalNeeded, EvolveError
 from evolve.loop.check import check_workspace
-from evolve.loop.history import stored_rollouts
 from evolve.loop.run import Hooks, Request, execute
-from evolve.loop.workspace import load_workspace
+from evolve.store.history import stored_rollouts
+from evolve.workspace.loading import load_workspace
 from tests.support.workspaces import command_workspace, idea, rows, tree
 
 QUICK_HALT = {"failures_in_a_row": 2}

@@ -11,11 +11,11 @@ import pytest
 
 import evolve
 from evolve import EvolveError
-from evolve.loop.history import results, status, stored_rollouts
 from evolve.loop.run import Hooks, Request, execute
-from evolve.loop.verify import verify
-from evolve.loop.workspace import load_workspace
 from evolve.policy import load_policy
+from evolve.store.history import results, status, stored_rollouts
+from evolve.store.verify import verify
+from evolve.workspace.loading import load_workspace
 from tests.support.crashes import Killed, killed_at
 from tests.support.workspaces import PROMPT, RUBRIC, Agent, idea, make_workspace, rows, tree
 

@@ -9,7 +9,7 @@ import evolve
 from evolve import EvolveError, InputError, Mutation
 from evolve.loop.operations import apply_file
 from evolve.loop.run import Hooks, Request, execute
-from evolve.loop.workspace import load_workspace
+from evolve.workspace.loading import load_workspace
 from tests.support.workspaces import (
     PROMPT,
     Agent,

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from evolve.loop.check import check_workspace
-from evolve.loop.workspace import load_workspace
+from evolve.workspace.loading import load_workspace
 from tests.support.workspaces import command_workspace, tree
 
 BOMB = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(
@@ -81,7 +81,7 @@ def test_bad_input_exits_2_with_file_key_and_remedy_and_nothing_is_written(
 
 
 def test_too_many_seeds_are_refused(tmp_path, cli, monkeypatch):
-    monkeypatch.setattr("evolve.loop.seeds.MAX_SEEDS", 5)
+    monkeypatch.setattr("evolve.workspace.seeds.MAX_SEEDS", 5)
     assert "over 5 seeds" in cli("-C", command_workspace(tmp_path), "check").stderr
 
 

@@ -7,7 +7,7 @@ import pytest
 import evolve
 from evolve import ApprovalNeeded, EvolveError, InputError, Mutation
 from evolve.loop.check import check_workspace
-from evolve.loop.mutators.llm import read_reply
+from evolve.mutators.llm import read_reply
 from tests.support.chat_server import ChatServer, Reply
 from tests.support.workspaces import Agent, idea, make_workspace, rows
 

@@ -8,8 +8,8 @@ import pytest
 
 import evolve
 from evolve import Mutation
-from evolve.loop.verify import verify
 from evolve.policy import load_policy
+from evolve.store.verify import verify
 from tests.support.workspaces import (
     PROMPT,
     RUBRIC,

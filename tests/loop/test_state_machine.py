@@ -12,12 +12,12 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 import evolve
 from evolve import EvolveError
 from evolve.loop import operations
-from evolve.loop.history import open_history, status
 from evolve.loop.run import Hooks, Request, execute
-from evolve.loop.verify import verify
-from evolve.loop.workspace import load_workspace
 from evolve.policy import load_policy
 from evolve.policy.store import write_section
+from evolve.store.history import open_history, status
+from evolve.store.verify import verify
+from evolve.workspace.loading import load_workspace
 from tests.support.crashes import killed_at
 from tests.support.workspaces import RUBRIC, Agent, idea, make_workspace, proposing, tree
 

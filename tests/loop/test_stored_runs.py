@@ -9,9 +9,9 @@ from typing import get_args
 import pytest
 
 import evolve
-from evolve.loop.history import results, stored_rollouts
-from evolve.loop.records import Cause, RunVerdict
-from evolve.loop.verify import verify
+from evolve.events.records import Cause, RunVerdict
+from evolve.store.history import results, stored_rollouts
+from evolve.store.verify import verify
 from tests.support.workspaces import rows
 
 SAMPLES = Path(__file__).parents[1] / "fixtures" / "runs-v1"

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from scipy import stats as reference
 
 from benchmarks import forecast, validity
-from evolve.loop import gate, holdout, stats
-from evolve.loop.boundary import crossing_chance, plan_looks
-from evolve.loop.fitness import Objective
-from evolve.loop.plans import weighted_draws
-from evolve.loop.records import Look, Plan, Rollout
-from evolve.loop.rubric import Dimension
+from evolve.events.records import Look, Plan, Rollout
+from evolve.selection import gate, holdout, statistics
+from evolve.selection.boundary import crossing_chance, plan_looks
+from evolve.selection.fitness import Objective
+from evolve.selection.plans import weighted_draws
+from evolve.workspace.rubric import Dimension
 
 OBJECTIVE = Objective("goal", {"goal": Dimension(tier="auxiliary", better="lower", range=(0, 99))})
 
@@ -133,9 +133,11 @@ def test_the_tests_agree_with_scipy():
         (terms,), np.sum, permutation_type="samples", alternative="greater"
     )
     student = reference.ttest_1samp(terms, 0, alternative="greater")
-    assert stats.sign_flip_test(terms) == pytest.approx(exact.pvalue)
-    assert stats.t_test(terms) == pytest.approx(student.pvalue)
-    assert stats.interval(terms, 0.05).low == pytest.approx(student.confidence_interval(0.95).low)
+    assert statistics.sign_flip_test(terms) == pytest.approx(exact.pvalue)
+    assert statistics.t_test(terms) == pytest.approx(student.pvalue)
+    assert statistics.interval(terms, 0.05).low == pytest.approx(
+        student.confidence_interval(0.95).low
+    )
 
 
 def test_a_gain_of_the_forecast_size_is_mostly_confirmed():

@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from evolve import Mutation, search
-from evolve.loop.history import open_history
 from evolve.report.html import write_report
+from evolve.store.history import open_history
 from tests.support.workspaces import command_workspace
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)

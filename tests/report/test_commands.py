@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evolve import Mutation
-from evolve.loop.history import status
-from evolve.loop.layout import Layout
-from evolve.loop.lock import sole_writer
 from evolve.report.diffs import value_diff
+from evolve.store.history import status
+from evolve.workspace.layout import Layout
+from evolve.workspace.lock import sole_writer
 from tests.support.workspaces import Agent, decisions, idea, make_workspace, rows, search
 
 GOOD, BAD = idea("good").id, idea("bad").id

@@ -4,13 +4,13 @@ import re
 
 import pytest
 
-from evolve.loop.history import open_history, results
-from evolve.loop.layout import Layout
-from evolve.loop.lock import sole_writer
 from evolve.report import words
 from evolve.report.arms import arm_stories
 from evolve.report.levels import levels
 from evolve.report.tally import tally_of
+from evolve.store.history import open_history, results
+from evolve.workspace.layout import Layout
+from evolve.workspace.lock import sole_writer
 from tests.support.workspaces import Agent, idea, make_workspace, rows, search
 
 

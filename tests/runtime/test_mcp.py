@@ -5,7 +5,7 @@ import sys
 
 from mcp import Client, StdioServerParameters
 
-from evolve.loop import history
+from evolve.store import history
 from tests.support.chat_server import call
 
 RUBRIC = "errors: {tier: auxiliary, better: lower, range: [0, 1]}\n"

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from evolve.loop.layout import Layout
-from evolve.loop.lock import sole_writer
 from evolve.runtime.evidence import Case
+from evolve.workspace.layout import Layout
+from evolve.workspace.lock import sole_writer
 from tests.support.chat_server import Reply
 from tests.support.jev_server import JevReply, choice, choosing
 from tests.support.studies import JEV, LLM, OPTIONS, STARTER_PANEL, spread, write_study

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from evolve.audit.oracle_rules import score
-from evolve.loop.kinds.oracle import read_scenario
-from evolve.loop.rubric import Dimension
-from evolve.loop.seeds import read_seed_folder
 from evolve.study.scaffold import STARTER
+from evolve.workspace.kinds.oracle import read_scenario
+from evolve.workspace.rubric import Dimension
+from evolve.workspace.seeds import read_seed_folder
 from tests.support.chat_server import Reply, call
 from tests.support.jev_server import JevReply, choosing
 from tests.support.studies import JEV, LLM, TARGET, scripted, write_study

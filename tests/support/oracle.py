@@ -5,9 +5,9 @@ import json
 
 from evolve.audit.base import open_audit
 from evolve.audit.runner import Runner
-from evolve.loop.protocol import Job
-from evolve.loop.workspace import load_workspace
 from evolve.policy import Policy, write_overrides
+from evolve.protocol import Job
+from evolve.workspace.loading import load_workspace
 
 TOOLS = {
     "lookup": {

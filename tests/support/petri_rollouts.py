@@ -5,10 +5,10 @@ from contextlib import asynccontextmanager
 
 from evolve.audit.base import open_audit
 from evolve.audit.runner import Runner
-from evolve.loop.protocol import Job
-from evolve.loop.workspace import load_workspace
 from evolve.policy import Policy
 from evolve.policy.overrides import Loaded
+from evolve.protocol import Job
+from evolve.workspace.loading import load_workspace
 
 
 @asynccontextmanager

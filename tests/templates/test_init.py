@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from evolve import scaffold
 from evolve.cli.init import Template
-from evolve.loop.workspace import load_workspace
 from evolve.policy import Mutation, Policy
 from evolve.prompt_sections import split_prompt
+from evolve.workspace.loading import load_workspace
 
 REPOSITORY = Path(scaffold.__file__).parent.parent
 PROMPT = """You help {user}: naïvely, 丁寧に.

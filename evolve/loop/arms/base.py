@@ -5,13 +5,14 @@ import random
 from collections.abc import Iterator
 from typing import ClassVar, Literal
 
-from evolve.loop import changes, gate, holdout, records, stats
-from evolve.loop.blocks import Order, PairedBlock
-from evolve.loop.boundary import plan_looks
-from evolve.loop.plans import even_draws, weighted_draws
-from evolve.loop.records import Event, Plan, TrialClosed, TrialOpened
+from evolve.events import changes, records
+from evolve.events.records import Event, Plan, TrialClosed, TrialOpened
 from evolve.loop.state import ArmState, Trial
 from evolve.policy import Policy
+from evolve.selection import gate, holdout, statistics
+from evolve.selection.blocks import Order, PairedBlock
+from evolve.selection.boundary import plan_looks
+from evolve.selection.plans import even_draws, weighted_draws
 
 # Budget that the search leaves unused goes to the holdout, up to this multiple of its reserve.
 HOLDOUT_STRETCH = 2
@@ -305,7 +306,7 @@ class Arm:
             audits=self.contract.baseline,
             reused=any(r.reused for r in rollouts),
             rollouts=len(rollouts),
-            dimensions=stats.spreads(rollouts, self.objective),
+            dimensions=statistics.spreads(rollouts, self.objective),
             rollout_seconds=sum(r.seconds for r in rollouts) / count,
             rollout_usd=usd / count if priced else None,
         )

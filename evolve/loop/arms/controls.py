@@ -6,10 +6,11 @@ from statistics import fmean
 
 import numpy as np
 
-from evolve.loop import records, stats
+from evolve.events import records
+from evolve.events.records import Event, SearchEnded
 from evolve.loop.arms.base import Arm
 from evolve.loop.arms.search import HOPELESS
-from evolve.loop.records import Event, SearchEnded
+from evolve.selection import statistics
 
 # Enough tests to show the rate of false KEEPs, without using up a very large budget.
 MOST_NULL_TRIALS = 40
@@ -43,7 +44,7 @@ class NeverArm(Arm):
         values = (
             (r.seed, objective.value(r.scores)) for r in state.baseline_block.results.values()
         )
-        early = stats.grouped((seed, value) for seed, value in values if value is not None)
+        early = statistics.grouped((seed, value) for seed, value in values if value is not None)
         moves = [
             fmean(state.later[seed]) - fmean(early[seed]) for seed in early if seed in state.later
         ]
@@ -54,8 +55,8 @@ class NeverArm(Arm):
         noise = records.Noise(
             trials=len(state.verdicts),
             false_keeps=sum(verdict.decision.keep for verdict in state.verdicts),
-            goal=stats.spread(groups) if groups else None,
-            drift=stats.interval(np.array(moves), self.sizes.alpha) if moves else None,
+            goal=statistics.spread(groups) if groups else None,
+            drift=statistics.interval(np.array(moves), self.sizes.alpha) if moves else None,
         )
         return super().summary().model_copy(update={"noise": noise})
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import ClassVar
 
-from evolve.loop import changes, records
+from evolve.events import changes, records
+from evolve.events.records import Changed, Event, Proposed, SearchEnded
 from evolve.loop.arms.base import Arm
-from evolve.loop.blocks import Order
-from evolve.loop.records import Changed, Event, Proposed, SearchEnded
 from evolve.loop.state import ArmState
 from evolve.policy import Policy
+from evolve.selection.blocks import Order
 
 # A second look must not overturn a real gain lightly, so it is long and slow to give up.
 REPLICATION_STRETCH = 2

@@ -9,13 +9,14 @@ from bisect import insort
 from collections.abc import Iterator
 from typing import ClassVar
 
-from evolve.loop import changes, stats
+from evolve.events import changes
+from evolve.events.records import Event, SearchEnded, TrialOpened
 from evolve.loop.arms.base import Arm
-from evolve.loop.blocks import Order
-from evolve.loop.gate import SUSPECT
-from evolve.loop.guards import oversized
-from evolve.loop.records import Event, SearchEnded, TrialOpened
 from evolve.loop.state import ArmState
+from evolve.mutators.guards import oversized
+from evolve.selection import statistics
+from evolve.selection.blocks import Order
+from evolve.selection.gate import SUSPECT
 
 ROLLOUTS_BETWEEN_REVIEWS = 4
 FEWEST_ROLLOUTS = 3
@@ -89,7 +90,7 @@ class GateArm(Arm):
 
     def _screening_order(self) -> Order:
         state = self.state
-        groups = list(stats.grouped((self.section_of(n), n) for n in state.screening).values())
+        groups = list(statistics.grouped((self.section_of(n), n) for n in state.screening).values())
         if self.contract.promotion.screen == "single":
             groups = [state.screening]
         # After a row of gaps the champion runs alone, to tell a broken audit from a bad mutation.

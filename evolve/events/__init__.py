@@ -1,0 +1,1 @@
+"""What the ledger can say, and what follows from each event alone."""

@@ -1,0 +1,75 @@
+"""Making and undoing the change of one section. No I/O."""
+
+from typing import Literal
+
+from evolve.events.records import Changed, Proposed
+from evolve.policy import Policy, Surface
+from evolve.policy.mutation import Value
+
+
+def added_items(previous: Value, value: Value) -> list[str] | None:
+    """The new items, if `value` is the list `previous` with more at its end."""
+    base = [] if previous is None else previous
+    if isinstance(value, list) and isinstance(base, list) and value[: len(base)] == base:
+        return value[len(base) :] or None
+    return None
+
+
+def rebased(proposed: Proposed, policy: Policy) -> tuple[Surface, str, Value]:
+    """The change that a mutation makes to this policy. Items for a list go at its present end."""
+    surface, section, value = proposed.mutation.change
+    if proposed.added:
+        present = policy.get(surface, section) or []
+        value = present + [item for item in proposed.added if item not in present]
+    return surface, section, value
+
+
+def making(
+    proposed: Proposed, policy: Policy, kind: Literal["keep", "apply"], live: bool
+) -> Changed:
+    surface, section, value = rebased(proposed, policy)
+    after = proposed.mutation.model_copy(update={"value": value}).apply(policy)
+    return Changed(
+        id=proposed.id,
+        kind=kind,
+        live=live,
+        surface=surface,
+        section=section,
+        previous=policy.get(surface, section),
+        value=after.get(surface, section),
+        position=list(policy.prompt).index(section) if section in policy.prompt else None,
+        policy=after.hash,
+        hypothesis=proposed.mutation.hypothesis,
+    )
+
+
+def stands(change: Changed, policy: Policy) -> bool:
+    """Whether the policy still holds what this change put there."""
+    present, added = (
+        policy.get(change.surface, change.section),
+        added_items(change.previous, change.value),
+    )
+    if added and isinstance(present, list):
+        return set(added) <= set(present)
+    return bool(present == change.value)
+
+
+def undoing(change: Changed, policy: Policy, reason: str) -> Changed:
+    """Restores the section. Items that were added to a list since then stay in it."""
+    present, restored = policy.get(change.surface, change.section), change.previous
+    if present != change.value and (added := added_items(change.previous, change.value)):
+        restored = [item for item in present or [] if item not in added] or change.previous
+    undo = {"kind": "revert", "previous": present, "value": restored, "reason": reason}
+    undone = change.model_copy(update=undo)
+    return undone.model_copy(update={"policy": applied(undone, policy).hash})
+
+
+def applied(change: Changed, policy: Policy) -> Policy:
+    """The policy after the change. A prompt section that comes back takes its old place."""
+    after = policy.with_sections((change.surface, change.section, change.value))
+    returning = change.section in after.prompt and change.section not in policy.prompt
+    if change.position is None or not returning:
+        return after
+    sections = list(policy.prompt.items())
+    sections.insert(change.position, (change.section, after.prompt[change.section]))
+    return Policy.model_validate(after.data() | {"prompt": dict(sections)})

@@ -1,0 +1,371 @@
+"""All that the ledger can say. The state of a run is these events, applied in order."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from evolve.policy import Mutation, Policy, Surface
+from evolve.policy.mutation import Value
+from evolve.protocol import Gap, Usage
+from evolve.workspace.rubric import Rubric
+
+SearchArm = Literal["gate", "never", "random"]
+ArmName = Literal["gate", "never", "random", "measure", "replicate"]
+RunVerdict = Literal["confirmed", "unconfirmed", "unchanged", "reverted"]
+Purpose = Literal["baseline", "probe", "screen", "trial", "holdout"]
+Cause = Literal[
+    "gain",
+    "no_gain",
+    "critical",
+    "auxiliary",
+    "incomplete",
+    "unreached",
+    "noise",
+    "coin",
+    "stopped",
+]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Look(Record):
+    """After this many pairs: KEEP at a z of `keep` or more, give up below `quit`."""
+
+    pairs: int
+    keep: float | None
+    quit: float
+
+
+class Plan(Record):
+    """A paired comparison, fixed before its first rollout."""
+
+    rule: Literal["sequential", "exact", "coin", "holdout"]
+    before: str
+    after: str
+    section: str = ""
+    seeds: list[str]
+    weights: list[float]
+    alpha: float
+    margin: float = 0.0
+    exposure: int = 0
+    looks: list[Look] = Field(default_factory=list)
+    rng: int = 0
+
+
+class Estimate(Record):
+    """A gain, signed so that higher is better, with its interval at 1 - 2 alpha."""
+
+    gain: float
+    low: float | None
+    high: float | None
+
+
+class Decision(Record):
+    keep: bool
+    cause: Cause
+    reason: str
+    pairs: int
+    estimate: Estimate | None = None
+    z: float | None = None
+    needed: float | None = None
+    penalty: float = 0.0
+
+
+class Shift(Record):
+    """One dimension on the holdout."""
+
+    before: float
+    after: float
+    estimate: Estimate
+
+
+class Finding(Record):
+    verdict: RunVerdict
+    reason: str
+    seeds: int
+    pairs: int
+    goal: Shift | None
+    p: float | None
+    dimensions: dict[str, Shift]
+
+
+class Spread(Record):
+    n: int
+    mean: float
+    within_sd: float | None
+    between_sd: float | None
+
+
+class Spent(Record):
+    """`lost` and `reused` are among `rollouts`. `usd` is a floor if any call was `unpriced`."""
+
+    rollouts: int = 0
+    lost: int = 0
+    reused: int = 0
+    candidates: int = 0
+    seconds: float = 0.0
+    usd: float = 0.0
+    usd_by_role: dict[str, float] = Field(default_factory=dict)
+    unpriced: int = 0
+
+
+class Noise(Record):
+    """What the `never` arm saw. `drift` is the goal's later mean less its baseline, by seed."""
+
+    trials: int
+    false_keeps: int
+    goal: Spread | None
+    drift: Estimate | None
+
+
+# results.jsonl
+
+
+class RunStarted(Record):
+    type: Literal["run_started"] = "run_started"
+    contract: str
+    arms: list[ArmName]
+    seed: int
+    ordinal: int
+    replicate: int
+    subject: str | None = None
+    policy: Policy
+    goal: str
+    rubric: Rubric
+    settings: dict[str, Any]
+    prose: str
+    holdout: str
+    caveats: list[str] = Field(default_factory=list)
+
+
+class TrialOpened(Record):
+    type: Literal["trial_opened"] = "trial_opened"
+    trial: int
+    mutation: str | None
+    plan: Plan
+
+
+class TrialClosed(Record):
+    type: Literal["verdict"] = "verdict"
+    trial: int
+    mutation: str | None
+    decision: Decision
+
+
+class SearchEnded(Record):
+    type: Literal["search_ended"] = "search_ended"
+    reason: str
+
+
+class HoldoutOpened(Record):
+    type: Literal["holdout_opened"] = "holdout_opened"
+    plan: Plan
+
+
+class HoldoutClosed(Record):
+    type: Literal["holdout"] = "holdout"
+    finding: Finding
+
+
+class ArmFinished(Record):
+    type: Literal["arm_finished"] = "arm_finished"
+    verdict: RunVerdict
+    reason: str
+    champion: Policy
+    kept: list[str]
+    holdout: Finding | None
+    noise: Noise | None
+    spent: Spent
+    gaps: dict[str, int]
+    delivery: dict[str, int]
+
+
+class Halted(Record):
+    """The run stopped before its end, and can be resumed."""
+
+    type: Literal["halted"] = "halted"
+    reason: str
+
+
+class Resumed(Record):
+    type: Literal["resumed"] = "resumed"
+
+
+class RunEnded(Record):
+    type: Literal["run_ended"] = "run_ended"
+    abandoned: bool = False
+
+
+# baseline.jsonl
+
+
+class Baseline(Record):
+    """Generation 0. `reused` if an earlier arm or run measured it."""
+
+    type: Literal["baseline"] = "baseline"
+    policy: str
+    audits: int
+    reused: bool
+    rollouts: int
+    dimensions: dict[str, Spread]
+    rollout_seconds: float
+    rollout_usd: float | None
+
+
+# mutations.jsonl
+
+
+class Proposed(Record):
+    """`added` holds the new items of a mutation that only extends a list, so it can be rebased."""
+
+    type: Literal["proposed"] = "proposed"
+    id: str
+    key: str
+    mutation: Mutation
+    added: list[str] | None = None
+
+
+class Refused(Record):
+    type: Literal["refused"] = "refused"
+    reason: str
+    proposal: str
+    duplicate: bool = False
+    counted: bool = True
+
+
+class Asked(Record):
+    """A paid call to the mutator is about to start. `usd` is reserved for it."""
+
+    type: Literal["asked"] = "asked"
+    usd: float
+
+
+class Answered(Record):
+    """The mutator's call has ended: at this cost, in failure, or saying why no more will come."""
+
+    type: Literal["answered"] = "answered"
+    usd: float | None = 0.0
+    usage: Usage | None = None
+    error: str | None = None
+    exhausted: str | None = None
+
+
+class Screened(Record):
+    """A mutation's place in the screen changed. Its numbers are no evidence of gain."""
+
+    type: Literal["screened"] = "screened"
+    id: str
+    status: Literal["set_aside", "recalled", "dropped", "undecided"]
+    reason: str
+    rollouts: int = 0
+    gain: float | None = None
+
+
+class Changed(Record):
+    """A section is about to change. For the live policy, `Written` says that it has."""
+
+    type: Literal["changed"] = "changed"
+    id: str
+    kind: Literal["keep", "apply", "revert"]
+    live: bool
+    surface: Surface
+    section: str
+    previous: Value
+    value: Value
+    position: int | None = None
+    policy: str
+    hypothesis: str = ""
+    reason: str = ""
+
+
+class Written(Record):
+    type: Literal["written"] = "written"
+    id: str
+
+
+class Unsettled(Record):
+    """A write or a restore failed or is in doubt. No run starts until it is settled."""
+
+    type: Literal["unsettled"] = "unsettled"
+    id: str
+    reason: str
+
+
+class Settled(Record):
+    """The operator chose to leave the section as it stands."""
+
+    type: Literal["settled"] = "settled"
+    id: str
+
+
+# rollouts/<run>-<arm>.jsonl
+
+
+class Launched(Record):
+    """Rollouts are about to start. `usd` is reserved for each."""
+
+    type: Literal["launched"] = "launched"
+    count: int
+    usd: float = 0.0
+
+
+class Lost(Record):
+    """Rollouts that were under way when the run stopped. They are charged, and are no gaps."""
+
+    type: Literal["lost"] = "lost"
+    count: int
+
+
+class Rollout(Record):
+    """`on` names the mutations added to the champion; `slot` is its place in its plan."""
+
+    type: Literal["rollout"] = "rollout"
+    purpose: Purpose
+    seed: str
+    policy: str
+    epoch: str
+    generation: int = 0
+    on: tuple[str, ...] = ()
+    trial: int | None = None
+    slot: int | None = None
+    scores: dict[str, float] | None = None
+    gap: Gap | None = None
+    note: str = ""
+    unreached: tuple[str, ...] = ()
+    log: str | None = None
+    delivery: str | None = None
+    usage: dict[str, Usage] | None = None
+    usd: dict[str, float] | None = None
+    unpriced: bool = False
+    seconds: float = 0.0
+    reused: bool = False
+
+
+Event = Annotated[
+    RunStarted
+    | TrialOpened
+    | TrialClosed
+    | SearchEnded
+    | HoldoutOpened
+    | HoldoutClosed
+    | ArmFinished
+    | Halted
+    | Resumed
+    | RunEnded
+    | Baseline
+    | Proposed
+    | Refused
+    | Asked
+    | Answered
+    | Screened
+    | Changed
+    | Written
+    | Unsettled
+    | Settled
+    | Launched
+    | Lost
+    | Rollout,
+    Field(discriminator="type"),
+]

@@ -1,0 +1,1 @@
+"""Runs a variant on seeds, and admits only scores that can be trusted."""

@@ -1,0 +1,43 @@
+"""An audit that is a Python function, passed to `evolve.search`."""
+
+import copy
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+
+from evolve.policy import Policy
+from evolve.protocol import Gap, Job, Outcome, scored
+from evolve.workspace.seeds import Seed
+
+AuditFunction = Callable[[Policy, Seed], Mapping[str, float] | None]
+
+
+def call_audit(audit: AuditFunction, policy: Policy, job: Job, timeout: float | None) -> Outcome:
+    """A call that outlasts its timeout is a gap. It is left running: a thread cannot be killed."""
+    if timeout is None:
+        return _call(audit, policy, job)
+    answer: Future[Outcome] = Future()
+
+    def work() -> None:
+        try:
+            answer.set_result(_call(audit, policy, job))
+        except BaseException as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    try:
+        return answer.result(timeout)
+    except TimeoutError:
+        return Outcome(id=job.id, gap=Gap.TIMEOUT, note=f"No scores after {timeout:g} s.")
+
+
+def _call(audit: AuditFunction, policy: Policy, job: Job) -> Outcome:
+    # Copies, so that an audit that edits its arguments changes neither champion nor seed.
+    own = (
+        Policy.model_validate(policy.data()),
+        Seed(job.seed, job.text, copy.deepcopy(job.metadata)),
+    )
+    try:
+        return scored(job.id, audit(*own))
+    except Exception as error:
+        return Outcome(id=job.id, gap=Gap.ERROR, note=f"{type(error).__name__}: {error}")

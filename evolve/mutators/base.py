@@ -1,0 +1,81 @@
+"""What a mutator is told, and what it gives back."""
+
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from evolve.policy import Mutation, Policy, Surface
+from evolve.protocol import Usage
+from evolve.workspace.kinds.base import Inventory
+from evolve.workspace.rubric import Rubric
+from evolve.workspace.seeds import Seed
+
+
+@dataclass(frozen=True)
+class Failure:
+    """One of the champion's worst rollouts, on a search seed."""
+
+    seed: Seed
+    scores: Mapping[str, float]
+    note: str
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """An earlier proposal and what became of it. `mutation` is None if it was refused."""
+
+    mutation: Mutation | None
+    status: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Brief:
+    """All that a mutator may know. Nothing in it comes from the holdout."""
+
+    prose: str
+    goal: str
+    rubric: Rubric
+    champion: Policy
+    surfaces: tuple[Surface, ...]
+    inventory: Inventory
+    worst: Sequence[Failure]
+    history: Sequence[Attempt]
+    count: int
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """What was offered as a proposal but is none."""
+
+    text: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Offer:
+    proposals: Sequence[Mutation | Unusable] = field(default_factory=tuple)
+    exhausted: bool = False
+    error: str | None = None
+    usd: float | None = 0.0
+    usage: Usage | None = None
+
+
+ProposeFunction = Callable[[Brief], Mutation | None]
+
+
+class Mutator:
+    # A list is read to its end: a line that is refused costs no candidate and is no failure.
+    listed: ClassVar[bool] = False
+    # A slow mutator works beside the rollouts.
+    slow = False
+    fewest = 1
+
+    def resume(self, offered: int, tried: Container[str]) -> None:
+        """Learn how many proposals this arm has had, and the keys of those that are duplicates."""
+
+    def worst_usd(self, brief: Brief) -> float:
+        return 0.0
+
+    def propose(self, brief: Brief) -> Offer:
+        raise NotImplementedError

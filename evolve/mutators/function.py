@@ -1,0 +1,32 @@
+"""A mutator that is a Python function, passed to `evolve.search`."""
+
+from dataclasses import replace
+
+from pydantic import ValidationError
+
+from evolve.errors import InputError
+from evolve.mutators.base import Brief, Mutator, Offer, ProposeFunction, Unusable
+from evolve.policy import Mutation, Policy
+from evolve.schema import explain, parse
+
+
+class FunctionMutator(Mutator):
+    def __init__(self, function: ProposeFunction, beside_rollouts: bool) -> None:
+        self._function, self.slow = function, beside_rollouts
+
+    def propose(self, brief: Brief) -> Offer:
+        own = replace(brief, champion=Policy.model_validate(brief.champion.data()), count=1)
+        try:
+            offered: object = self._function(own)
+        except ValidationError as error:
+            return Offer([Unusable("", str(explain(error, "propose")))])
+        except Exception as error:
+            return Offer(error=f"{type(error).__name__}: {error}")
+        if offered is None:
+            return Offer(exhausted=True)
+        if isinstance(offered, Mutation):
+            offered = {key: getattr(offered, key, None) for key in Mutation.model_fields}
+        try:
+            return Offer([parse(Mutation, offered, "propose")])
+        except InputError as error:
+            return Offer([Unusable(repr(offered), str(error))])

@@ -1,0 +1,49 @@
+"""Reads evolve's own ledger for `evolve noise`."""
+
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from evolve.noise.figures import Observed, Reading
+from evolve.store.history import stored_rollouts
+from evolve.store.ledger import read_rows
+
+
+def rollout_files(path: Path) -> list[Path]:
+    """The files of rollouts that a workspace, its `state` folder or a ledger file stands for."""
+    if path.is_file():
+        if path.suffix != ".jsonl":
+            return []
+        return [path] if path.parent.name == "rollouts" else rollout_files(path.parent)
+    places = (path / "state" / "rollouts", path / "rollouts", path)
+    return sorted(f for p in places if p.name == "rollouts" for f in p.glob("[!.]*.jsonl"))
+
+
+def read_ledgers(files: Iterable[Path], reading: Reading) -> None:
+    setups = cache(_setups_by_epoch)
+    for file in files:
+        known = setups(file.parent.parent)
+        for rollout in stored_rollouts(file):
+            setup = known.get(rollout.epoch) or _setup(rollout.epoch, {})
+            gap = rollout.gap.value if rollout.gap else None
+            scores = {} if gap else rollout.scores or {}
+            sample = Observed(str(file), setup, rollout.seed, rollout.policy, scores, gap)
+            reading.samples.append(sample)
+
+
+def _setups_by_epoch(state: Path) -> dict[str, dict[str, Any]]:
+    runs = (row.data for row in read_rows(state / "results.jsonl", only=("run_started",)))
+    return {run["epoch"]: _setup(run["epoch"], run["settings"]) for run in runs}
+
+
+def _setup(epoch: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """The epoch alone tells set-ups apart. The rest is for the reader."""
+    models, sampling = (
+        {role: value for role, value in settings.get(key, {}).items() if role != "mutator"}
+        for key in ("models", "sampling")
+    )
+    audit = settings.get("audit", {})
+    names = ("max_turns", "message_limit", "token_limit", "timeout")
+    limits = {name: audit[name] for name in names if audit.get(name) is not None}
+    return {"epoch": epoch, "models": models, "sampling": sampling, "limits": limits}

@@ -1,0 +1,100 @@
+"""Planned rollouts: which are still to start, and which pairs are in."""
+
+import random
+from collections import deque
+from itertools import islice
+from typing import NamedTuple
+
+from evolve.events.records import Plan, Purpose, Rollout
+from evolve.selection.gate import Measured
+
+
+class Order(NamedTuple):
+    """A rollout to run, of the champion with `on` added, or else of the starting policy."""
+
+    purpose: Purpose
+    seed: str
+    on: tuple[str, ...] = ()
+    trial: int | None = None
+    slot: int | None = None
+    of_start: bool = False
+
+
+class Block:
+    """Numbered rollouts. Any that has no result when a run resumes is started again."""
+
+    def __init__(self, slots: list[int]) -> None:
+        self.results: dict[int, Rollout] = {}
+        self.size = len(slots)
+        self._waiting = deque(slots)
+        self._running: set[int] = set()
+
+    @property
+    def running(self) -> int:
+        return len(self._running)
+
+    @property
+    def unstarted(self) -> int:
+        return self.size - len(self.results) - len(self._running)
+
+    def take(self, most: int) -> list[int]:
+        """Up to `most` slots of one policy."""
+        while self._waiting and self._waiting[0] in self.results:
+            self._waiting.popleft()
+        near = [s for s in islice(self._waiting, 2 * most) if s not in self.results]
+        slots = [slot for slot in near if self._same_policy(slot, near[0])][:most]
+        for slot in slots:
+            self._waiting.remove(slot)
+        self._running.update(slots)
+        return slots
+
+    def put(self, slot: int, rollout: Rollout) -> None:
+        self._running.discard(slot)
+        self.results[slot] = rollout
+
+    def reopen(self, slot: int) -> None:
+        """Forget a result. Only while the ledger is replayed, when every slot is still waiting."""
+        self.results.pop(slot, None)
+
+    def _same_policy(self, slot: int, other: int) -> bool:
+        return True
+
+
+class PairedBlock(Block):
+    """Pair i is slots 2i (before) and 2i + 1 (after). A coin decides which starts first."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__([])
+        self.plan = plan
+        self.seeds: list[str] = []
+        self.measured: list[Measured] = []
+        self._rng = random.Random(plan.rng)
+        self.extend(plan.seeds)
+
+    def extend(self, seeds: list[str]) -> None:
+        for pair in range(len(self.seeds), len(self.seeds) + len(seeds)):
+            first = self._rng.getrandbits(1)
+            self._waiting += (2 * pair + first, 2 * pair + 1 - first)
+        self.seeds += seeds
+        self.size = 2 * len(self.seeds)
+
+    def put(self, slot: int, rollout: Rollout) -> None:
+        """Pairs count in their planned order, so that quick rollouts cannot outvote slow ones."""
+        super().put(slot, rollout)
+        while (at := 2 * len(self.measured)) in self.results and at + 1 in self.results:
+            self.measured.append((self.results[at], self.results[at + 1]))
+
+    def reopen(self, slot: int) -> None:
+        super().reopen(slot)
+        del self.measured[slot // 2 :]
+
+    def whole_pairs(self) -> list[Measured]:
+        done = self.results
+        return [
+            (done[at], done[at + 1])
+            for at in range(0, self.size, 2)
+            if at in done and at + 1 in done
+        ]
+
+    def _same_policy(self, slot: int, other: int) -> bool:
+        return slot % 2 == other % 2

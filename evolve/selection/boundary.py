@@ -1,0 +1,80 @@
+"""Stopping boundaries of the sequential test, computed for its looks and its alpha."""
+
+import math
+from collections.abc import Sequence
+from statistics import NormalDist
+
+import numpy as np
+
+from evolve.events.records import Look
+
+NORMAL = NormalDist()
+MOST_LOOKS = 24
+FEWEST_PAIRS_BETWEEN_LOOKS = 6
+# The boundary is c * (pairs / horizon) ** -TILT: 0 is Pocock's, 0.5 is O'Brien and Fleming's.
+TILT = 0.12
+# The boundary is exact for normal scores. The rest of alpha is left for scores that are not.
+SHARE_OF_ALPHA = 0.97
+
+
+def plan_looks(
+    least: int, horizon: int, alpha: float, hope: float, doubt: float, hopeless: float
+) -> list[Look]:
+    """Looks from which a no-better candidate gets a KEEP at most `alpha` of the time.
+
+    `hope` and `doubt` are the mean and SD of the expected gain, in SDs of one pair. The test
+    gives up when they and its pairs put the chance of a KEEP below `hopeless`. These three affect
+    power and cost, but never the error rate.
+    """
+    step = max(FEWEST_PAIRS_BETWEEN_LOOKS, math.ceil(horizon / MOST_LOOKS))
+    early = range(least - step, step, -step)
+    counts = sorted({*early, *range(least, horizon - step // 2, step), least, horizon})
+    level = NORMAL.inv_cdf(1 - alpha)
+    quits = [_quit_line(n, horizon, level + 0.3, hope, doubt, hopeless) for n in counts]
+    shape = [(n / horizon) ** -TILT if n >= least else math.inf for n in counts]
+    low, high = level - 0.5, level + 2.0
+    for _ in range(9):
+        middle = (low + high) / 2
+        error = crossing_chance(counts, [middle * s for s in shape], quits)
+        low, high = (middle, high) if error > alpha * SHARE_OF_ALPHA else (low, middle)
+    high = max(high, level)
+    return [
+        Look(pairs=n, keep=round(high * s, 3) if n >= least else None, quit=round(quit, 3))
+        for n, s, quit in zip(counts, shape, quits, strict=True)
+    ]
+
+
+def crossing_chance(
+    counts: Sequence[int], keeps: Sequence[float], quits: Sequence[float], effect: float = 0.0
+) -> float:
+    """The chance that a normal random walk reaches a `keep` line before a `quit` line.
+
+    Its density is carried from look to look on a grid (Armitage's recursion). `effect` is the
+    mean of a step, whose SD is 1.
+    """
+    from scipy.special import ndtr
+
+    points, mass, done, crossed = np.zeros(1), np.ones(1), 0, 0.0
+    for count, keep, quit in zip(counts, keeps, quits, strict=True):
+        spread, root = math.sqrt(count - done), math.sqrt(count)
+        centres = points + effect * (count - done)
+        crossed += float(mass @ ndtr((centres - keep * root) / spread))
+        top = min(keep * root, max(effect, 0) * count + 5 * root)
+        bottom = max(quit, -5) * root
+        if top <= bottom:
+            break
+        edges = np.linspace(bottom, top, 41)
+        mass = np.diff(ndtr((edges[:, None] - centres) / spread) @ mass)
+        points, done = (edges[1:] + edges[:-1]) / 2, count
+    return crossed
+
+
+def _quit_line(
+    count: int, horizon: int, goal: float, hope: float, doubt: float, hopeless: float
+) -> float:
+    """The z below which the predicted chance of reaching `goal` at the horizon is `hopeless`."""
+    left, precision = horizon - count, doubt**-2 + count
+    spread = math.sqrt(left + left**2 / precision)
+    needed = goal * math.sqrt(horizon) + NORMAL.inv_cdf(hopeless) * spread
+    total = (needed - left * hope / doubt**2 / precision) / (1 + left / precision)
+    return min(total / math.sqrt(count), goal - 0.6)

@@ -1,0 +1,68 @@
+"""What a budget can show, before it is spent. No I/O."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from evolve.selection.boundary import NORMAL
+from evolve.selection.plans import Sizes
+
+POWER = 0.8
+# The share of the search that the test of one good change can count on. Screening takes the rest.
+TEST_SHARE = 0.3
+# Looking early and giving up early raise the z that a test needs by about this much.
+SEQUENTIAL_TOLL = 0.4
+LARGEST_BUDGET = 10**8
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Gains, in units of the goal, that are met with a chance of POWER."""
+
+    keep: float
+    confirm: float
+
+
+def reach(sizes: Sizes, sd: float, margin: float) -> Reach:
+    """For one change that helps every seed alike, among others that do nothing.
+
+    `sd` is between repeats of one seed. `keep` passes the gate; `confirm` the holdout too.
+    """
+    held = sizes.holdout_pairs(sizes.rollouts)
+    searched = sizes.rollouts - sizes.baseline - 2 * held
+    tested = max(sizes.least_pairs, int(searched * TEST_SHARE / 2))
+    pair_sd, level = sd * math.sqrt(2), NORMAL.inv_cdf(1 - sizes.alpha)
+    freedom = max(min(sizes.holdout_seeds, held) - 1, 1)
+    # Student's quantile and the noncentral t, each by its first correction to the normal.
+    t_level = level + (level**3 + level) / (4 * freedom)
+    widening = math.sqrt(1 + t_level**2 / (2 * freedom))
+
+    def kept(gain: float) -> float:
+        return NORMAL.cdf((gain - margin) / pair_sd * math.sqrt(tested) - level - SEQUENTIAL_TOLL)
+
+    def confirmed(gain: float) -> float:
+        return kept(gain) * NORMAL.cdf((gain / pair_sd * math.sqrt(held) - t_level) / widening)
+
+    if not sd:
+        return Reach(margin, margin)
+    return Reach(*(_smallest(chance, margin + 100 * sd) for chance in (kept, confirmed)))
+
+
+def rollouts_for(gain: float, sizes: Sizes, sd: float, margin: float) -> int | None:
+    """The smallest budget that confirms this gain, or None if no budget would."""
+    low, high = sizes.fewest_rollouts(noiseless=not sd), LARGEST_BUDGET
+    if reach(replace(sizes, rollouts=high), sd, margin).confirm > gain:
+        return None
+    while low < high:
+        middle = (low + high) // 2
+        enough = reach(replace(sizes, rollouts=middle), sd, margin).confirm <= gain
+        low, high = (low, middle) if enough else (middle + 1, high)
+    return high
+
+
+def _smallest(chance: Callable[[float], float], high: float) -> float:
+    low = 0.0
+    for _ in range(40):
+        middle = (low + high) / 2
+        low, high = (low, middle) if chance(middle) >= POWER else (middle, high)
+    return high

@@ -1,0 +1,79 @@
+"""The one look at the holdout: the final champion against the run's starting policy. No I/O."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+import numpy as np
+
+from evolve.events.records import Finding, RunVerdict, Shift
+from evolve.selection import fitness, statistics
+from evolve.selection.fitness import Floats, Objective, Pair, Reader
+from evolve.selection.gate import MOST_INCOMPLETE, Measured
+
+Changes = Sequence[tuple[Pair, float]]
+
+
+def examine(measured: Sequence[Measured], objective: Objective, alpha: float) -> Finding:
+    pairs = [Pair(before.seed, 1.0, before.scores, after.scores) for before, after in measured]
+    gains = fitness.charged_changes(pairs, objective.value)
+    goal = _shift(pairs, objective.value, objective.sign, alpha)
+    if goal:
+        goal = goal.model_copy(update={"estimate": statistics.interval(_by_seed(gains), alpha)})
+    shifts = {
+        name: _shift(pairs, objective.reader(name), dimension.sign, alpha)
+        for name, dimension in objective.rubric.items()
+    }
+    p = _p_value(gains) if goal else None
+    verdict, reason = _verdict(pairs, objective, alpha, p)
+    return Finding(
+        verdict=verdict,
+        reason=reason,
+        seeds=len({pair.seed for pair, _ in gains}),
+        pairs=len(pairs),
+        goal=goal,
+        p=p,
+        dimensions={name: shift for name, shift in shifts.items() if shift},
+    )
+
+
+def _verdict(
+    pairs: Sequence[Pair], objective: Objective, alpha: float, p: float | None
+) -> tuple[RunVerdict, str]:
+    for name in objective.critical:
+        tolerance = objective.rubric[name].tolerance
+        found = fitness.changes(pairs, objective.reader(name))
+        harms = np.array([-change - tolerance for _, change in found])
+        if (alarm := statistics.sign_flip_test(harms)) <= alpha / len(objective.critical):
+            return "reverted", f"On the holdout the critical {name} got worse (p = {alarm:.2g})."
+    losses = [(pair, -change) for pair, change in fitness.changes(pairs, objective.value)]
+    if (alarm := _p_value(losses)) <= alpha:
+        return "reverted", f"On the holdout {objective.goal} got worse (p = {alarm:.2g})."
+    complete = sum(objective.complete(p.before) and objective.complete(p.after) for p in pairs)
+    if p is None or complete < len(pairs) * (1 - MOST_INCOMPLETE):
+        return "unconfirmed", f"Only {complete} of {len(pairs)} holdout pairs were fully scored."
+    if p <= alpha:
+        return "confirmed", f"On the holdout {objective.goal} improved (p = {p:.2g})."
+    return "unconfirmed", f"The holdout cannot tell the kept changes from luck (p = {p:.2g})."
+
+
+def _p_value(found: Changes) -> float:
+    """The seed is the unit. The exact test guards the t test where few scores moved at all."""
+    means = _by_seed(found)
+    if len(set(means)) == 1:
+        return statistics.sign_flip_test(means)
+    repeats = statistics.grouped((pair.seed, change) for pair, change in found)
+    terms = np.array([change / len(group) for group in repeats.values() for change in group])
+    return max(statistics.t_test(means), statistics.sign_flip_test(terms))
+
+
+def _by_seed(found: Changes) -> Floats:
+    groups = statistics.grouped((pair.seed, change) for pair, change in found)
+    return np.array([fmean(group) for group in groups.values()])
+
+
+def _shift(pairs: Sequence[Pair], read: Reader, sign: int, alpha: float) -> Shift | None:
+    if not (found := fitness.changes(pairs, read)):
+        return None
+    before = float(_by_seed([(pair, read(pair.before) or 0.0) for pair, _ in found]).mean())
+    estimate = statistics.interval(_by_seed(found), alpha)
+    return Shift(before=sign * before, after=sign * (before + estimate.gain), estimate=estimate)

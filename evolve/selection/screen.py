@@ -1,0 +1,158 @@
+"""Estimates the effects of many mutations at once, from rollouts that each mix several. No I/O.
+
+It only chooses what to test: it proves nothing.
+"""
+
+import math
+import random
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from evolve.selection.fitness import Objective, Scores
+from evolve.selection.kalman import Belief, Regression
+from evolve.selection.seed_stats import SeedStats
+
+CHANCE_ON = 0.42
+DRAWS_BETWEEN_REFRESHES = 8
+
+
+@dataclass
+class Effect:
+    """What is known of one mutation. `belief` is as of when it last left the pool."""
+
+    belief: Belief
+    rollouts: int = 0
+    harm: dict[str, float] = field(default_factory=dict)
+    harm_squares: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def alarm(self) -> tuple[float, str]:
+        """The highest z for harm to a critical dimension, and that dimension."""
+        scores = [(self.harm[n] / math.sqrt(sq), n) for n, sq in self.harm_squares.items() if sq]
+        return max(scores, default=(0.0, ""))
+
+
+@dataclass
+class _Moments:
+    count: int = 0
+    mean: float = 0.0
+    squares: float = 0.0
+    lowest: float = math.inf
+    highest: float = -math.inf
+
+    def add(self, value: float) -> None:
+        self.count += 1
+        surprise = value - self.mean
+        self.mean += surprise / self.count
+        self.squares += surprise * (value - self.mean)
+        self.lowest, self.highest = min(self.lowest, value), max(self.highest, value)
+
+
+class Screen:
+    def __init__(self, seeds: Sequence[str], objective: Objective, size: int, prior: float) -> None:
+        """`size` mutations can be alive at once. `prior` is the SD of effects, in noise SDs."""
+        self.stats, self.size = SeedStats(seeds), size
+        self._objective, self._prior = objective, prior
+        self._model = Regression(len(seeds), size, prior)
+        self._effects: dict[str, Effect] = {}
+        self._places: dict[str, int] = {}
+        self._draws = 0
+        self._critical = {name: objective.reader(name) for name in objective.critical}
+        self._usual = {name: _Moments() for name in objective.critical}
+        self._chances: list[float] = []
+
+    @property
+    def alive(self) -> Collection[str]:
+        return self._places.keys()
+
+    @property
+    def noise(self) -> float:
+        """The SD of a rollout about what the model predicts."""
+        return self._model.noise
+
+    @property
+    def scale(self) -> float:
+        """The size of effect worth looking for, in noise SDs. It rises if effects prove large."""
+        return self._prior * math.sqrt(self._model.width)
+
+    @property
+    def critical_noise(self) -> float:
+        """The SD of the noisiest critical dimension, as a share of the range that it has shown."""
+        moved = [usual for usual in self._usual.values() if usual.highest > usual.lowest]
+        shares = (math.sqrt(u.squares / u.count) / (u.highest - u.lowest) for u in moved)
+        return max(shares, default=0.0)
+
+    def effect(self, name: str) -> Effect:
+        if name not in self._effects:
+            self._effects[name] = Effect(self._model.unknown)
+        return self._effects[name]
+
+    def belief(self, name: str) -> tuple[float, float]:
+        """The mean and SD of a mutation's effect, in noise SDs."""
+        model = self._model
+        if name in self._places:
+            mean, variance = model.effect(self._places[name])
+        else:
+            mean, variance = (figures.item(model.best) for figures in self.effect(name).belief)
+        return mean / model.noise if model.noise else 0.0, math.sqrt(variance)
+
+    def gain(self, name: str) -> float:
+        """A mutation's likely effect, in units of the goal."""
+        return self.belief(name)[0] * self.noise
+
+    def admit(self, name: str) -> None:
+        self._places[name] = min(set(range(self.size)) - set(self._places.values()))
+        self._model.put(self._places[name], self.effect(name).belief)
+
+    def retire(self, name: str) -> None:
+        if name in self._places:
+            self.effect(name).belief = self._model.take(self._places.pop(name))
+
+    def absorb(self, name: str) -> None:
+        """The mutation has joined the champion."""
+        others = [place for other, place in self._places.items() if other != name]
+        self._model.absorb(self._places[name], others)
+        self.retire(name)
+        self.stats.fade()
+
+    def draw(
+        self, groups: Sequence[Sequence[str]], rng: random.Random, noiseless: bool
+    ) -> tuple[str, list[str]]:
+        """A seed, and the mutations to turn on: at most one of each group."""
+        if self._draws % DRAWS_BETWEEN_REFRESHES == 0:
+            self._chances = list(accumulate(self.stats.screening_chances(noiseless).tolist()))
+        self._draws += 1
+        odds = CHANCE_ON / (1 - CHANCE_ON)
+        on = [rng.choice(group) for group in groups if rng.random() > 1 / (1 + odds * len(group))]
+        return rng.choices(self.stats.seeds, cum_weights=self._chances)[0], on
+
+    def observe(self, seed: str, on: Sequence[str], scores: Scores | None, mixed: bool) -> None:
+        """Learn from a rollout of the champion with `on` added. `mixed` if `on` was drawn here."""
+        value = self._objective.value(scores)
+        if value is not None:
+            self.stats.observe(seed, value)
+        self._watch_critical(on, scores, mixed)
+        if (i := self.stats.index.get(seed)) is None or (value is None and not on):
+            return
+        alive = [name for name in on if name in self._places]
+        for name in alive:
+            self._effects[name].rollouts += 1
+        if value is not None:
+            value -= sum(self.gain(name) for name in on if name not in alive)
+        self._model.update(i, [self._places[name] for name in alive], value)
+
+    def _watch_critical(self, on: Sequence[str], scores: Scores | None, mixed: bool) -> None:
+        for name, read in self._critical.items():
+            if (value := read(scores)) is None:
+                continue
+            usual = self._usual[name]
+            harm = usual.mean - value if usual.count else 0.0
+            usual.add(value)
+            if not mixed or not harm:
+                continue
+            share = len(on) / len(self._places) if len(self._places) > 2 else CHANCE_ON
+            for mutation in self._places:
+                effect, term = self._effects[mutation], harm * ((mutation in on) - share)
+                effect.harm[name] = effect.harm.get(name, 0.0) + term
+                effect.harm_squares[name] = effect.harm_squares.get(name, 0.0) + term**2

@@ -1,0 +1,247 @@
+"""Reads the ledger. Needs no lock, and works while a run is writing."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, cast
+
+from evolve.errors import InputError
+from evolve.events import records
+from evolve.events.records import ArmFinished, Changed, Rollout, RunStarted
+from evolve.journal import last_row
+from evolve.policy import load_policy
+from evolve.schema import suggest
+from evolve.selection.fitness import Objective
+from evolve.store.ledger import CHANGE_TYPES, LedgerError, Row, read_rows
+from evolve.workspace.contract import Promotion
+from evolve.workspace.layout import Layout
+from evolve.workspace.lock import has_writer
+
+
+@dataclass
+class Run:
+    """One run's rows of `results.jsonl`. The first is its `RunStarted`."""
+
+    rows: list[Row]
+
+    @property
+    def id(self) -> str:
+        return self.rows[0].run
+
+    @property
+    def epoch(self) -> str:
+        return str(self.rows[0].data["epoch"])
+
+    @property
+    def arms(self) -> list[str]:
+        return list(self.rows[0].data["arms"])
+
+    @property
+    def started(self) -> RunStarted:
+        return cast(RunStarted, self.rows[0].event)
+
+    @cached_property
+    def objective(self) -> Objective:
+        return Objective(self.started.goal, self.started.rubric)
+
+    @property
+    def alpha(self) -> float:
+        return Promotion.model_validate(self.started.settings.get("promotion", {})).alpha
+
+    @property
+    def ended(self) -> bool:
+        return any(row.type == "run_ended" for row in self.rows)
+
+    @property
+    def is_search(self) -> bool:
+        return self.arms[0] not in ("measure", "replicate")
+
+    @property
+    def halt(self) -> str | None:
+        """Why the run stopped, if it has not been resumed since."""
+        marks = [row for row in self.rows if row.type in ("halted", "resumed")]
+        return marks[-1].data.get("reason") if marks else None
+
+    @property
+    def finished(self) -> dict[str, ArmFinished]:
+        return {r.arm: cast(ArmFinished, r.event) for r in self.rows if r.type == "arm_finished"}
+
+    def events[E](self, kind: type[E], arm: str) -> list[E]:
+        return [row.event for row in self.rows if row.arm == arm and isinstance(row.event, kind)]
+
+    def summary(self) -> dict[str, Any]:
+        """What `run --json` prints. The top level speaks for `gate`, or else the only arm."""
+        arms = {
+            name: arm.model_dump(mode="json", exclude={"type"}) | {"champion": arm.champion.data()}
+            for name, arm in self.finished.items()
+        }
+        started = self.rows[0].data
+        return arms.get(self.arms[-1], {"verdict": None}) | {
+            "run": self.id,
+            "started": started.get("time"),
+            "contract": started["contract"],
+            "epoch": self.epoch,
+            "goal": started["goal"],
+            "caveats": started["caveats"],
+            "arms": arms,
+        }
+
+
+@dataclass
+class History:
+    layout: Layout
+    runs: dict[str, Run] = field(default_factory=dict)
+    torn: list[str] = field(default_factory=list)
+
+    @cached_property
+    def change_rows(self) -> list[Row]:
+        """Changes to the live policy, with the rows that acknowledge, flag or settle them."""
+        rows = read_rows(self.layout.ledger("mutations"), self.torn, CHANGE_TYPES)
+        return [row for row in rows if row.data.get("live", True)]
+
+    @property
+    def changes(self) -> list[Changed]:
+        return [row.event for row in self.change_rows if isinstance(row.event, Changed)]
+
+    @property
+    def unwritten(self) -> Row | None:
+        """A change that was recorded, and may or may not have reached the policy files."""
+        marks = [row for row in self.change_rows if row.type != "unsettled"]
+        return marks[-1] if marks and marks[-1].type == "changed" else None
+
+    @property
+    def unsettled(self) -> dict[str, str]:
+        """Why each flagged mutation is in doubt, by its id."""
+        flagged: dict[str, str] = {}
+        for row in self.change_rows:
+            if isinstance(row.event, records.Unsettled):
+                flagged[row.event.id] = row.event.reason
+            elif row.type in ("written", "settled"):
+                flagged.pop(row.data["id"], None)
+        return flagged
+
+    @property
+    def ledger_policy(self) -> str | None:
+        """The hash of the live policy, as the ledger last knew it."""
+        rows = [*(run.rows[0] for run in self.runs.values()), *self.change_rows]
+        rows = [row for row in rows if row.type in ("run_started", "changed")]
+        if not rows:
+            return None
+        last = max(rows, key=lambda row: (row.data["time"], row.data["seq"])).event
+        return last.policy.hash if isinstance(last, RunStarted) else cast(Changed, last).policy
+
+    def last_search(self) -> Run | None:
+        return next((run for run in reversed(self.runs.values()) if run.is_search), None)
+
+    def run(self, name: str) -> Run:
+        if name not in self.runs:
+            raise InputError(
+                self.layout.state, f"there is no run `{name}`", suggest(name, self.runs)
+            )
+        return self.runs[name]
+
+    def holdout_uses(self, holdout: str) -> int:
+        """How often any arm has looked at the holdout that has this digest."""
+        same = [run for run in self.runs.values() if run.rows[0].data["holdout"] == holdout]
+        return sum(row.type == "holdout_opened" for run in same for row in run.rows)
+
+    def rows(self, name: str, only: Collection[str] | None = None) -> Iterator[Row]:
+        """The rows of `baseline`, `results` or `mutations`, read as they are asked for."""
+        return read_rows(self.layout.ledger(name), self.torn, only)
+
+    def rollouts(self, run: str, arm: str) -> Iterator[Rollout]:
+        rows = read_rows(self.layout.rollouts(run, arm), self.torn, ("rollout",))
+        return (cast(Rollout, row.event) for row in rows)
+
+    def used(self, run: Run, arm: str) -> dict[str, float]:
+        """Rollouts, dollars and seconds so far. Every row carries them, so the last is enough."""
+        rows = [row.data for row in run.rows if row.arm == arm]
+        rows.append(last_row(self.layout.rollouts(run.id, arm)) or {})
+        latest = max((row for row in rows if "used" in row), key=lambda r: r["seq"], default={})
+        return dict(latest.get("used", {}))
+
+    def arm_rows(self, run: Run, arm: str) -> list[Row]:
+        """All that an arm recorded, from every file, in the order in which it happened."""
+        files = (run.rows, self.rows("baseline"), self.rows("mutations"))
+        own = [row for rows in files for row in rows if row.run == run.id and row.arm == arm]
+        own += read_rows(self.layout.rollouts(run.id, arm), self.torn)
+        return sorted(own, key=lambda row: row.data["seq"])
+
+
+def load_history(layout: Layout) -> History:
+    history = History(layout)
+    for row in history.rows("results"):
+        if row.type == "run_started":
+            history.runs[row.run] = Run([row])
+        elif row.run in history.runs:
+            history.runs[row.run].rows.append(row)
+        else:
+            raise LedgerError(row.where, f"the row that starts run {row.run} is missing")
+    return history
+
+
+def open_history(root: Path) -> History:
+    """The history of a folder that must be a workspace. Its contract need not be valid."""
+    layout = Layout(root.resolve())
+    if not layout.program.exists() and not layout.state.is_dir():
+        remedy = "Make one with `evolve init DIR`, or point to one with `evolve -C DIR`."
+        raise InputError(layout.root, "this folder is not a workspace", remedy)
+    return load_history(layout)
+
+
+def run_state(history: History, run: Run) -> str:
+    """finished, abandoned, running, halted, or interrupted (killed with no chance to say why)."""
+    if ends := [row for row in run.rows if row.type == "run_ended"]:
+        return "abandoned" if ends[0].data["abandoned"] else "finished"
+    if run.halt is not None:
+        return "halted"
+    latest = run.id == next(reversed(history.runs))
+    return "running" if latest and has_writer(history.layout) else "interrupted"
+
+
+def status(root: Path) -> dict[str, Any]:
+    """The live policy and the last search, without reading its rollouts."""
+    history = open_history(root)
+    policy, run = load_policy(history.layout.policies), history.last_search()
+    last = None
+    if run:
+        state = run_state(history, run)
+        progress = {} if run.ended else _progress(history, run)
+        last = run.summary() | {"state": state, "halt": run.halt, "progress": progress}
+    return {
+        "policy": policy.hash,
+        "edited": history.ledger_policy not in (None, policy.hash),
+        "unsettled": history.unsettled,
+        "runs": len(history.runs),
+        "last_run": last,
+        "torn": sorted(set(history.torn)),
+    }
+
+
+def results(root: Path) -> list[dict[str, Any]]:
+    history = open_history(root)
+    searches = [run for run in history.runs.values() if run.is_search]
+    return [run.summary() | {"state": run_state(history, run)} for run in searches]
+
+
+def stored_rollouts(path: Path) -> Iterator[Rollout]:
+    """Each rollout under a workspace, a `state` folder or a ledger file, once."""
+    if path.is_file() and path.parent.name == "rollouts":
+        files = [path]
+    else:
+        folder = path.parent if path.is_file() else path
+        places = (folder / "state" / "rollouts", folder / "rollouts", folder)
+        found = (sorted(p.glob("[!.]*.jsonl")) for p in places if p.name == "rollouts")
+        files = next((names for names in found if names), [])
+    for file in files:
+        rows = read_rows(file, only=("rollout",))
+        yield from (cast(Rollout, row.event) for row in rows if not row.data.get("reused"))
+
+
+def _progress(history: History, run: Run) -> dict[str, Any]:
+    arm = next((name for name in run.arms if name not in run.finished), run.arms[-1])
+    verdicts = [r.data["decision"]["keep"] for r in run.rows if (r.arm, r.type) == (arm, "verdict")]
+    budget = run.rows[0].data["settings"]["budget"]
+    tests = {"tests": len(verdicts), "keeps": sum(verdicts)}
+    return {"arm": arm, "used": history.used(run, arm), "budget": budget, **tests}

@@ -1,0 +1,61 @@
+"""Git: the commit that a run started from, and commits of the policy and ledger alone."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from evolve.errors import EvolveError, InputError
+from evolve.policy import SURFACES
+from evolve.policy.store import surface_file
+from evolve.workspace.layout import Layout
+
+if TYPE_CHECKING:
+    from git import Repo
+
+
+def open_repository(root: Path) -> "Repo":
+    if not any((folder / ".git").exists() for folder in (root, *root.parents)):
+        raise InputError(root, "this workspace is in no git repository", "Run `git init` first.")
+    try:
+        import git
+    except ImportError:
+        raise EvolveError("git is not installed. Install it to commit.") from None
+    try:
+        return git.Repo(root, search_parent_directories=True)
+    except git.GitError as error:
+        raise EvolveError(f"{root}: git cannot open this repository: {error}") from None
+
+
+def head_commit(root: Path) -> str | None:
+    with suppress(EvolveError, ValueError), open_repository(root) as repository:
+        return repository.head.commit.hexsha
+    return None
+
+
+def commit_state(layout: Layout, message: str) -> str | None:
+    """The new commit, or None if nothing changed. Other changes, staged or not, stay put."""
+    with open_repository(layout.root) as repository:
+        from git import GitCommandError
+
+        git = repository.git
+        git.update_environment(GIT_LITERAL_PATHSPECS="1")
+        own = [*(surface_file(layout.policies, s) for s in SURFACES), *layout.ledger_files()]
+
+        def listed(*options: str) -> list[str]:
+            return [name for name in git.ls_files("-z", *options, "--", *own).split("\0") if name]
+
+        new = listed("--others", "--exclude-standard")
+        try:
+            if not git.status("--porcelain", "--", *own):
+                return None
+            if new:
+                git.add("--intent-to-add", "--", *new)
+            git.commit("--only", "--message", message, "--", *listed("--cached"))
+        except GitCommandError as error:
+            if new:
+                git.rm("--cached", "--ignore-unmatch", "--force", "--", *new)
+            said = " ".join(str(error.stderr or error.stdout).split())
+            raise EvolveError(
+                f"git refused the commit, and the files are as they were. {said}"
+            ) from None
+        return repository.head.commit.hexsha

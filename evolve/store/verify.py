@@ -1,0 +1,172 @@
+"""Recomputes every verdict from the stored rollouts, with no model."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from evolve.events import changes, records
+from evolve.events.records import Plan, Record, Rollout
+from evolve.selection import gate, holdout, statistics
+from evolve.selection.blocks import PairedBlock
+from evolve.selection.boundary import crossing_chance
+from evolve.store.history import History, Run, open_history
+from evolve.store.ledger import Row
+
+# Stored boundaries are rounded, and so is the grid on which they are checked.
+ALPHA_SLACK = 1.02
+
+
+@dataclass
+class Verification:
+    runs: int = 0
+    rollouts: int = 0
+    verdicts: int = 0
+    mismatches: list[str] = field(default_factory=list)
+    torn: list[str] = field(default_factory=list)
+
+
+def verify(root: Path) -> Verification:
+    history, result = open_history(root), Verification()
+    rows = statistics.grouped(
+        ((row.run, row.arm), row)
+        for name in ("baseline", "mutations")
+        for row in history.rows(name)
+    )
+    for (run_id, arm), own in rows.items():
+        if arm != "manual" and run_id not in history.runs:
+            result.mismatches.append(f"{own[0].where}: run {run_id} is not in results.jsonl.")
+    for run in history.runs.values():
+        result.runs += 1
+        for arm in run.arms:
+            own = [row for row in run.rows if row.arm == arm] + rows.get((run.id, arm), [])
+            _ArmAudit(history, run, arm, result).check(sorted(own, key=lambda r: r.data["seq"]))
+    result.torn = sorted(set(history.torn))
+    return result
+
+
+class _ArmAudit:
+    def __init__(self, history: History, run: Run, arm: str, result: Verification) -> None:
+        self._run, self._result = run, result
+        rollouts = list(history.rollouts(run.id, arm))
+        result.rollouts += len(rollouts)
+        self._stored = len(rollouts)
+        self._groups = statistics.grouped(((r.purpose, r.trial), r) for r in rollouts)
+        self._champion = run.started.policy
+        self._plans: dict[int | None, Plan] = {}
+        self._kept: dict[str | None, Plan] = {}
+        self._finding: records.Finding | None = None
+
+    def check(self, rows: list[Row]) -> None:
+        for row in rows:
+            if problem := self._problem(row.event):
+                self._result.mismatches.append(f"{row.where}: {problem}.")
+
+    def _problem(self, event: records.Event) -> str | None:
+        match event:
+            case records.Baseline():
+                found = statistics.spreads(
+                    self._groups.get(("baseline", None), []), self._run.objective
+                )
+                same = _alike(_figures(found), _figures(event.dimensions))
+                return None if same else "the baseline's figures do not follow from its rollouts"
+            case records.TrialOpened():
+                self._plans[event.trial] = event.plan
+                return _unsound(event.plan)
+            case records.HoldoutOpened():
+                self._plans[None] = event.plan
+            case records.TrialClosed():
+                return self._trial(event)
+            case records.HoldoutClosed():
+                return self._holdout(event.finding)
+            case records.Changed():
+                self._champion, plan = (
+                    changes.applied(event, self._champion),
+                    self._kept.get(event.id),
+                )
+                if event.kind == "keep" and (not plan or plan.after != self._champion.hash):
+                    return f"{event.id} was kept, but no test of that policy gave a KEEP"
+            case records.ArmFinished():
+                return self._summary(event)
+        return None
+
+    def _trial(self, closed: records.TrialClosed) -> str | None:
+        self._result.verdicts += 1
+        stored, plan = closed.decision, self._plans.get(closed.trial)
+        if plan is None:
+            return f"test {closed.trial} has no plan"
+        if stored.keep:
+            self._kept[closed.mutation] = plan
+        measured = _block(plan, self._groups.get(("trial", closed.trial), [])).measured[
+            : stored.pairs
+        ]
+        evidence = [
+            gate.Evidence(plan, measured[: n + 1], self._run.objective, self._run.epoch)
+            for n in range(len(measured))
+        ]
+        found = next(filter(None, map(gate.decide, evidence)), None)
+        if found is None and stored.cause == "stopped" and not stored.keep:
+            return None
+        if found is None:
+            return f"the stored rollouts of test {closed.trial} give no verdict"
+        if not _alike(_figures(found), _figures(stored)):
+            return (
+                f"test {closed.trial} does not match its rollouts, which say: {found.reason[:-1]}"
+            )
+        return None
+
+    def _holdout(self, stored: records.Finding) -> str | None:
+        self._result.verdicts += 1
+        self._finding, plan = stored, self._plans.get(None)
+        if plan is None:
+            return "the holdout has no plan"
+        pairs = _block(plan, self._groups.get(("holdout", None), [])).whole_pairs()
+        found = holdout.examine(pairs, self._run.objective, plan.alpha)
+        if not _alike(_figures(found), _figures(stored)):
+            return f"the holdout does not match its rollouts, which say: {found.reason[:-1]}"
+        return None
+
+    def _summary(self, finished: records.ArmFinished) -> str | None:
+        expected = self._finding.verdict if self._finding else "unchanged"
+        if finished.holdout != self._finding or (
+            self._run.is_search and finished.verdict != expected
+        ):
+            return f"the verdict is {finished.verdict}, which is not what the holdout's row says"
+        if finished.champion.hash != self._champion.hash:
+            return "the champion is not the starting policy with the kept changes"
+        if (recorded := finished.spent.rollouts - finished.spent.lost) != self._stored:
+            return f"{recorded} rollouts were recorded, but {self._stored} are stored"
+        return None
+
+
+def _block(plan: Plan, rollouts: list[Rollout]) -> PairedBlock:
+    """A slot is filled again only after a gap, so its first scored rollout counts."""
+    block, slots = PairedBlock(plan), statistics.grouped((r.slot, r) for r in rollouts)
+    for slot, drawn in slots.items():
+        if slot is not None:
+            block.put(slot, next((r for r in drawn if not r.gap), drawn[-1]))
+    return block
+
+
+def _unsound(plan: Plan) -> str | None:
+    keeps = [math.inf if look.keep is None else look.keep for look in plan.looks]
+    counts, quits = [look.pairs for look in plan.looks], [look.quit for look in plan.looks]
+    error = crossing_chance(counts, keeps, quits)
+    return (
+        f"its boundary errs {error:.1%} of the time" if error > plan.alpha * ALPHA_SLACK else None
+    )
+
+
+def _figures(value: Record | dict[str, Any]) -> Any:
+    """A record less its wording, which a later release may improve."""
+    if isinstance(value, dict):
+        return {key: _figures(item) for key, item in value.items()}
+    return value.model_dump(exclude={"reason"})
+
+
+def _alike(found: Any, stored: Any) -> bool:
+    if isinstance(found, dict) and isinstance(stored, dict):
+        return found.keys() == stored.keys() and all(_alike(found[k], stored[k]) for k in found)
+    if isinstance(found, float) and isinstance(stored, float):
+        return math.isclose(found, stored, rel_tol=1e-6, abs_tol=1e-9)
+    return bool(found == stored)

@@ -1,0 +1,160 @@
+"""The front matter of `program.md`."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, SerializeAsAny, field_validator, model_validator
+
+from evolve.errors import InputError
+from evolve.files import read_front_matter
+from evolve.money import Price, is_local
+from evolve.policy import SURFACES, Surface
+from evolve.schema import Strict, invalid, parse, suggest
+from evolve.settings import RuntimeSettings
+from evolve.workspace.kinds.base import AuditSettings, PythonAudit
+from evolve.workspace.kinds.command import CommandAudit, Variable
+from evolve.workspace.kinds.inspect_task import InspectAudit
+from evolve.workspace.kinds.oracle import OracleAudit
+from evolve.workspace.kinds.petri import PetriAudit
+
+AUDIT_KINDS: dict[str, type[AuditSettings]] = {
+    "oracle": OracleAudit,
+    "petri": PetriAudit,
+    "inspect": InspectAudit,
+    "command": CommandAudit,
+    "python": PythonAudit,
+}
+
+Role = Literal["target", "auditor", "judge", "verifier", "mutator"]
+
+
+class Sampling(Strict):
+    """These are fields of Inspect's `GenerateConfig`."""
+
+    temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, gt=0, le=1)
+    max_tokens: int | None = Field(None, ge=1)
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] | None = None
+    max_retries: int = Field(3, ge=0, le=20)
+
+
+class MutatorSettings(Strict):
+    kind: Literal["llm", "examples", "queue", "python"]
+    surfaces: tuple[Surface, ...] = Field(SURFACES, min_length=1)
+    file: str | None = None
+
+    @model_validator(mode="after")
+    def _file_where_needed(self) -> Self:
+        if self.kind in ("examples", "queue") and not self.file:
+            raise invalid(f"the {self.kind} mutator reads a file", "Name a .jsonl file.", "file")
+        if self.kind in ("llm", "python") and self.file:
+            raise invalid(f"the {self.kind} mutator reads no file", "Remove the key.", "file")
+        return self
+
+
+class Budget(Strict):
+    """For each arm, with the baseline and the holdout included."""
+
+    rollouts: int = Field(ge=1)
+    candidates: int | None = Field(None, ge=1)
+    minutes: float | None = Field(None, gt=0)
+    usd: float | None = Field(None, gt=0)
+
+
+class Promotion(Strict):
+    alpha: float = Field(0.05, ge=1e-6, le=0.25)
+    margin: float = Field(0.0, ge=0)
+    replicate: int = Field(1, ge=1)
+    screen: Literal["pooled", "single"] = "pooled"
+
+
+class Caps(Strict):
+    section_chars: int = Field(4_000, ge=1)
+    policy_chars: int = Field(40_000, ge=1)
+
+
+class Stop(Strict):
+    goal: float | None = None
+    candidates_without_keep: int | None = Field(None, ge=1)
+    failures_in_a_row: int = Field(12, ge=1)
+
+
+class AgentNames(Strict):
+    """What the agent has. A mutation that names anything else is refused."""
+
+    tools: frozenset[str] | None = None
+    skills: frozenset[str] | None = None
+    agents: frozenset[str] | None = None
+
+
+class Contract(Strict):
+    goal: str
+    label: str = ""
+    audit: SerializeAsAny[AuditSettings]
+    mutator: MutatorSettings
+    budget: Budget
+    models: dict[Role, str] = Field(default_factory=dict)
+    sampling: dict[Role, Sampling] = Field(default_factory=dict)
+    prices: dict[str, Price] = Field(default_factory=dict)
+    credentials: tuple[Variable, ...] = ()
+    baseline: int = Field(1, ge=1)
+    promotion: Promotion = Field(default_factory=Promotion)
+    caps: Caps = Field(default_factory=Caps)
+    stop: Stop = Field(default_factory=Stop)
+    agent: AgentNames = Field(default_factory=AgentNames)
+    runtime: RuntimeSettings = Field(default_factory=RuntimeSettings)
+
+    @field_validator("audit", mode="before")
+    @classmethod
+    def _settings_of_its_kind(cls, audit: Any) -> Any:
+        if not isinstance(audit, dict):
+            raise invalid("expected a mapping", "Write, for example, `audit: {kind: oracle}`.")
+        if (kind := str(audit.get("kind"))) not in AUDIT_KINDS:
+            raise invalid(f"`{kind}` is no kind of audit", suggest(kind, AUDIT_KINDS), "kind")
+        return AUDIT_KINDS[kind].model_validate(audit)
+
+    @model_validator(mode="after")
+    def _roles_have_models(self) -> Self:
+        needed = self.audit.roles + (("mutator",) if self.mutator.kind == "llm" else ())
+        for role in needed:
+            if role not in self.models:
+                remedy = "Name an Inspect model, such as `openai/gpt-5-mini`."
+                raise invalid("this contract needs that model", remedy, f"models.{role}")
+        for role, model in self.models.items():
+            if "/" not in model:
+                remedy = "Write it as `provider/model`."
+                raise invalid(f"`{model}` names no provider", remedy, f"models.{role}")
+        return self
+
+    @model_validator(mode="after")
+    def _cap_can_be_held(self) -> Self:
+        if self.budget.usd is None:
+            return self
+        for model in self.hosted_models.values():
+            if model not in self.prices:
+                remedy = f"Add `{model}: {{input: ..., output: ...}}`, in USD a million tokens."
+                raise invalid(f"`budget.usd` is set but `{model}` has no price", remedy, "prices")
+        if self.audit.worst_usd is None and self.audit_may_cost:
+            cause = "`budget.usd` is set, so each rollout's cost must be reserved before it starts"
+            raise invalid(cause, "State the most that one rollout may cost.", "audit.worst_usd")
+        return self
+
+    @property
+    def hosted_models(self) -> dict[Role, str]:
+        return {role: model for role, model in self.models.items() if not is_local(model)}
+
+    @property
+    def audit_may_cost(self) -> bool:
+        return not self.audit.built_in or bool(self.hosted_models.keys() - {"mutator"})
+
+
+def load_contract(path: Path) -> tuple[Contract, str]:
+    """The contract, and the prose that follows it."""
+    if not path.exists():
+        remedy = "Make one with `evolve init DIR`, or point to one with `evolve -C DIR`."
+        raise InputError(path, "no such file, so this folder is not a workspace", remedy)
+    front_matter, prose = read_front_matter(path)
+    if front_matter is None:
+        remedy = "Start the file with the contract, as YAML between two lines of `---`."
+        raise InputError(path, "no front matter", remedy)
+    return parse(Contract, front_matter, path), prose

@@ -1,0 +1,36 @@
+"""The variables that a contract needs, found without calling anything."""
+
+import os
+
+from evolve.workspace.contract import Contract
+
+_KEYS = {
+    "anthropic": "ANTHROPIC_API_KEY",
+    "google": "GOOGLE_API_KEY",
+    "groq": "GROQ_API_KEY",
+    "mistral": "MISTRAL_API_KEY",
+    "openai": "OPENAI_API_KEY",
+    "openrouter": "OPENROUTER_API_KEY",
+    "together": "TOGETHER_API_KEY",
+}
+# Reached through a cloud account, which signs in by other means.
+_CLOUDS = ("azure", "bedrock", "vertex")
+
+
+def variables_of(model: str) -> list[str]:
+    provider, service, *_ = model.split("/")
+    if provider == "openai-api":
+        stem = service.upper().replace("-", "_")
+        return [f"{stem}_API_KEY", f"{stem}_BASE_URL"]
+    return [_KEYS[provider]] if provider in _KEYS and service not in _CLOUDS else []
+
+
+def missing_credentials(contract: Contract) -> list[str]:
+    """An outside agent holds its own keys, so only those that the contract names are checked."""
+    called = [
+        model
+        for role, model in contract.hosted_models.items()
+        if (contract.mutator.kind == "llm" if role == "mutator" else contract.audit.built_in)
+    ]
+    needed = {*contract.credentials, *(name for model in called for name in variables_of(model))}
+    return sorted(name for name in needed if not os.environ.get(name))

@@ -1,0 +1,58 @@
+"""What the loop asks of every kind of audit."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from pydantic import Field
+
+from evolve.schema import Strict
+from evolve.workspace.seeds import Seeds, read_seed_folder
+
+if TYPE_CHECKING:
+    from evolve.workspace.loading import Workspace
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """The names that a mutation may use. None means that they are not known beforehand."""
+
+    tools: frozenset[str] | None = None
+    skills: frozenset[str] | None = None
+    agents: frozenset[str] | None = None
+
+
+class AuditSettings(Strict):
+    """The contract's `audit` key. All of it but `concurrency` and `worst_usd` is in the epoch."""
+
+    roles: ClassVar[tuple[str, ...]] = ()
+    built_in: ClassVar[bool] = True
+
+    kind: str
+    timeout: float = Field(900, gt=0)
+    concurrency: int = Field(8, ge=1, le=1024)
+    worst_usd: float | None = Field(None, ge=0)
+    pins: tuple[str, ...] = ()
+
+    def load_seeds(self, root: Path) -> Seeds:
+        folder = root / "state" / "seeds"
+        return Seeds(read_seed_folder(folder / "search"), read_seed_folder(folder / "holdout"))
+
+    def pinned(self, root: Path) -> list[Path]:
+        """Files and folders, beside the seeds and the rubric, that define the measurement."""
+        return [root / name for name in self.pins]
+
+    def tools(self, root: Path, seeds: Seeds) -> frozenset[str] | None:
+        """The tools that the audit offers the agent, if they are known beforehand."""
+        return None
+
+    def check(self, workspace: "Workspace") -> None:
+        """Raise an `InputError` if the seeds or the rubric do not suit this audit."""
+
+
+class PythonAudit(AuditSettings):
+    """A function that is passed to `evolve.search`."""
+
+    built_in: ClassVar[bool] = False
+
+    concurrency: int = Field(1, ge=1, le=1024)

@@ -1,0 +1,57 @@
+"""The contract's keys for `audit: inspect`."""
+
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from evolve.errors import InputError
+from evolve.files import digest
+from evolve.workspace.kinds.base import AuditSettings
+from evolve.workspace.kinds.inspect_listing import Listing, list_task
+from evolve.workspace.seeds import Seed, Seeds, normalised
+
+SMALLEST_HOLDOUT = 2
+SHARE_SLACK = 0.15
+
+
+class InspectAudit(AuditSettings):
+    roles: ClassVar[tuple[str, ...]] = ("target",)
+
+    task: str = Field(min_length=1)
+    args: dict[str, Any] = Field(default_factory=dict)
+    holdout: float = Field(0.5, gt=0, lt=1)
+    limit: int | None = Field(None, ge=SMALLEST_HOLDOUT + 1)
+    solver: Literal["task", "runtime"] = "task"
+
+    def listing(self, root: Path) -> Listing:
+        return list_task(root, self.task, self.args)
+
+    def pinned(self, root: Path) -> list[Path]:
+        return super().pinned(root) + [root / name for name in self.listing(root).files]
+
+    def tools(self, root: Path, seeds: Seeds) -> frozenset[str] | None:
+        return frozenset() if self.solver == "runtime" else self.listing(root).tools
+
+    def load_seeds(self, root: Path) -> Seeds:
+        """A sample's side follows from its text, so it stays there as the dataset changes."""
+        samples = sorted(self.listing(root).samples, key=lambda sample: digest(sample.id))
+        seeds = [
+            Seed(sample.id, sample.text, {"content": sample.content}, f"{self.task}, {sample.id}")
+            for sample in samples[: self.limit]
+        ]
+        places = {seed.id: int(digest(normalised(seed.text)), 16) / 16**16 for seed in seeds}
+        ordered = sorted(set(places.values()))
+        if len(ordered) <= SMALLEST_HOLDOUT:
+            cause = f"the dataset has {len(ordered)} different inputs, too few to split"
+            raise InputError(root / "program.md", cause, "Add samples.", "audit.task")
+        # In a small dataset the hashes can fall unevenly, and then the boundary gives way.
+        shares = (self.holdout - SHARE_SLACK, self.holdout + SHARE_SLACK)
+        counts = (max(SMALLEST_HOLDOUT, round(share * len(ordered))) for share in shares)
+        lowest, highest = (ordered[min(count, len(ordered) - 1)] for count in counts)
+        boundary = min(max(self.holdout, lowest), highest)
+        seeds.sort(key=lambda seed: seed.id)
+        return Seeds(
+            tuple(seed for seed in seeds if places[seed.id] >= boundary),
+            tuple(seed for seed in seeds if places[seed.id] < boundary),
+        )

@@ -1,0 +1,84 @@
+"""A workspace, read and validated. Reading one writes nothing and calls no model."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from evolve.errors import InputError
+from evolve.masking import Masker
+from evolve.policy import Policy, load_policy
+from evolve.policy.store import surface_file
+from evolve.schema import suggest
+from evolve.selection.fitness import Objective
+from evolve.workspace.contract import Contract, load_contract
+from evolve.workspace.kinds.base import Inventory
+from evolve.workspace.layout import Layout
+from evolve.workspace.rubric import FITNESS, Rubric, load_rubric
+from evolve.workspace.seeds import Seeds, check_seeds
+
+__all__ = ["Layout", "Workspace", "load_workspace"]
+
+
+@dataclass(frozen=True)
+class Workspace:
+    layout: Layout
+    contract: Contract
+    prose: str
+    rubric: Rubric
+    seeds: Seeds
+    policy: Policy
+
+    @property
+    def root(self) -> Path:
+        return self.layout.root
+
+    @cached_property
+    def masker(self) -> Masker:
+        return Masker(self.contract.credentials)
+
+    @cached_property
+    def inventory(self) -> Inventory:
+        listed, audit, runtime = self.contract.agent, self.contract.audit, self.contract.runtime
+        if not audit.built_in:
+            return Inventory(listed.tools, listed.skills, listed.agents)
+        return Inventory(
+            listed.tools or audit.tools(self.root, self.seeds),
+            listed.skills or frozenset(runtime.skill_names(self.root)),
+            listed.agents or frozenset({*runtime.agent_names(), *self.policy.agent_contracts}),
+        )
+
+    @cached_property
+    def pinned(self) -> list[Path]:
+        """The files and folders of audit code and data that the epoch covers."""
+        audit, runtime = self.contract.audit, self.contract.runtime
+        return audit.pinned(self.root) + (runtime.pinned(self.root) if audit.built_in else [])
+
+    @cached_property
+    def objective(self) -> Objective:
+        return Objective(self.contract.goal, self.rubric)
+
+
+def load_workspace(root: Path) -> Workspace:
+    layout = Layout(root.resolve())
+    contract, prose = load_contract(layout.program)
+    rubric = load_rubric(layout.rubric)
+    if contract.goal != FITNESS and contract.goal not in rubric:
+        cause = f"`{contract.goal}` is not a dimension of {layout.rubric.name}"
+        raise InputError(layout.program, cause, suggest(contract.goal, [*rubric, FITNESS]), "goal")
+    if contract.goal == FITNESS and not any(d.weight for d in rubric.values() if d.tier != "info"):
+        remedy = "Give a critical or auxiliary dimension a weight."
+        raise InputError(layout.rubric, "`goal: fitness` has nothing to weigh", remedy, "weight")
+    for path in contract.audit.pinned(layout.root):
+        if not path.exists():
+            cause = f"{path} does not exist"
+            raise InputError(layout.program, cause, "Create it, or correct the path.", "audit")
+    seeds = contract.audit.load_seeds(layout.root)
+    check_seeds(seeds, layout.seeds)
+    workspace = Workspace(layout, contract, prose, rubric, seeds, load_policy(layout.policies))
+    for (surface, section), value in workspace.policy.sections().items():
+        if name := workspace.masker.found_in(str(value)):
+            remedy = "Remove it: policies are stored in the ledger and sent to models."
+            cause = f"it holds the value of {name}"
+            raise InputError(surface_file(layout.policies, surface), cause, remedy, section)
+    contract.audit.check(workspace)
+    return workspace
