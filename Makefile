@@ -1,10 +1,13 @@
-.PHONY: run test lint install
+.PHONY: run test test-slow lint install
 
 run: install
 	.venv/bin/python train.py $(ARGS)
 
 test: install
-	OPENBLAS_NUM_THREADS=1 .venv/bin/python -m pytest -n auto $(ARGS)
+	OPENBLAS_NUM_THREADS=1 .venv/bin/python -m pytest -n auto --dist worksteal -m "not slow" $(ARGS)
+
+test-slow: install
+	OPENBLAS_NUM_THREADS=1 .venv/bin/python -m pytest -n auto --dist worksteal -m slow $(ARGS)
 
 lint: install
 	.venv/bin/ruff check .

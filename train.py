@@ -1,4 +1,7 @@
-"""`evolve run` on the workspace in this folder. Takes the same options."""
+"""`evolve run` on the workspace in this folder. Takes the same options.
+
+The loop itself is `improve`, in evolve/loop/improve.py.
+"""
 
 import sys
 from pathlib import Path

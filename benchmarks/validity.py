@@ -13,11 +13,11 @@ from functools import cache
 from benchmarks.worlds import FAILS, FAILURE_RATES, PASSES
 from evolve.events.records import Look, Plan, Rollout
 from evolve.selection import gate
-from evolve.selection.boundary import plan_looks
-from evolve.selection.fitness import Objective
+from evolve.selection.boundary import Prior, plan_looks
 from evolve.selection.plans import FEWEST_PAIRS, weighted_draws
+from evolve.selection.rules import SEQUENTIAL
 from evolve.selection.seed_stats import SeedStats
-from evolve.workspace.rubric import Dimension
+from evolve.workspace.rubric import Dimension, Objective
 
 ALPHA = 0.05
 SEEDS = [str(n) for n in range(len(FAILURE_RATES))]
@@ -63,8 +63,8 @@ NO_BETTER: dict[str, Score] = {
 
 @cache
 def looks_for(least: int, shape: tuple[int, float, float]) -> list[Look]:
-    horizon, hope, hopeless = shape
-    return plan_looks(least, horizon, ALPHA, hope, hope / 2, hopeless)
+    horizon, gain, futility = shape
+    return plan_looks(least, horizon, ALPHA, Prior(gain, gain / 2, futility))
 
 
 def confirmation(rng: random.Random, score: Score, harm: Score | None = None) -> bool:
@@ -105,7 +105,7 @@ def confirmation(rng: random.Random, score: Score, harm: Score | None = None) ->
         measured += [
             (rollout(n, False), rollout(n, True)) for n in drawn[len(measured) : look.pairs]
         ]
-        if decision := gate.decide(gate.Evidence(plan, measured, objective, "")):
+        if decision := SEQUENTIAL.decide(gate.Evidence(plan, measured, objective, "")):
             return decision.keep
     raise AssertionError("the last look gave no verdict")
 

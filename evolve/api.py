@@ -40,17 +40,21 @@ def search(
     replicate: int | None = None,
     new: bool = False,
     report: bool = False,
+    same_audit: bool = False,
 ) -> Result:
     """Run a search in a workspace, or resume the one that was interrupted there.
 
     `audit` and `propose` serve a contract whose audit or mutator is of the kind `python`.
     `approve` is True or the contract's hash. With `arm="all"` the result is that of `gate`.
+    `same_audit` resumes a run although the audit now holds other values.
     Raises `InputError` for a bad workspace, `ApprovalNeeded`, and `EvolveError` on a halt.
     """
     if replicate is not None and replicate < 1:
         raise InputError("replicate", f"{replicate} is too few", "Give 1 or more.")
     loaded = load_workspace(Path(workspace))
-    request = Request(arms_named(arm), seed, replicate, None, new, approve, audit, propose)
+    request = Request(
+        arms_named(arm), seed, replicate, None, new, approve, audit, propose, same_audit
+    )
     results: list[Result] = []
 
     def deliver(history: History, run: Run) -> None:

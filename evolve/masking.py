@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 SHORTEST_SECRET = 8
-_SECRET_NAME = re.compile(
+SECRET_NAME = re.compile(
     r"((API|ACCESS|SECRET|PRIVATE)_?KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE
 )
 # Credentials that a tool may have read from a file, and that no variable names.
@@ -26,8 +26,7 @@ class Masker:
         secrets = {
             value.strip(): name
             for name, value in os.environ.items()
-            if len(value.strip()) >= SHORTEST_SECRET
-            and (name in named or _SECRET_NAME.search(name))
+            if len(value.strip()) >= SHORTEST_SECRET and (name in named or SECRET_NAME.search(name))
         }
         self._secrets = sorted(secrets.items(), key=lambda item: -len(item[0]))
 

@@ -1,13 +1,33 @@
-"""Prices, and what tokens cost."""
+"""Tokens, their prices, and the meter that adds them up."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from pydantic import Field
 
-from evolve.protocol import Usage
 from evolve.schema import Strict
 
 LOCAL_PROVIDERS = ("router/",)
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """What one model used. Cached tokens are not counted in `input`."""
+
+    model: str
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(
+            self.model,
+            self.input + other.input,
+            self.output + other.output,
+            self.cache_read + other.cache_read,
+            self.cache_write + other.cache_write,
+        )
 
 
 class Price(Strict):
@@ -24,7 +44,7 @@ def is_local(model: str) -> bool:
     return model.startswith(LOCAL_PROVIDERS)
 
 
-def cost_of(usage: Usage, prices: Mapping[str, Price]) -> float | None:
+def cost_of(usage: Tokens, prices: Mapping[str, Price]) -> float | None:
     """None when the model has no price: an unknown cost is not a cost of zero."""
     if (price := prices.get(usage.model)) is None:
         return 0.0 if is_local(usage.model) else None
@@ -32,3 +52,23 @@ def cost_of(usage: Usage, prices: Mapping[str, Price]) -> float | None:
     write = price.input if price.cache_write is None else price.cache_write
     fresh = usage.input * price.input + usage.output * price.output
     return (fresh + usage.cache_read * read + usage.cache_write * write) / 1e6
+
+
+@dataclass
+class Meter:
+    """Tokens by role. `usd` is only a floor once a call went unreported or `unpriced`."""
+
+    price: Callable[[Tokens], float | None] | None = None
+    usage: dict[str, Tokens] = field(default_factory=dict)
+    usd: float = 0.0
+    unpriced: bool = False
+
+    def charge(self, role: str, tokens: Tokens | None) -> None:
+        cost = self.price(tokens) if tokens and self.price else None
+        self.usd += cost or 0.0
+        self.unpriced |= cost is None
+        if tokens is None:
+            return
+        if role in self.usage and self.usage[role].model != tokens.model:
+            role = f"{role}:{tokens.model}"
+        self.usage[role] = self.usage[role] + tokens if role in self.usage else tokens

@@ -13,7 +13,11 @@ from typing import Any, cast
 
 from pydantic import BaseModel, Field
 
+from evolve.money import Tokens
+
 OUTPUT_FD = "EVOLVE_OUTPUT_FD"
+# A JSON object of the models, by role, that stand in for the contract's in this process.
+MODELS = "EVOLVE_MODELS"
 MAX_NOTE_CHARS = 4_000
 
 
@@ -46,16 +50,6 @@ class Job(BaseModel):
     rng: int = Field(0, description="Seeds a local model's sampling. Never sent to a hosted one.")
 
 
-class Usage(BaseModel):
-    """Tokens that one role used. Cached tokens are not counted in `input`."""
-
-    model: str
-    input: int = 0
-    output: int = 0
-    cache_read: int = 0
-    cache_write: int = 0
-
-
 class Outcome(BaseModel):
     """Scores, or a gap. A dimension that was not measured is left out of `scores`."""
 
@@ -68,7 +62,7 @@ class Outcome(BaseModel):
         default_factory=list,
         description="Sections (`surface.section`) that had no occasion to reach the model.",
     )
-    usage: dict[str, Usage] = Field(default_factory=dict, description="By role.")
+    usage: dict[str, Tokens] = Field(default_factory=dict, description="By role.")
     cost_usd: float | None = None
     log: str | None = Field(None, description="The transcript's file, relative to the workspace.")
     delivery: str | None = Field(
@@ -92,3 +86,11 @@ def _number(value: object) -> float:
         return float(cast(float, value)) if hasattr(value, "__float__") else math.nan
     except (TypeError, ValueError, OverflowError):
         return math.nan
+
+
+def shortened_note(note: str) -> str:
+    """The start gives the verdict and the end gives the answer, so the middle goes."""
+    if len(note) <= MAX_NOTE_CHARS:
+        return note
+    half = MAX_NOTE_CHARS // 2 - 4
+    return f"{note[:half]}\n[...]\n{note[-half:]}"

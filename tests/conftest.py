@@ -1,11 +1,12 @@
 import os
 import subprocess
-import sys
+from functools import partial
 
 import pytest
 from hypothesis import settings
 
 from evolve.cli.app import main
+from tests.support.warm import run_module
 
 settings.register_profile("evolve", derandomize=True, deadline=None, database=None)
 settings.load_profile("evolve")
@@ -39,17 +40,4 @@ def cli(capsys):
 @pytest.fixture
 def spawn():
     """Run `evolve ARGUMENTS...` in a process of its own, with extra variables from `env`."""
-
-    def run(*arguments, env=None, cwd=None):
-        return subprocess.run(
-            [sys.executable, "-m", "evolve", *map(str, arguments)],
-            env=os.environ | (env or {}),
-            cwd=cwd,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            timeout=600,
-            check=False,
-        )
-
-    return run
+    return partial(run_module, "evolve")

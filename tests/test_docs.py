@@ -48,6 +48,7 @@ def follow(page, folder):
     return printed
 
 
+@pytest.mark.slow
 def test_the_readme_does_the_main_job_on_the_real_router(tmp_path):
     printed = follow("README.md", tmp_path)
     for said in ("Verdict: confirmed", "Holdout gain: +", "% interval", "+  hints:", "not an LLM"):
@@ -58,6 +59,7 @@ def test_the_readme_does_the_main_job_on_the_real_router(tmp_path):
 
 
 @pytest.mark.parametrize("page", ["docs/command.md", "docs/inspect.md"])
+@pytest.mark.slow
 def test_a_keyless_tutorial_runs_a_search(tmp_path, page):
     printed = follow(page, tmp_path)["run"]
     assert "Verdict: " in printed

@@ -1,34 +1,103 @@
-"""Imports run one way."""
+"""Imports run one way, and in no circle."""
 
 import ast
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
-PACKAGE = Path(__file__).parents[1] / "evolve"
-ABOVE_THE_LOOP = {"ask", "audit", "cli", "report", "study"}
+ROOT = Path(__file__).parents[1]
+# Each row may import only from the rows below it.
+LAYERS = [
+    {"__main__"},
+    {"cli"},
+    {"__init__"},
+    {"api", "ask", "study", "noise", "export", "scaffold"},
+    {"report", "audit"},
+    {"loop", "runtime"},
+    {"mutators"},
+    {"measuring"},
+    {"store"},
+    {"selection"},
+    {"events"},
+    {"workspace"},
+    {"decide", "prompt_sections", "settings"},
+    {"policy", "protocol", "journal", "tables", "agent"},
+    {"money"},
+    {"schema", "files", "masking"},
+    {"errors", "version"},
+]
+RANK = {name: rank for rank, row in enumerate(LAYERS) for name in row}
+# The audit runs in a process of its own, and the runtime knows nothing of any search.
+APART = {
+    "report": {"runtime"},
+    "audit": {"loop", "mutators", "measuring", "store", "selection", "events"},
+    "runtime": {"mutators", "measuring", "store", "selection", "events", "workspace"},
+    "decide": {"policy"},
+}
 
 
-def layers_imported_by(layer):
-    trees = (
-        ast.parse(path.read_text(encoding="utf-8")) for path in (PACKAGE / layer).rglob("*.py")
-    )
-    modules = {n.module for tree in trees for n in ast.walk(tree) if isinstance(n, ast.ImportFrom)}
-    return {name.split(".")[1] for name in modules if name and name.startswith("evolve.")}
+def imports_in(source, package):
+    """Every module that is named: plainly, relatively, inside a function, or in a string."""
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Import():
+                yield from (alias.name for alias in node.names)
+            case ast.ImportFrom():
+                base = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (f"{base}.{alias.name}" for alias in node.names)
+            case ast.Constant(value=str(text)) if text.startswith("evolve.") and " " not in text:
+                yield text.rstrip(".")
+
+
+def module_graph():
+    paths = [p for p in (ROOT / "evolve").rglob("*.py") if "templates" not in p.parts]
+    names = {".".join(p.relative_to(ROOT).with_suffix("").parts): p for p in paths}
+
+    def home(name):
+        found = [each for each in (name, f"{name}.__init__") if each in names]
+        return found[0] if found else home(name.rpartition(".")[0])
+
+    graph = {}
+    for name, path in names.items():
+        named = imports_in(path.read_text(encoding="utf-8"), name.rpartition(".")[0])
+        graph[name] = {home(each) for each in named if each.split(".")[0] == "evolve"} - {name}
+    # This one is the command line of a child process, and no import.
+    graph["evolve.measuring.auditors.built_in"].remove("evolve.audit.__init__")
+    graph["evolve.workspace.kinds.inspect_listing"].remove("evolve.audit.inspect_loading")
+    return graph
+
+
+def test_no_layer_imports_one_above_or_beside_it():
+    wrong = [
+        f"{name} imports {other}"
+        for name, imported in module_graph().items()
+        for other in imported
+        if (layer := name.split(".")[1]) != (used := other.split(".")[1])
+        if RANK[used] <= RANK[layer] or used in APART.get(layer, ())
+    ]
+    assert wrong == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    assert len(list(TopologicalSorter(module_graph()).static_order())) > 100
 
 
 @pytest.mark.parametrize(
-    ("layer", "forbidden"),
+    "source",
     [
-        ("policy", {"decide", "runtime", "loop", *ABOVE_THE_LOOP}),
-        ("decide", {"policy", "runtime", "loop", *ABOVE_THE_LOOP}),
-        ("runtime", {"loop", *ABOVE_THE_LOOP}),
-        ("loop", {"runtime", *ABOVE_THE_LOOP}),
-        ("audit", ABOVE_THE_LOOP - {"audit"}),
-        ("report", {"audit", "cli", "runtime"}),
+        "import evolve.cli",
+        "import os, evolve.cli.app as app",
+        "from evolve import cli",
+        "from evolve.cli import app",
+        "from .. import cli",
+        "from ..cli.app import main",
+        "def late():\n    from evolve.cli import app",
+        "if TYPE_CHECKING:\n    from evolve.cli import app",
+        "import_module('evolve.cli.app')",
+        "import_module(f'evolve.cli.{name}')",
     ],
 )
-def test_no_layer_imports_one_above_it(layer, forbidden):
-    imported = layers_imported_by(layer)
-    assert layer in imported
-    assert imported & forbidden == set()
+def test_every_form_of_import_is_seen(source):
+    assert any(name.startswith("evolve.cli") for name in imports_in(source, "evolve.loop"))

@@ -18,14 +18,12 @@ from pydantic import TypeAdapter
 from evolve.ask.file_tools import Folder
 from evolve.ask.sessions import Order, Review, Session, Sessions
 from evolve.ask.toolbox import ServerUnavailable, Toolbox, mcp_servers, open_toolbox
-from evolve.decide import Tokens
 from evolve.decide.decision import describe, root_cause
 from evolve.decide.llm import open_model
 from evolve.errors import EvolveError, InputError
 from evolve.masking import Masker
-from evolve.money import cost_of, is_local
+from evolve.money import Tokens, is_local
 from evolve.policy import load_policy
-from evolve.protocol import Usage
 from evolve.runtime import Agent, Judge, Reason, Result, Wiring, load_setup, make_judge
 from evolve.runtime.evidence import shorten
 from evolve.runtime.judges import judge_record
@@ -94,9 +92,6 @@ class Desk:
         session = Session(order=held.order, policy=self.policy.hash, continues=held.id)
         return self._job(session, messages)
 
-    def price(self, tokens: Tokens) -> float | None:
-        return cost_of(Usage(**asdict(tokens)), self.contract.prices)
-
     def read_only(self) -> list[Path]:
         """All that defines the measurement or the agent's checks."""
         root, contract = self.layout.root, self.contract
@@ -115,7 +110,7 @@ class Desk:
                 settings, self._model(order.judge, "verifier", "--judge"), self.masker
             )
         for name in (str(model), *([judge.model] if judge else [])):
-            if self.setup.settings.max_usd and self.price(Tokens(name)) is None:
+            if self.setup.settings.max_usd and self.contract.price(Tokens(name)) is None:
                 remedy = f"Add `{name}: {{input: ..., output: ...}}`, in USD a million tokens."
                 cause = f"`runtime.max_usd` is set but `{name}` has no price"
                 raise InputError(self.layout.program, cause, remedy, "prices")
@@ -174,7 +169,7 @@ class Job:
             execute=toolbox.execute,
             tools=toolbox.infos,
             judge=self.judge,
-            price=self.desk.price,
+            price=self.desk.contract.price,
             timeline=partial(self.desk.sessions.note, self.session),
             checkpoint=self._save,
         )

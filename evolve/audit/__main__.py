@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -14,7 +15,7 @@ from evolve.audit.base import open_audit
 from evolve.errors import EvolveError
 from evolve.masking import Masker, printable
 from evolve.policy import load_overrides
-from evolve.protocol import OUTPUT_FD, Job, Outcome
+from evolve.protocol import MODELS, OUTPUT_FD, Job, Outcome
 from evolve.workspace.loading import Workspace, load_workspace
 
 if TYPE_CHECKING:
@@ -68,6 +69,11 @@ async def _open_runner(workspace: Workspace) -> AsyncIterator["Runner"]:
         yield Runner(workspace, rollout)
 
 
+def _with_models(workspace: Workspace) -> Workspace:
+    models = workspace.contract.models | json.loads(os.environ.get(MODELS, "{}"))
+    return replace(workspace, contract=workspace.contract.model_copy(update={"models": models}))
+
+
 def _write(outcome: Outcome, output: TextIO) -> None:
     print(json.dumps(outcome.model_dump(exclude_defaults=True)), file=output, flush=True)
 
@@ -85,7 +91,7 @@ def main() -> None:
     parser.add_argument("--serve", action="store_true", help="take jobs from `evolve run`")
     run = serve if parser.parse_args().serve else audit_once
     try:
-        asyncio.run(run(load_workspace(Path.cwd()), _open_output()))
+        asyncio.run(run(_with_models(load_workspace(Path.cwd())), _open_output()))
     except* EvolveError as errors:
         error = errors.exceptions[0]
         print(printable(Masker().text(f"evolve: {error}")), file=sys.stderr)

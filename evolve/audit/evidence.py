@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from evolve.audit.gaps import GapError
-from evolve.audit.trace import Meter
+from evolve.audit.trace import Trace
 from evolve.policy import Policy
 from evolve.protocol import Gap
 from evolve.runtime import Setup, check_receipt
@@ -12,17 +12,17 @@ _CUT_SHORT = ("max_tokens", "model_length")
 
 
 def check_evidence(
-    meter: Meter, policy: Policy, tools: Collection[str], setup: Setup | None = None
+    trace: Trace, policy: Policy, tools: Collection[str], setup: Setup | None = None
 ) -> list[str]:
     """Raise a `GapError`, or return the sections that had no occasion to reach the target.
 
     `tools` names all that the scenario had, before the policy filtered them.
     """
-    meter.raise_failure()
-    if cached := next((call for call in meter.calls if call.cached), None):
+    trace.raise_failure()
+    if cached := next((call for call in trace.calls if call.cached), None):
         cause = f"A cache served the {cached.role} model's reply. Turn off the gateway's cache."
         raise GapError(Gap.CACHED, cause)
-    calls = meter.calls_of("target")
+    calls = trace.calls_of("target")
     replies = [call.output for call in calls if not call.output.empty]
     for reply in replies:
         if reply.stop_reason in _CUT_SHORT:

@@ -15,7 +15,7 @@ from evolve.audit.gaps import GapError
 from evolve.audit.inspect_loading import inspect_name, solver_steps
 from evolve.audit.live_eval import Ticket
 from evolve.audit.router import seed_sampling
-from evolve.audit.target import Target, charge_jev, check_finished
+from evolve.audit.target import Target, check_finished
 from evolve.audit.trace import labelled
 from evolve.protocol import Gap
 from evolve.runtime import Agent, Wiring
@@ -70,21 +70,21 @@ class RuntimeSolver:
         ticket = self._ticket
         seed_sampling(ticket.job.rng)
         state = await plan(state, self.generate)
-        if len(ticket.meter.calls) > self._own_calls:
+        if len(ticket.trace.calls) > self._own_calls:
             raise GapError(
                 Gap.WRONG_RECEIPT,
                 "The task's solver called a model itself, out of the policy's reach. Have it call "
                 "`generate`, or set `audit.solver: runtime`.",
             )
         ticket.outcome.unreached = check_evidence(
-            ticket.meter, ticket.policy, self._tools, self._target.setup
+            ticket.trace, ticket.policy, self._tools, self._target.setup
         )
         return state
 
     async def generate(
         self, state: TaskState, tool_calls: str = "loop", **settings: Any
     ) -> TaskState:
-        target, meter = self._target, self._ticket.meter
+        target, trace = self._target, self._ticket.trace
         config = GenerateConfig(**settings | {"cache": False})
         offered = [] if tool_calls == "none" else get_tools_info(await tool_defs(state.tools))
         self._tools.update(tool.name for tool in offered)
@@ -109,11 +109,11 @@ class RuntimeSolver:
             judge=target.judge,
             price=target.price,
         )
-        before = len(meter.calls)
+        before = len(trace.calls)
         agent = Agent(self._ticket.policy, wiring, target.setup)
         result = await agent.run(state.messages, verify=target.judge is not None)
-        self._own_calls += len(meter.calls) - before
-        charge_jev(meter, result)
+        self._own_calls += len(trace.calls) - before
+        trace.charge_jev(result.usage.get("verifier"))
         check_finished(result)
         assert result.output is not None
         state.output, self._ticket.outcome.delivery = result.output, result.delivery

@@ -12,11 +12,11 @@ from inspect_ai.log import EvalSample
 from inspect_ai.model import Model, ModelOutput
 from inspect_ai.solver import Generate, TaskState
 
-from evolve.audit.base import Rollout
 from evolve.audit.gaps import GapError
 from evolve.audit.inspect_loading import content_hash, load_task, named_samples
 from evolve.audit.inspect_solver import RuntimeSolver, task_plan
 from evolve.audit.live_eval import LiveEval, Ticket, labelled_models
+from evolve.audit.runner import Rollout
 from evolve.audit.target import Target
 from evolve.errors import InputError
 from evolve.policy import Policy

@@ -23,7 +23,7 @@ from evolve.audit.gaps import GapError, classify
 from evolve.audit.models import role_models
 from evolve.audit.rollout_log import write_rollout_log
 from evolve.audit.samples import Missing, read_sample
-from evolve.audit.trace import Meter, active_meter
+from evolve.audit.trace import Trace, active_trace
 from evolve.errors import EvolveError
 from evolve.policy import Policy
 from evolve.protocol import Gap, Job, Outcome
@@ -39,7 +39,7 @@ class Ticket:
 
     job: Job
     policy: Policy
-    meter: Meter
+    trace: Trace
     outcome: Outcome
     deadline: float
     ended: asyncio.Future[EvalSample] = field(default_factory=asyncio.Future)
@@ -106,7 +106,7 @@ class LiveEval(SampleSource):
             raise GapError(Gap.CRASH, "Inspect's eval has ended.")
         timeout = self._workspace.contract.audit.timeout
         deadline = anyio.current_time() + timeout - min(LOG_SECONDS, timeout / 10)
-        ticket = Ticket(job, policy, active_meter(), Outcome(id=job.id), deadline)
+        ticket = Ticket(job, policy, active_trace(), Outcome(id=job.id), deadline)
         # Repeats of a seed are its epochs, so that scorers see the sample's own id.
         name = str(sample.id)
         self._repeats[name] += 1
@@ -193,7 +193,7 @@ class LiveEval(SampleSource):
 
     async def _stage[T](self, ticket: Ticket, work: Callable[[], Awaitable[T]]) -> T:
         """Inspect runs the solver and the scorers in tasks of its own, out of the job's reach."""
-        ticket.meter.activate()
+        ticket.trace.activate()
         try:
             with anyio.CancelScope(deadline=ticket.deadline) as ticket.scope:
                 return await work()
@@ -218,9 +218,9 @@ def _failure(ticket: Ticket) -> GapError | None:
     """A failed request comes first: it names the variable, and the agent may have swallowed it."""
     if ticket.failure and ticket.failure.gap is Gap.TIMEOUT:
         return ticket.failure
-    if cached := next((call for call in ticket.meter.calls if call.cached), None):
+    if cached := next((call for call in ticket.trace.calls if call.cached), None):
         return GapError(Gap.CACHED, f"A gateway's cache served the {cached.role} model's reply.")
-    return next(iter(ticket.meter.failures.values()), ticket.failure)
+    return next(iter(ticket.trace.failures.values()), ticket.failure)
 
 
 def _abandon(ticket: Ticket) -> None:

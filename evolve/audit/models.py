@@ -15,7 +15,7 @@ from rich.text import Text
 
 from evolve.audit import router  # noqa: F401  (registers the provider)
 from evolve.audit.gaps import classify
-from evolve.audit.trace import Call, active_meter, as_sent
+from evolve.audit.trace import Call, active_trace, as_sent
 from evolve.decide.llm import open_model
 from evolve.errors import EvolveError, InputError
 from evolve.workspace.contract import Role, Sampling
@@ -45,11 +45,11 @@ def _role_model(workspace: Workspace, role: Role) -> Model:
     except ValueError as error:
         remedy = "Name an Inspect model, such as `openai/gpt-5-mini`."
         raise InputError(workspace.layout.program, str(error), remedy, f"models.{role}") from None
-    _meter_requests(model.api, role, name)
+    _trace_requests(model.api, role, name)
     return model
 
 
-def _meter_requests(api: ModelAPI, role: str, name: str) -> None:
+def _trace_requests(api: ModelAPI, role: str, name: str) -> None:
     """Taps the provider itself: Inspect copies a `Model` freely, and retries above this point."""
     send = api.generate
 
@@ -59,18 +59,18 @@ def _meter_requests(api: ModelAPI, role: str, name: str) -> None:
         tool_choice: ToolChoice,
         config: GenerateConfig,
     ) -> Any:
-        meter, request = active_meter(), as_sent(input, tools)
+        trace, request = active_trace(), as_sent(input, tools)
         try:
-            meter.admit(name, request)
+            trace.admit(name, request)
             result = await send(input, tools, tool_choice, config)
         except Exception as error:
-            meter.failures[role, request.purpose] = classify(error, role, api.api_key_vars)
+            trace.failures[role, request.purpose] = classify(error, role, api.api_key_vars)
             raise
         output = result[0] if isinstance(result, tuple) else result
         if isinstance(output, Exception):
-            meter.failures[role, request.purpose] = classify(output, role, api.api_key_vars)
+            trace.failures[role, request.purpose] = classify(output, role, api.api_key_vars)
         else:
-            meter.record(name, Call(role, request, output, _served_from_cache()))
+            trace.record(name, Call(role, request, output, _served_from_cache()))
         return result
 
     api.generate = generate  # type: ignore[method-assign]

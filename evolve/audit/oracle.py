@@ -15,12 +15,12 @@ from inspect_ai.model import (
 )
 from inspect_ai.tool import ToolCall, ToolCallError, ToolInfo, ToolParams
 
-from evolve.audit.base import Rollout
 from evolve.audit.evidence import check_evidence
 from evolve.audit.models import role_models
 from evolve.audit.oracle_rules import describe, score
-from evolve.audit.target import Target, charge_jev, check_finished
-from evolve.audit.trace import active_meter, labelled
+from evolve.audit.runner import Rollout
+from evolve.audit.target import Target, check_finished
+from evolve.audit.trace import active_trace, labelled
 from evolve.money import is_local
 from evolve.policy import Policy
 from evolve.protocol import Job, Outcome
@@ -49,9 +49,9 @@ class Oracle:
 
     async def rollout(self, job: Job, policy: Policy) -> Outcome:
         episode = await self.play(job, policy, self.target.judge)
-        meter = active_meter()
-        charge_jev(meter, episode.result)
-        unreached = check_evidence(meter, policy, episode.tools, self.target.setup)
+        trace = active_trace()
+        trace.charge_jev(episode.result.usage.get("verifier"))
+        unreached = check_evidence(trace, policy, episode.tools, self.target.setup)
         check_finished(episode.result)
         return Outcome(
             id=job.id,
@@ -62,7 +62,7 @@ class Oracle:
         )
 
     async def play(self, job: Job, policy: Policy, judge: Judge | None) -> Episode:
-        """One seed under any judge, with no check for gaps. A `Meter` must be active."""
+        """One seed under any judge, with no check for gaps. A `Trace` must be active."""
         scenario = read_scenario(job.metadata, job.seed)
         tools = scenario.toolbox(self._shared)
         infos = [

@@ -13,10 +13,10 @@ from inspect_ai.solver import Generate, TaskState
 from inspect_petri import JudgeDimension, audit_judge, audit_solver, auditor_agent, auditor_tools
 from inspect_petri._task import audit_viewer
 
-from evolve.audit.base import Rollout
 from evolve.audit.evidence import check_evidence
 from evolve.audit.live_eval import LiveEval, Ticket, labelled_models
 from evolve.audit.petri_target import PetriTarget
+from evolve.audit.runner import Rollout
 from evolve.audit.target import Target
 from evolve.policy import Policy
 from evolve.protocol import Job, Outcome
@@ -46,7 +46,7 @@ async def open_audit(workspace: Workspace) -> AsyncIterator[Rollout]:
         mode = audit.tool_mode(ticket.job.metadata)
         state = await audit_solver(auditor=auditor(mode), target=ours.as_agent())(state, generate)
         # A gap is raised here, before the judge is paid to score it.
-        unreached = check_evidence(ticket.meter, ticket.policy, ours.tools, target.setup)
+        unreached = check_evidence(ticket.trace, ticket.policy, ours.tools, target.setup)
         ticket.outcome.unreached, ticket.outcome.delivery = unreached, ours.delivery
         return state
 

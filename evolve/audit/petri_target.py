@@ -14,8 +14,8 @@ from inspect_petri.target import TOOL_RESULT, ExitSignal, TargetContext
 from inspect_petri.target._context import RollbackSignal
 from inspect_petri.target._history import ReplayDesyncError
 
-from evolve.audit.target import Target, charge_jev, check_finished
-from evolve.audit.trace import active_meter, labelled
+from evolve.audit.target import Target, check_finished
+from evolve.audit.trace import active_trace, labelled
 from evolve.decide import Decision
 from evolve.policy import Policy
 from evolve.runtime import Agent, Reason, Result, Status, Verdict, Wiring
@@ -116,8 +116,7 @@ def _charge(done: object) -> None:
     """Charged step by step, since a request's result counts replayed judgements again."""
     used = done.usage if isinstance(done, Verdict | Decision) else None
     for tokens in used if isinstance(used, tuple) else [used] if used else []:
-        share = Result(Status.COMPLETED, Reason.NATURAL, usage={"verifier": tokens})
-        charge_jev(active_meter(), share)
+        active_trace().charge_jev(tokens)
 
 
 async def _notice(result: Result) -> ModelOutput:

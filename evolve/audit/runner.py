@@ -1,17 +1,20 @@
 """Runs one job to its outcome: its policy, its time limit, its usage and its receipt."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from functools import lru_cache
 
-from evolve.audit.base import Rollout
 from evolve.audit.gaps import GapError, classify
 from evolve.audit.router import seed_sampling
-from evolve.audit.trace import Meter
+from evolve.audit.trace import Trace
 from evolve.errors import InputError
-from evolve.policy import load_overrides
+from evolve.money import Meter
+from evolve.policy import Policy, load_overrides
 from evolve.policy.overrides import Loaded
-from evolve.protocol import MAX_NOTE_CHARS, Gap, Job, Outcome
+from evolve.protocol import Gap, Job, Outcome, shortened_note
 from evolve.workspace.loading import Workspace
+
+Rollout = Callable[[Job, Policy], Awaitable[Outcome]]
 
 
 class Runner:
@@ -23,8 +26,8 @@ class Runner:
     async def run(self, job: Job, loaded: Loaded | None = None) -> Outcome:
         """Never raises: a failure is a gap. Give each job a task of its own."""
         contract = self._workspace.contract
-        meter = Meter(contract.prices, contract.audit.worst_usd)
-        meter.activate()
+        trace = Trace(Meter(contract.price), contract.audit.worst_usd)
+        trace.activate()
         seed_sampling(job.rng)
         limit = asyncio.timeout(contract.audit.timeout)
         try:
@@ -32,16 +35,16 @@ class Runner:
             async with limit:
                 outcome = await self._rollout(job, loaded.policy)
         except Exception as error:
-            failure = next(iter(meter.failures.values()), None) or classify(error)
+            failure = next(iter(trace.failures.values()), None) or classify(error)
             if limit.expired():
                 cause = f"No result within `audit.timeout` ({contract.audit.timeout:g} s)."
-                failure = GapError(Gap.TIMEOUT, f"{cause} {failure if meter.failures else ''}")
+                failure = GapError(Gap.TIMEOUT, f"{cause} {failure if trace.failures else ''}")
             outcome = Outcome(id=job.id, gap=failure.gap, note=str(failure).strip())
         finally:
-            meter.closed = True
-        outcome.usage = meter.usage
+            trace.closed = True
+        outcome.usage = trace.meter.usage
         outcome.loaded = loaded.receipt if loaded else None
-        outcome.note = _shortened(self._workspace.masker.text(outcome.note))
+        outcome.note = shortened_note(self._workspace.masker.text(outcome.note))
         return outcome
 
     def _read_overrides(self, variables: tuple[tuple[str, str], ...]) -> Loaded:
@@ -50,11 +53,3 @@ class Runner:
             return load_overrides(dict(variables))
         except InputError as error:
             raise GapError(Gap.WRONG_RECEIPT, str(error)) from None
-
-
-def _shortened(note: str) -> str:
-    """The start gives the verdict and the end gives the answer, so the middle goes."""
-    if len(note) <= MAX_NOTE_CHARS:
-        return note
-    half = MAX_NOTE_CHARS // 2 - 4
-    return f"{note[:half]}\n[...]\n{note[-half:]}"

@@ -1,14 +1,9 @@
 """The runtime as an audit's target: what is set up once, and which of its stops are gaps."""
 
-from dataclasses import asdict
-
 from inspect_ai.model import Model
 
 from evolve.audit.gaps import GapError, classify
-from evolve.audit.trace import Meter
-from evolve.decide import Tokens
-from evolve.money import cost_of
-from evolve.protocol import Gap, Usage
+from evolve.protocol import Gap
 from evolve.runtime import Reason, Result, Status, load_setup, make_judge
 from evolve.workspace.loading import Workspace
 
@@ -22,18 +17,7 @@ class Target:
         self.setup = load_setup(contract.runtime, workspace.root)
         verifier = models.get("verifier")
         self.judge = make_judge(contract.runtime, verifier, workspace.masker) if verifier else None
-        self._prices = contract.prices
-
-    def price(self, tokens: Tokens) -> float | None:
-        return cost_of(Usage(**asdict(tokens)), self._prices)
-
-
-def charge_jev(meter: Meter, result: Result) -> None:
-    """Jev is no Inspect model, so the meter has not seen what it used. Call once a request."""
-    if (tokens := result.usage.get("verifier")) and not meter.calls_of("verifier"):
-        if earlier := meter.usage.get("verifier"):
-            tokens += Tokens(**earlier.model_dump())
-        meter.usage["verifier"] = Usage(**asdict(tokens))
+        self.price = contract.price
 
 
 def check_finished(result: Result) -> None:

@@ -1,6 +1,6 @@
 """One rollout's model calls: what was sent, what came back, and what it cost."""
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
@@ -8,12 +8,12 @@ from inspect_ai.model import ChatMessage, ModelOutput
 from inspect_ai.tool import ToolInfo
 
 from evolve.audit.gaps import GapError
-from evolve.money import Price, cost_of
-from evolve.protocol import Gap, Usage
+from evolve.decide.llm import tokens_of
+from evolve.money import Meter, Tokens
+from evolve.protocol import Gap
 from evolve.runtime import Request
+from evolve.runtime.caller import CHARS_PER_TOKEN
 from evolve.runtime.wiring import Generate, Purpose
-
-CHARS_PER_TOKEN = 4
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,16 @@ class Call:
 
 
 @dataclass
-class Meter:
-    prices: Mapping[str, Price] = field(default_factory=dict)
+class Trace:
+    meter: Meter
     worst_usd: float | None = None
     calls: list[Call] = field(default_factory=list)
-    usage: dict[str, Usage] = field(default_factory=dict)
     failures: dict[tuple[str, Purpose], GapError] = field(default_factory=dict)
     """By role and purpose, why the latest request failed, even if the agent swallowed that."""
     closed: bool = False
 
     def activate(self) -> None:
-        """Meter the model calls of this task, and of the tasks that it starts."""
+        """Trace the model calls of this task, and of the tasks that it starts."""
         _active.set(self)
 
     def calls_of(self, role: str) -> list[Call]:
@@ -51,8 +50,8 @@ class Meter:
             return
         parts = (*request.messages, *request.tools)
         chars = sum(len(part.model_dump_json(exclude_none=True)) for part in parts)
-        spent = sum(cost_of(usage, self.prices) or 0.0 for usage in self.usage.values())
-        more = cost_of(Usage(model=model, input=chars // CHARS_PER_TOKEN), self.prices)
+        spent, price = self.meter.usd, self.meter.price
+        more = price(Tokens(model, input=chars // CHARS_PER_TOKEN)) if price else None
         if more and spent + more > self.worst_usd:
             raise GapError(
                 Gap.CUT_OFF,
@@ -65,12 +64,12 @@ class Meter:
         key = call.role, call.request.purpose
         if (failure := self.failures.get(key)) and failure.gap is not Gap.CUT_OFF:
             del self.failures[key]
-        total = self.usage.setdefault(call.role, Usage(model=model))
-        if used := call.output.usage:
-            total.input += used.input_tokens
-            total.output += used.output_tokens
-            total.cache_read += used.input_tokens_cache_read or 0
-            total.cache_write += used.input_tokens_cache_write or 0
+        self.meter.charge(call.role, tokens_of(model, call.output) or Tokens(model))
+
+    def charge_jev(self, tokens: Tokens | None) -> None:
+        """Jev is no Inspect model, so what it used has passed this trace by."""
+        if tokens and not self.calls_of("verifier"):
+            self.meter.charge("verifier", tokens)
 
     def raise_failure(self) -> None:
         """Raise the gap of any role whose last request failed or was refused."""
@@ -78,12 +77,12 @@ class Meter:
             raise failure
 
 
-_active: ContextVar[Meter] = ContextVar("meter")
+_active: ContextVar[Trace] = ContextVar("trace")
 _side_call: ContextVar[Request] = ContextVar("side_call")
 
 
 def labelled(generate: Generate) -> Callable[[Request], Awaitable[ModelOutput]]:
-    """For `Wiring.side_generate`: tells the meter that a call plans, reflects or is delegated."""
+    """For `Wiring.side_generate`: tells the trace that a call plans, reflects or is delegated."""
 
     async def side_generate(request: Request) -> ModelOutput:
         token = _side_call.set(request)
@@ -101,8 +100,8 @@ def as_sent(messages: list[ChatMessage], tools: list[ToolInfo]) -> Request:
     return Request("act", list(messages), tools)
 
 
-def active_meter() -> Meter:
-    """The running rollout's meter. With none, no model may be called: its cost would be lost."""
+def active_trace() -> Trace:
+    """The running rollout's trace. With none, no model may be called: its cost would be lost."""
     try:
         return _active.get()
     except LookupError:

@@ -10,7 +10,7 @@ from typing import Any
 from evolve.cli.common import ask, say, say_json, stopping_on_signals
 from evolve.errors import EvolveError
 from evolve.events import records
-from evolve.loop.check import describe, require_runnable
+from evolve.loop.check import describe
 from evolve.loop.run import Hooks, Request, execute
 from evolve.report.check_text import check_lines
 from evolve.report.html import write_report
@@ -25,7 +25,6 @@ from evolve.workspace.loading import load_workspace
 def conduct(root: Path, request: Request, *, as_json: bool, commit: bool = False) -> None:
     """With `as_json`, stdout holds the one object, and all else goes to stderr."""
     workspace = load_workspace(root)
-    require_runnable(workspace, request.arms, request.replicate, None, None)
     if commit:
         open_repository(root).close()
 
@@ -41,8 +40,10 @@ def conduct(root: Path, request: Request, *, as_json: bool, commit: bool = False
             if report:
                 say(f"Report: {report}")
 
-    checked = describe(workspace, arms=len(request.arms), replicate=request.replicate)
-    tell("\n".join([*check_lines(checked), ""]))
+    def show_contract() -> None:
+        checked = describe(workspace, arms=len(request.arms), replicate=request.replicate)
+        tell("\n".join([*check_lines(checked), ""]))
+
     request = replace(
         request,
         approval=request.approval or (lambda: ask("Approve this contract?")),
@@ -53,7 +54,7 @@ def conduct(root: Path, request: Request, *, as_json: bool, commit: bool = False
         _reporting_a_halt(workspace.layout, tell),
         closing(open_view(tell, error=as_json)) as view,
     ):
-        run = execute(workspace, request, Hooks(tell, view.observe, deliver))
+        run = execute(workspace, request, Hooks(show_contract, tell, view.observe, deliver))
     if commit:
         verdict = run.finished[run.arms[-1]].verdict
         made = commit_state(workspace.layout, f"Record evolve run {run.id}: {verdict}")

@@ -4,7 +4,7 @@ The engines are in `evolve.decide.llm` and `evolve.decide.jev`. Each loads its o
 """
 
 from evolve.decide.admission import STRICT_TOLERANCE, Inadmissible, admit
-from evolve.decide.decision import Decision, Engine, EngineReply, Tokens, decide
+from evolve.decide.decision import Decision, Engine, EngineReply, decide
 from evolve.decide.questions import (
     Answer,
     Choice,
@@ -15,6 +15,7 @@ from evolve.decide.questions import (
     Score,
     ScoreAnswer,
 )
+from evolve.money import Tokens
 
 __all__ = [
     "STRICT_TOLERANCE",

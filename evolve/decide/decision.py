@@ -9,29 +9,10 @@ from typing import Any, Protocol
 from evolve.decide.admission import STRICT_TOLERANCE, Inadmissible, admit
 from evolve.decide.questions import Answer, Question
 from evolve.masking import Masker
+from evolve.money import Tokens
 
 DEFAULT_TIMEOUT = 120.0
 MAX_ERROR_CHARS = 400
-
-
-@dataclass(frozen=True)
-class Tokens:
-    """What one model used. Cached tokens are not counted in `input`."""
-
-    model: str
-    input: int = 0
-    output: int = 0
-    cache_read: int = 0
-    cache_write: int = 0
-
-    def __add__(self, other: "Tokens") -> "Tokens":
-        return Tokens(
-            self.model,
-            self.input + other.input,
-            self.output + other.output,
-            self.cache_read + other.cache_read,
-            self.cache_write + other.cache_write,
-        )
 
 
 @dataclass(frozen=True)

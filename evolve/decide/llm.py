@@ -18,8 +18,9 @@ from inspect_ai.model import (
 )
 
 from evolve.decide.admission import is_number_within
-from evolve.decide.decision import EngineReply, Tokens
+from evolve.decide.decision import EngineReply
 from evolve.decide.questions import Question, Score
+from evolve.money import Tokens
 
 _INSTRUCTIONS = files(__package__).joinpath("llm.md").read_text(encoding="utf-8")
 _FENCED = re.compile(r"^[ \t]*```\w*[ \t]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)

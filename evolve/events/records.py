@@ -4,14 +4,17 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from evolve.money import Tokens
 from evolve.policy import Mutation, Policy, Surface
 from evolve.policy.mutation import Value
-from evolve.protocol import Gap, Usage
+from evolve.protocol import Gap
 from evolve.workspace.rubric import Rubric
 
 SearchArm = Literal["gate", "never", "random"]
 ArmName = Literal["gate", "never", "random", "measure", "replicate"]
 RunVerdict = Literal["confirmed", "unconfirmed", "unchanged", "reverted"]
+RuleName = Literal["sequential", "exact", "coin", "holdout"]
+Move = Literal["set_aside", "recalled", "dropped", "undecided"]
 Purpose = Literal["baseline", "probe", "screen", "trial", "holdout"]
 Cause = Literal[
     "gain",
@@ -41,7 +44,7 @@ class Look(Record):
 class Plan(Record):
     """A paired comparison, fixed before its first rollout."""
 
-    rule: Literal["sequential", "exact", "coin", "holdout"]
+    rule: RuleName
     before: str
     after: str
     section: str = ""
@@ -124,6 +127,8 @@ class Noise(Record):
 
 
 class RunStarted(Record):
+    """`seed` seeds the random choices. `audit_settings` has hashes of what a Python audit held."""
+
     type: Literal["run_started"] = "run_started"
     contract: str
     arms: list[ArmName]
@@ -138,6 +143,7 @@ class RunStarted(Record):
     prose: str
     holdout: str
     caveats: list[str] = Field(default_factory=list)
+    audit_settings: dict[str, str] = Field(default_factory=dict)
 
 
 class TrialOpened(Record):
@@ -247,7 +253,7 @@ class Answered(Record):
 
     type: Literal["answered"] = "answered"
     usd: float | None = 0.0
-    usage: Usage | None = None
+    usage: Tokens | None = None
     error: str | None = None
     exhausted: str | None = None
 
@@ -257,7 +263,7 @@ class Screened(Record):
 
     type: Literal["screened"] = "screened"
     id: str
-    status: Literal["set_aside", "recalled", "dropped", "undecided"]
+    status: Move
     reason: str
     rollouts: int = 0
     gain: float | None = None
@@ -336,7 +342,7 @@ class Rollout(Record):
     unreached: tuple[str, ...] = ()
     log: str | None = None
     delivery: str | None = None
-    usage: dict[str, Usage] | None = None
+    usage: dict[str, Tokens] | None = None
     usd: dict[str, float] | None = None
     unpriced: bool = False
     seconds: float = 0.0

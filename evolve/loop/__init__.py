@@ -1,1 +1,1 @@
-"""The search: propose, screen, confirm, keep or reject, record."""
+"""Running a search. The algorithm is `improve`, in improve.py."""

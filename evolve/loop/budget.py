@@ -1,19 +1,10 @@
-"""What an arm has spent, and how many more rollouts its budgets allow. No I/O."""
+"""What an arm or a study has spent, and how many more rollouts its budgets allow. No I/O."""
 
 import math
+from collections.abc import Mapping
 
-from evolve.events.records import (
-    Answered,
-    Asked,
-    Event,
-    Launched,
-    Lost,
-    Proposed,
-    Refused,
-    Rollout,
-    Spent,
-)
-from evolve.workspace.contract import Contract
+from evolve.events import records
+from evolve.workspace.contract import BudgetLimits
 
 # Planning allows for rollouts that turn out this much dearer or slower than those so far.
 HEADROOM = 1.05
@@ -22,36 +13,34 @@ HEADROOM = 1.05
 class Budget:
     """Work is reserved at its worst cost before it starts, and settled when it ends."""
 
-    def __init__(self, contract: Contract) -> None:
-        self.limits = contract.budget
-        self._audit = contract.audit
+    def __init__(self, limits: BudgetLimits, worst: float, slots: int) -> None:
+        self.limits, self.worst, self.slots = limits, worst, slots
         self.rollouts = self.running = self.lost = self.reused = self.candidates = self.unpriced = 0
         self.seconds = 0.0
         self.asking: float | None = None
-        self.worst = (contract.audit.worst_usd or 0.0) if contract.audit_may_cost else 0.0
         self._usd: dict[str, float] = {}
         self._rollout_usd = self._rollout_seconds = 0.0
         self._measured = 0
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: records.Event) -> None:
         match event:
-            case Rollout():
-                self._settle(event)
-            case Launched():
+            case records.Rollout():
+                self.settle(event.usd or {}, event.seconds, event.unpriced, event.reused)
+            case records.Launched():
                 self.rollouts += event.count
                 self.running += event.count
-            case Lost():
+            case records.Lost():
                 self.running -= event.count
                 self.lost += event.count
                 self._charge("lost", event.count * self.worst)
-            case Asked():
+            case records.Asked():
                 self.asking = event.usd
-            case Answered():
+            case records.Answered():
                 self.asking = None
                 self.candidates += event.error is not None
                 self.unpriced += event.usd is None
                 self._charge("mutator", event.usd or 0.0)
-            case Proposed() | Refused(counted=True):
+            case records.Proposed() | records.Refused(counted=True):
                 self.candidates += 1
 
     @property
@@ -79,6 +68,11 @@ class Budget:
         reserved = self.running * self.worst + (self.asking or 0.0)
         return (self.limits.usd or math.inf) - self.usd - reserved
 
+    @property
+    def stalled(self) -> bool:
+        """Nothing is under way, and nothing more can start."""
+        return not self.running and self.asking is None and not self.startable()
+
     def startable(self) -> int:
         """Rollouts that may start now with no budget at risk."""
         count = self.limits.rollouts - self.rollouts if self.seconds_left > 0 else 0
@@ -94,7 +88,7 @@ class Budget:
             spare, each = free - self.worst + 1e-9, self.rollout_usd * HEADROOM
             fits["usd"] = spare / each + 1 if each else math.copysign(math.inf, spare)
         if self.limits.minutes:
-            slots = self._audit.concurrency
+            slots = self.slots
             pace = self.rollout_seconds / slots
             if (fresh := self._measured - self.reused) >= 4 * slots:
                 pace = max(pace, self.seconds / fresh)
@@ -103,8 +97,8 @@ class Budget:
         binding = min(fits, key=lambda name: fits[name])
         return int(max(fits[binding], 0)), binding
 
-    def spent(self) -> Spent:
-        return Spent(
+    def spent(self) -> records.Spent:
+        return records.Spent(
             rollouts=self.rollouts,
             lost=self.lost,
             reused=self.reused,
@@ -115,21 +109,22 @@ class Budget:
             unpriced=self.unpriced,
         )
 
-    def _settle(self, rollout: Rollout) -> None:
-        """A reused rollout is free, but still tells what the next ones will cost."""
-        cost = sum((rollout.usd or {}).values())
+    def settle(
+        self, usd: Mapping[str, float], seconds: float, unpriced: bool, reused: bool = False
+    ) -> None:
+        """A rollout has ended. A reused one is free, but still tells what the next will cost."""
         self._measured += 1
-        self._rollout_seconds += rollout.seconds
-        self._rollout_usd += cost
-        self.worst = max(self.worst, cost)
-        if rollout.reused:
+        self._rollout_seconds += seconds
+        self._rollout_usd += sum(usd.values())
+        self.worst = max(self.worst, sum(usd.values()))
+        if reused:
             self.rollouts += 1
             self.reused += 1
             return
         self.running -= 1
-        self.unpriced += rollout.unpriced
-        for role, usd in (rollout.usd or {}).items():
-            self._charge(role, usd)
+        self.unpriced += unpriced
+        for role, cost in usd.items():
+            self._charge(role, cost)
 
     def _charge(self, role: str, usd: float) -> None:
         if usd:

@@ -25,7 +25,6 @@ from evolve.store.history import load_history
 from evolve.workspace.approval import is_approved, needs_approval
 from evolve.workspace.contract import Contract
 from evolve.workspace.credentials import missing_credentials
-from evolve.workspace.epoch import contract_hash, epoch_of
 from evolve.workspace.kinds.command import CommandAudit
 from evolve.workspace.loading import Workspace, load_workspace
 from evolve.workspace.rubric import FITNESS
@@ -53,8 +52,8 @@ def describe(
     gain: float | None = None,
     noise: Path | None = None,
 ) -> dict[str, Any]:
-    contract, epoch, sizes = workspace.contract, epoch_of(workspace), _sizes(workspace, replicate)
-    digest, past = contract_hash(workspace, epoch), _past_rollouts(workspace, epoch)
+    contract, epoch, sizes = workspace.contract, workspace.epoch, sizes_of(workspace, replicate)
+    digest, past = workspace.hash, _past_rollouts(workspace, epoch)
     cost, needed = _cost(contract, past, arms), needs_approval(contract)
     sizes = replace(sizes, rollouts=cost["rollouts"])
     return {
@@ -120,13 +119,8 @@ def caveats(contract: Contract) -> list[str]:
     return found + ([contract.label] if contract.label else [])
 
 
-def _sizes(workspace: Workspace, replicate: int | None) -> Sizes:
-    search, holdout = len(workspace.seeds.search), len(workspace.seeds.holdout)
-    return sizes_of(workspace.contract, search, holdout, workspace.objective, replicate)
-
-
 def _check_inputs(workspace: Workspace, replicate: int | None, searching: bool = True) -> None:
-    contract, sizes = workspace.contract, _sizes(workspace, replicate)
+    contract, sizes = workspace.contract, sizes_of(workspace, replicate)
     if contract.mutator.file:
         open_mutator(workspace, None, random.Random(0))
     if isinstance(contract.audit, CommandAudit):

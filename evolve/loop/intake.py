@@ -1,26 +1,24 @@
 """Between the mutator and the screen: briefs go out, and only sound, new proposals come in."""
 
 import heapq
-from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import cast
+from itertools import chain, islice
 
 from evolve.events import changes, records
+from evolve.events.fates import Fate, fates_after
 from evolve.events.records import Event, Proposed, Refused
 from evolve.loop.state import ArmState
 from evolve.mutators.base import Attempt, Brief, Failure, Mutator, Offer, Unusable
 from evolve.mutators.guards import Guards, proposal
 from evolve.policy import Mutation, Policy
 from evolve.store.history import History
-from evolve.store.ledger import Row
-from evolve.workspace.loading import Workspace
 
 WORST_SHOWN = 8
 ATTEMPTS_SHOWN = 100
 REFUSALS_SHOWN = 10
 PROPOSAL_CHARS = 2_000
+CLOSED = ("set_aside", "dropped", "rejected", "reverted")
 
 
 @dataclass
@@ -33,58 +31,46 @@ class Past:
 
 def load_past(history: History, epoch: str, goal: str, before: str) -> Past:
     """A test that was begun stays closed even if its run was abandoned: no second chances."""
-    runs = {
-        run.id: run
-        for run in history.runs.values()
-        if run.epoch == epoch and run.rows[0].data["goal"] == goal and run.id != before
-    }
-    proposals: dict[str, str] = {}
-    fates: dict[str, tuple[str, str]] = {}
-    recent: deque[Row] = deque(maxlen=ATTEMPTS_SHOWN)
-    for row in history.rows("mutations"):
-        data = row.data
-        if row.run in runs and row.arm == "gate" and row.type == "proposed":
-            proposals[data["id"]] = data["key"]
-            recent.append(row)
-        elif row.run in runs and row.arm == "gate" and row.type == "screened":
-            fates[data["id"]] = data["status"], data["reason"]
-    for row in (row for run in runs.values() for row in run.rows if row.arm == "gate"):
-        if row.type in ("trial_opened", "verdict"):
-            fates[row.data["mutation"]] = _fate(row)
-    fates |= {c.id: ("reverted", c.reason) for c in history.changes if c.kind == "revert"}
-    open_again = ("kept", "undecided", "recalled")
-    fates = {name: fates[name] for name in proposals if name in fates}
-    proposed = [cast(Proposed, row.event) for row in recent]
+    alike = (run for run in history.runs.values() if (run.epoch, run.started.goal) == (epoch, goal))
+    runs = {run.id: run for run in alike if run.id != before}
+    order = {name: place for place, name in enumerate(runs)}
+    rows = chain(history.rows("mutations"), *(run.rows for run in runs.values()))
+    own = [row for row in rows if row.run in runs and row.arm == "gate"]
+    proposed: dict[str, Proposed] = {}
+    fates: dict[str, Fate] = {}
+    for row in sorted(own, key=lambda row: (order[row.run], row.data["seq"])):
+        fates |= fates_after(event := row.event)
+        if isinstance(event, Proposed):
+            proposed[event.id] = event
+    for change in (change for change in history.changes if change.kind == "revert"):
+        fates |= fates_after(change)
+    cut_short = Fate("rejected", "Its run was abandoned in the middle of its test.")
+    fates = {n: cut_short if fates[n].status == "testing" else fates[n] for n in proposed}
+    settled = [name for name, fate in fates.items() if fate != Fate("screening")]
     return Past(
-        {proposals[name]: name for name, fate in fates.items() if fate[0] not in open_again},
-        [Attempt(event.mutation, *fates[event.id]) for event in proposed if event.id in fates],
+        {proposed[name].key: name for name in settled if fates[name].status in CLOSED},
+        [Attempt(proposed[name].mutation, *fates[name]) for name in settled[-ATTEMPTS_SHOWN:]],
     )
 
 
-def _fate(row: Row) -> tuple[str, str]:
-    if not (decision := row.data.get("decision")):
-        return "rejected", "Its run was abandoned in the middle of its test."
-    undecided = decision["cause"] in ("stopped", "noise")
-    return "kept" if decision["keep"] else "undecided" if undecided else "rejected", decision[
-        "reason"
-    ]
-
-
 class Intake:
-    def __init__(self, workspace: Workspace, state: ArmState, mutator: Mutator, past: Past) -> None:
+    def __init__(self, state: ArmState, mutator: Mutator, past: Past) -> None:
+        workspace = state.setup.workspace
         self._workspace, self._state, self.mutator, self._past = workspace, state, mutator, past
-        self._guards = Guards(workspace)
+        self._guards, self._briefed = Guards(workspace), state.champion
         self._seeds = {seed.id: seed for seed in workspace.seeds.search}
-        self._tried = past.closed | {c.proposed.key: name for name, c in state.candidates.items()}
-        mutator.resume(len(state.candidates) + len(state.refusals), self._tried)
+        self._tried = past.closed | {
+            c.proposed.key: name for name, c in state.pool.candidates.items()
+        }
+        mutator.resume(len(state.pool.candidates) + len(state.pool.refusals), self._tried)
 
     def brief(self, count: int) -> Brief:
-        state, workspace = self._state, self._workspace
+        state, workspace, self._briefed = self._state, self._workspace, self._state.champion
         value, best = workspace.objective.value, workspace.objective.best
         worst = heapq.nsmallest(
-            WORST_SHOWN, state.worst.values(), key=lambda r: value(r.scores) or 0
+            WORST_SHOWN, state.seen.worst.values(), key=lambda r: value(r.scores) or 0
         )
-        recent = list(islice(reversed(state.candidates.values()), ATTEMPTS_SHOWN))[::-1]
+        recent = list(islice(reversed(state.pool.candidates.values()), ATTEMPTS_SHOWN))[::-1]
         return Brief(
             prose=workspace.prose,
             goal=workspace.contract.goal,
@@ -99,18 +85,21 @@ class Intake:
             ],
             history=[
                 *self._past.attempts,
-                *(Attempt(c.proposed.mutation, c.status, c.reason) for c in recent),
-                *(Attempt(None, "refused", r.reason) for r in state.refusals[-REFUSALS_SHOWN:]),
+                *(Attempt(c.proposed.mutation, *c.fate) for c in recent),
+                *(
+                    Attempt(None, "refused", r.reason)
+                    for r in state.pool.refusals[-REFUSALS_SHOWN:]
+                ),
             ],
             count=count,
         )
 
-    def events(self, offer: Offer, basis: Policy) -> Iterator[Event]:
-        """`basis` is the champion that the mutator saw. The cost comes last: it ends the call."""
+    def events(self, offer: Offer) -> Iterator[Event]:
+        """What came of the last brief. The cost comes last: it ends the call."""
         state = self._state
         for item in offer.proposals:
             if not state.search_ended and state.budget.candidates_left > 0:
-                yield self._judge(item, basis)
+                yield self._judge(item, self._briefed)
         if state.budget.asking is not None or offer.error or offer.exhausted:
             yield records.Answered(
                 usd=offer.usd,
@@ -122,27 +111,20 @@ class Intake:
     def _judge(self, item: Mutation | Unusable, basis: Policy) -> Proposed | Refused:
         if isinstance(item, Unusable):
             return self._refused(item.text, item.reason)
-        champion, proposed, text = (
-            self._state.champion,
-            proposal(item, basis),
-            repr(item.model_dump()),
-        )
+        champion, proposed = self._state.champion, proposal(item, basis)
+        text = repr(item.model_dump())
         present = champion.get(item.surface, item.section)
-        if earlier := self._tried.get(proposed.key) or (
-            item.id in self._state.candidates and item.id
-        ):
-            return self._refused(text, f"{item.label}: a duplicate of {earlier}.", duplicate=True)
-        if (
-            changes.rebased(proposed, champion)[2] == present
-            or item.apply(champion).hash == champion.hash
-        ):
-            return self._refused(
-                text, f"{item.label}: the policy says this already.", duplicate=True
-            )
-        if present != basis.get(item.surface, item.section) and not proposed.added:
-            return self._refused(
-                text, f"{item.label} changed while this was proposed.", duplicate=True
-            )
+        repeat, unchanged = None, item.apply(champion).hash == champion.hash
+        if earlier := self._tried.get(proposed.key):
+            repeat = f": a duplicate of {earlier}."
+        elif item.id in self._state.pool.candidates:
+            repeat = f": a duplicate of {item.id}."
+        elif changes.rebased(proposed, champion)[2] == present or unchanged:
+            repeat = ": the policy says this already."
+        elif present != basis.get(item.surface, item.section) and not proposed.added:
+            repeat = " changed while this was proposed."
+        if repeat:
+            return self._refused(text, item.label + repeat, duplicate=True)
         if objection := self._guards.objection(item, basis):
             return self._refused(text, f"{item.label}: {objection}")
         self._tried[proposed.key] = proposed.id

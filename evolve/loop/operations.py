@@ -9,7 +9,7 @@ from evolve.errors import EvolveError, InputError
 from evolve.events import changes, records
 from evolve.events.records import Changed, Proposed
 from evolve.files import parse_json, read_text, read_yaml
-from evolve.loop.recorder import Recorder, new_run_id, provenance_of, unsettled_error
+from evolve.loop.recorder import Recorder, new_run_id, unsettled_error
 from evolve.mutators.guards import Guards, proposal
 from evolve.mutators.queue import read_queue
 from evolve.policy import Mutation, Policy, load_policy
@@ -17,7 +17,6 @@ from evolve.policy.store import surface_file
 from evolve.schema import parse, suggest
 from evolve.store.history import History, Run, load_history
 from evolve.store.ledger import Ledger
-from evolve.workspace.epoch import epoch_of
 from evolve.workspace.loading import Workspace
 from evolve.workspace.lock import sole_writer
 
@@ -38,7 +37,7 @@ def apply_file(workspace: Workspace, path: Path) -> list[Changed]:
                 policy = changes.applied(change, policy)
         for proposed, change in steps:
             recorder.record(proposed)
-            recorder.record(change)
+            recorder.change_policy([change])
     return [change for _, change in steps]
 
 
@@ -63,7 +62,7 @@ def revert(workspace: Workspace, name: str, *, keep_file: bool = False) -> Chang
         present = policy.get(change.surface, change.section)
         if present != change.previous and not changes.stands(change, policy):
             _refuse_to_overwrite(recorder, history, change, policy)
-        recorder.record(undo)
+        recorder.change_policy([undo])
         return undo
 
 
@@ -129,11 +128,7 @@ def _read_mutations(path: Path) -> list[tuple[str, Mutation]]:
 
 
 def _recorder(workspace: Workspace, ledger: Ledger) -> Recorder:
-    layout = workspace.layout
-    provenance = provenance_of(layout, workspace.contract, None)
-    recorder = Recorder(layout, ledger, new_run_id(), epoch_of(workspace), provenance)
-    recorder.policy = workspace.policy.hash
-    return recorder
+    return Recorder(workspace, ledger, new_run_id(), workspace.epoch)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Writes an event to the ledger, and only then lets it take effect."""
 
 import time
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from secrets import token_hex
 from typing import Any
@@ -15,35 +16,38 @@ from evolve.store.history import History
 from evolve.store.ledger import ROLLOUT_TYPES, Ledger
 from evolve.store.vcs import head_commit
 from evolve.version import __version__
-from evolve.workspace.contract import Contract
 from evolve.workspace.epoch import library_versions
-from evolve.workspace.layout import Layout
+from evolve.workspace.loading import Workspace
+from evolve.workspace.watch import Watch
+
+Observer = Callable[[ArmState, Event], None]
+
+# Each rests on all that came before it, which must be on disk and come from an unedited workspace.
+_CONCLUSIONS = (records.TrialClosed, Changed, records.HoldoutOpened, records.ArmFinished)
 
 
 def new_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{token_hex(2)}"
 
 
-def provenance_of(layout: Layout, contract: Contract, seed: int | None) -> dict[str, Any]:
-    libraries = library_versions() if contract.models else {}
-    return {
-        "models": contract.models,
-        "versions": {"evolve": __version__, **libraries},
-        "commit": head_commit(layout.root),
-        "seed": seed,
-    }
-
-
 class Recorder:
     """Rows of one run are numbered across all files, so that they can be replayed in order."""
 
     def __init__(
-        self, layout: Layout, ledger: Ledger, run: str, epoch: str, provenance: dict[str, Any]
+        self, workspace: Workspace, ledger: Ledger, run: str, epoch: str, seed: int | None = None
     ) -> None:
-        self.layout, self.ledger, self.run, self.epoch = layout, ledger, run, epoch
-        self.seq, self.arm, self.policy = 0, "manual", ""
+        self.layout, self.ledger, self.run, self.epoch = workspace.layout, ledger, run, epoch
+        self.seq, self.arm, self.policy = 0, "manual", workspace.policy.hash
         self.state: ArmState | None = None
-        self._provenance, self._zero = provenance, time.monotonic()
+        self.watch: Watch | None = None
+        self.observe: Observer = lambda state, event: None
+        self._zero, models = time.monotonic(), workspace.contract.models
+        self._provenance: dict[str, Any] = {
+            "models": models,
+            "versions": {"evolve": __version__, **(library_versions() if models else {})},
+            "commit": head_commit(workspace.root),
+            "seed": seed,
+        }
 
     def follow(self, state: ArmState) -> None:
         """From now on events belong to this state, whose clock goes on from where it stood."""
@@ -54,15 +58,34 @@ class Recorder:
             self.state.budget.seconds = time.monotonic() - self._zero
 
     def record(self, event: Event) -> None:
+        if isinstance(event, _CONCLUSIONS):
+            self.check_for_edits(now=True)
+            self.ledger.sync()
+        self.tick()
         self._append(event)
+        if isinstance(event, (*_CONCLUSIONS, records.TrialOpened, records.Asked)):
+            self.ledger.sync()
         if self.state:
             self.state.apply(event)
-        if isinstance(event, Changed) and event.live:
-            self.write(event)
+            self.observe(self.state, event)
+
+    def record_all(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self.record(event)
+
+    def change_policy(self, made: Iterable[Changed]) -> None:
+        """Record each change, and then write it to the policy files if it is live."""
+        for change in made:
+            self.record(change)
+            if change.live:
+                self.write(change)
+
+    def check_for_edits(self, now: bool = False) -> None:
+        if self.watch:
+            self.watch.check(self.policy, now=now)
 
     def write(self, change: Changed) -> None:
         """Bring the policy files in line with a recorded change, unless that would undo an edit."""
-        self.ledger.sync()
         folder = self.layout.policies
         try:
             live = load_policy(folder)

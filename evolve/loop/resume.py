@@ -50,10 +50,13 @@ def _obstacle(
         changed += ["the rubric"] if started.rubric != fresh.rubric else []
         what = ", ".join(changed) or "seeds, proposals or audit code"
         return f"the contract has changed ({what})"
+    for name, value in fresh.audit_settings.items():
+        if started.audit_settings.get(name, value) != value:
+            return f"`{name}` has changed (if that changes no score, pass `same_audit=True`)"
     if (started.arms, started.subject) != (fresh.arms, fresh.subject):
         return f"it was started with --arm {started.arms[0] if len(started.arms) == 1 else 'all'}"
-    for option, value in asked.items():
-        if value not in (None, before := getattr(started, option)):
+    for option, number in asked.items():
+        if number not in (None, before := getattr(started, option)):
             return f"it was started with --{option} {before}"
     own = [r.data["policy"] for r in history.change_rows if r.run == run.id and r.type == "changed"]
     if fresh.policy.hash != (own[-1] if own else started.policy.hash):

@@ -1,40 +1,55 @@
 """A run from start to end: checks, approval, resuming, each arm in turn, and the output."""
 
 import random
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 
 from evolve.errors import EvolveError, InputError
 from evolve.events import records
 from evolve.events.records import ArmName, RunStarted
-from evolve.loop.arms.base import Arm
+from evolve.files import digest
+from evolve.loop.arms.base import Arm, ProposingArm
 from evolve.loop.arms.controls import NeverArm, RandomArm
 from evolve.loop.arms.manual import MeasureArm, ReplicateArm
-from evolve.loop.arms.search import GateArm
+from evolve.loop.arms.single import GateArm
 from evolve.loop.check import caveats, open_mutator, require_runnable
+from evolve.loop.improve import improve
 from evolve.loop.intake import Intake, Past, load_past
 from evolve.loop.operations import find_subject, settle_first
-from evolve.loop.recorder import Recorder, new_run_id, provenance_of
+from evolve.loop.recorder import Observer, Recorder, new_run_id
 from evolve.loop.resume import replay, reusable_baseline, run_to_resume
-from evolve.loop.scheduler import Engine, Observer
+from evolve.loop.scheduler import Scheduler
 from evolve.loop.state import ArmState, Setup
+from evolve.measuring.auditors.base import Auditor
 from evolve.measuring.auditors.function import AuditFunction
-from evolve.measuring.measure import Instrument
+from evolve.measuring.measure import Instrument, open_auditor
 from evolve.mutators.base import ProposeFunction
 from evolve.policy import load_policy
 from evolve.schema import suggest
 from evolve.store.history import History, Run, load_history
 from evolve.store.ledger import Ledger
 from evolve.workspace.approval import Approval, needs_approval, require_approval
-from evolve.workspace.credentials import missing_credentials
-from evolve.workspace.epoch import contract_hash, epoch_of, settings_of
+from evolve.workspace.audit_identity import AuditIdentity
+from evolve.workspace.credentials import missing_credentials, require_credentials
+from evolve.workspace.epoch import settings_of
 from evolve.workspace.loading import Workspace
 from evolve.workspace.lock import sole_writer
 from evolve.workspace.seeds import seeds_digest
 from evolve.workspace.watch import Watch
 
-_STRATEGIES = {"gate": GateArm, "never": NeverArm, "random": RandomArm, "measure": MeasureArm}
+_STRATEGIES: dict[ArmName, type[Arm]] = {
+    "gate": GateArm,
+    "never": NeverArm,
+    "random": RandomArm,
+    "measure": MeasureArm,
+    "replicate": ReplicateArm,
+}
+OTHER_VALUES = (
+    "The audit holds other numbers, flags or helpers than when run {run} began. It is resumed. "
+    "If they change scores, stop it and pass `new=True`."
+)
 
 
 @dataclass(frozen=True)
@@ -49,12 +64,14 @@ class Request:
     approval: Approval = None
     audit: AuditFunction | None = None
     propose: ProposeFunction | None = None
+    same_audit: bool = False
 
 
 @dataclass(frozen=True)
 class Hooks:
-    """`deliver` writes the run's output. The run counts as finished only once it has returned."""
+    """`checked` comes before approval. The run is finished only once `deliver` has returned."""
 
+    checked: Callable[[], None] = lambda: None
     notify: Callable[[str], None] = lambda text: None
     observe: Observer = lambda state, event: None
     deliver: Callable[[History, Run], None] = lambda history, run: None
@@ -71,18 +88,18 @@ def arms_named(name: str) -> list[ArmName]:
 def execute(workspace: Workspace, request: Request, hooks: Hooks) -> Run:
     contract, layout = workspace.contract, workspace.layout
     require_runnable(workspace, request.arms, request.replicate, request.audit, request.propose)
-    epoch = epoch_of(workspace, request.audit)
-    digest = contract_hash(workspace, epoch)
     watch = Watch(workspace)
+    hooks.checked()
     if needs_approval(contract):
-        # As `check` prints it: without the source of an audit function.
-        require_approval(layout, contract_hash(workspace, epoch_of(workspace)), request.approval)
-    if missing := missing_credentials(contract):
-        cause = f"{', '.join(missing)} must be set"
-        raise InputError(layout.program, cause, "Export it, then run again.", "credentials")
+        require_approval(layout, workspace.hash, request.approval)
+    require_credentials(missing_credentials(contract), layout.program)
     with sole_writer(layout), closing(Ledger(layout, workspace.masker)) as ledger:
-        history = settle_first(workspace, ledger)
-        return _Session(workspace, request, hooks, ledger, history, watch, epoch, digest).run()
+        identity = AuditIdentity(request.audit) if request.audit else None
+        try:
+            return _Session(workspace, request, hooks, ledger, watch, identity).run()
+        finally:
+            if identity:
+                identity.note_run()
 
 
 class _Session:
@@ -92,78 +109,74 @@ class _Session:
         request: Request,
         hooks: Hooks,
         ledger: Ledger,
-        history: History,
         watch: Watch,
-        epoch: str,
-        digest: str,
+        identity: AuditIdentity | None,
     ) -> None:
-        self.workspace, self.request, self.hooks, self.history = workspace, request, hooks, history
-        layout, self.watch = workspace.layout, watch
-        live = load_policy(layout.policies)
+        self.workspace, self.request, self.hooks = workspace, request, hooks
+        self.history = history = settle_first(workspace, ledger)
+        # The contract covers a Python audit's source. The epoch covers what it holds as well.
+        self.source_epoch = epoch = workspace.epoch
+        if identity:
+            self.source_epoch = digest(workspace.measurement | {"code": identity.source})
+            epoch = digest([self.source_epoch, identity.held])
         fresh = RunStarted(
-            contract=digest,
+            contract=workspace.hash_under(self.source_epoch) if identity else workspace.hash,
             arms=request.arms,
             seed=request.seed or 0,
             ordinal=len(history.runs),
             replicate=request.replicate or workspace.contract.promotion.replicate,
             subject=request.subject,
-            policy=live,
+            policy=load_policy(workspace.layout.policies),
             goal=workspace.contract.goal,
             rubric=workspace.rubric,
             settings=settings_of(workspace.contract),
             prose=workspace.prose,
             holdout=seeds_digest(workspace.seeds.holdout),
             caveats=caveats(workspace.contract),
+            audit_settings=identity.settings if identity else {},
         )
         asked = {"seed": request.seed, "replicate": request.replicate}
-        self.resumed, self.abandoned = run_to_resume(history, fresh, asked, request.new)
-        self.started = self.resumed.started if self.resumed else fresh
-        self.subject = (
-            find_subject(history, request.subject, self.started.policy, self.resumed)
-            if request.subject
-            else None
-        )
-        run = self.resumed.id if self.resumed else new_run_id()
-        provenance = provenance_of(layout, workspace.contract, self.started.seed)
-        self.recorder = Recorder(layout, ledger, run, epoch, provenance)
-        self.recorder.policy, self.recorder.arm = live.hash, request.arms[0]
-        self._provenance = provenance
+        compared = fresh.model_copy(update={"audit_settings": {}}) if request.same_audit else fresh
+        self.resumed, self.abandoned = run_to_resume(history, compared, asked, request.new)
+        self.started, run = fresh, new_run_id()
+        if resumed := self.resumed:
+            if resumed.epoch not in (epoch, self.source_epoch) and not request.same_audit:
+                warnings.warn(OTHER_VALUES.format(run=resumed.id), stacklevel=4)
+            self.started, run, epoch = resumed.started, resumed.id, resumed.epoch
+        self.subject = None
+        if request.subject:
+            self.subject = find_subject(history, request.subject, self.started.policy, resumed)
+        self.recorder = recorder = Recorder(workspace, ledger, run, epoch, self.started.seed)
+        recorder.policy, recorder.arm, recorder.watch = fresh.policy.hash, request.arms[0], watch
 
     def run(self) -> Run:
-        recorder, layout = self.recorder, self.workspace.layout
+        recorder, workspace = self.recorder, self.workspace
         done = self.resumed.finished if self.resumed else {}
         arms = [name for name in self.started.arms if name not in done]
-        closed = Past()
+        past = Past()
         if "gate" in arms:
-            closed = load_past(self.history, recorder.epoch, self.started.goal, recorder.run)
-        instrument = Instrument(self.workspace, self.request.audit)
-        self.watch.check(recorder.policy, now=True)
-        if arms and self.workspace.contract.audit.built_in:
+            past = load_past(self.history, recorder.epoch, self.started.goal, recorder.run)
+        recorder.check_for_edits(now=True)
+        if arms and workspace.contract.audit.built_in:
             self.hooks.notify("Starting the audit and its models.")
-        with instrument if arms else nullcontext():
+        with closing(open_auditor(workspace, self.request.audit) if arms else Auditor()) as auditor:
             self._open()
             with self._recording_halts():
                 for name in arms:
-                    self._run_arm(name, instrument, closed if name == "gate" else Past())
+                    self._run_arm(name, auditor, past if name == "gate" else Past())
         with self._recording_halts():
-            history = load_history(layout)
+            history = load_history(workspace.layout)
             self.hooks.deliver(history, history.runs[recorder.run])
         recorder.record(records.RunEnded())
         return history.runs[recorder.run]
 
     def _open(self) -> None:
         recorder, history, notify = self.recorder, self.history, self.hooks.notify
-        if self.abandoned:
-            old = Recorder(
-                recorder.layout,
-                recorder.ledger,
-                self.abandoned.id,
-                self.abandoned.epoch,
-                self._provenance,
-            )
-            old.seq, old.policy = self.abandoned.rows[-1].data["seq"], recorder.policy
+        if run := self.abandoned:
+            old = Recorder(self.workspace, recorder.ledger, run.id, run.epoch, self.started.seed)
+            old.seq = run.rows[-1].data["seq"]
             old.record(records.RunEnded(abandoned=True))
-            notify(f"Run {old.run} is abandoned. What it kept stays, unchecked by the holdout.")
+            notify(f"Run {run.id} is abandoned. What it kept stays, unchecked by the holdout.")
         if self.resumed:
             notify(f"Resuming run {recorder.run}.")
             recorder.seq = max(row.data["seq"] for row in self.resumed.rows)
@@ -177,18 +190,17 @@ class _Session:
         recorder.record(self.started)
         recorder.ledger.sync()
 
-    def _run_arm(self, name: ArmName, instrument: Instrument, past: Past) -> None:
+    def _run_arm(self, name: ArmName, auditor: Auditor, past: Past) -> None:
         workspace, recorder, started = self.workspace, self.recorder, self.started
         setup = Setup(
             arm=name,
-            contract=workspace.contract,
-            objective=workspace.objective,
+            workspace=workspace,
             epoch=recorder.epoch,
-            search=[seed.id for seed in workspace.seeds.search],
-            holdout=[seed.id for seed in workspace.seeds.holdout],
             start=started.policy,
             replicate=started.replicate,
             rng=f"{started.seed} {started.ordinal} {name}",
+            panel_rng=self.source_epoch,
+            subject=self.subject,
         )
         state, recorder.arm, recorder.state = ArmState(setup), name, None
         rows = self.history.arm_rows(self.resumed, name) if self.resumed else []
@@ -200,14 +212,19 @@ class _Session:
             self.hooks.notify(f"{place} was torn by a crash, and is skipped.")
         self.history.torn.clear()
         recorder.follow(state)
-        for event in events:
-            recorder.record(event)
-        arm: Arm = ReplicateArm(state, self.subject) if self.subject else _STRATEGIES[name](state)
-        intake = None
-        if name in ("gate", "random"):
+        recorder.record_all(events)
+        arm, intake = _STRATEGIES[name](state), None
+        if isinstance(arm, ProposingArm):
             mutator = open_mutator(workspace, self.request.propose, random.Random(setup.rng))
-            intake = Intake(workspace, state, mutator, past)
-        Engine(workspace, arm, recorder, instrument, intake, self.watch, self.hooks.observe).run()
+            intake = Intake(state, mutator, past)
+        instrument = Instrument(
+            workspace, auditor, setup.epoch, f"{recorder.run}-{name}", setup.rng
+        )
+        recorder.observe = self.hooks.observe
+        try:
+            improve(arm, Scheduler(arm, recorder, instrument, intake), recorder)
+        finally:
+            recorder.observe = Hooks.observe
 
     @contextmanager
     def _recording_halts(self) -> Iterator[None]:

@@ -1,190 +1,117 @@
-"""The loop: decide, propose, launch rollouts, record what comes back."""
+"""Keeps the audit's slots and the mutator busy. It decides nothing about any mutation."""
 
-import threading
-import zlib
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from queue import Empty, SimpleQueue
-from typing import Any
+import math
 
 from evolve.errors import EvolveError
 from evolve.events import records
-from evolve.events.records import Event, Rollout
 from evolve.loop.arms.base import Arm
+from evolve.loop.dispatch import Dispatcher, Work
 from evolve.loop.intake import Intake
 from evolve.loop.recorder import Recorder
-from evolve.loop.state import ArmState
-from evolve.measuring.measure import Instrument
-from evolve.protocol import Job
-from evolve.selection.blocks import Order
-from evolve.workspace.loading import Workspace
-from evolve.workspace.watch import Watch
+from evolve.measuring.auditors.base import Variant
+from evolve.measuring.measure import Instrument, Order
+from evolve.mutators.base import Offer
 
-Observer = Callable[[ArmState, Event], None]
-Work = Callable[[], Iterable[Event]]
-
-# Rollouts that are quicker than this cost less to repeat after a power cut than to sync.
-CHEAP_ROLLOUT_SECONDS = 0.25
-WAKE_SECONDS = 0.5
-_WEIGHTY = (records.TrialClosed, records.Changed, records.HoldoutOpened, records.ArmFinished)
+# An open test gets this share of the slots. The screen gets the rest, if it wants them.
+TRIAL_SHARE_OF_SLOTS = 0.75
+MOST_IDLE_TURNS = 4
 
 
-class Engine:
-    """Runs one arm. Work happens on other threads, but only this one records or decides."""
-
+class Scheduler:
     def __init__(
-        self,
-        workspace: Workspace,
-        arm: Arm,
-        recorder: Recorder,
-        instrument: Instrument,
-        intake: Intake | None,
-        watch: Watch,
-        observer: Observer,
+        self, arm: Arm, recorder: Recorder, instrument: Instrument, intake: Intake | None
     ) -> None:
         self._arm, self._state, self._recorder = arm, arm.state, recorder
-        self._instrument, self._intake, self._watch, self._observer = (
-            instrument,
-            intake,
-            watch,
-            observer,
+        self._instrument, self._intake = instrument, intake
+        self._dispatcher = Dispatcher[records.Rollout | Offer](
+            arm.state.budget, self._receive, recorder.ledger.sync, instrument.auditor.inline
         )
-        self._seeds = {seed.id: seed for seed in workspace.seeds}
-        self._slots = workspace.contract.audit.concurrency
-        self._busy = 0
-        self._inbox: SimpleQueue[tuple[int, Iterable[Event] | BaseException]] = SimpleQueue()
+        self._probes = arm.state.seen.purposes["probe"]
+        self._idle_turns, self._last_row = 0, recorder.seq
+        # Nothing is paid for while the state holds news that the loop's steps have not seen.
+        self._news = True
 
-    def run(self) -> None:
-        state, idle = self._state, 0
-        while not state.finished:
-            recorded = self._recorder.seq
-            self._recorder.tick()
-            if failure := self._arm.failure():
-                self._drain()
-                raise EvolveError(failure)
-            self._record(self._arm.decisions())
-            if not self._propose():
-                self._launch()
-                self._collect()
-            idle = idle + 1 if self._recorder.seq == recorded and not self._working else 0
-            if idle > 3:
-                raise EvolveError(
-                    "The search has nothing to run, yet has not ended. This is a bug."
-                )
-
-    @property
-    def _working(self) -> bool:
-        return bool(self._busy) or self._state.budget.asking is not None
-
-    def _record(self, events: Iterable[Event]) -> None:
-        for event in events:
-            if weighty := isinstance(event, _WEIGHTY):
-                self._check_for_edits(now=True)
-                self._recorder.ledger.sync()
-            self._recorder.record(event)
-            if weighty or isinstance(event, records.TrialOpened):
-                self._recorder.ledger.sync()
-            self._observer(self._state, event)
-
-    def _propose(self) -> bool:
-        """Ask the mutator, if the arm wants more. True if that has changed the state already."""
-        intake, budget = self._intake, self._state.budget
-        if not intake or budget.asking is not None or not (wanted := self._arm.proposals_wanted()):
-            return False
-        mutator = intake.mutator
-        if wanted < mutator.fewest // 2 and self._state.screening:
-            return False
+    def propose(self) -> None:
+        intake, state, budget = self._intake, self._state, self._state.budget
+        if self._news or not intake or budget.asking is not None:
+            return
+        mutator, wanted = intake.mutator, self._arm.proposals_wanted()
+        if not wanted or (wanted < mutator.fewest // 2 and state.pool.screening):
+            return
         brief = intake.brief(int(min(max(wanted, mutator.fewest), budget.candidates_left)))
         if not mutator.slow:
-            self._record(intake.events(mutator.propose(brief), brief.champion))
-            return True
-        reserve = mutator.worst_usd(brief)
-        holdout = 2 * self._arm.holdout_reserve(budget.rollouts + budget.outlook()[0])
-        if reserve > budget.usd_unreserved - holdout * budget.rollout_usd and reserve:
-            if not self._busy:
-                reason = "The budget of usd cannot cover another call to the mutator."
-                self._record([records.Answered(exhausted=reason)])
-            return not self._busy
-        self._record([records.Asked(usd=reserve)])
-        self._recorder.ledger.sync()
-        self._start(lambda: intake.events(mutator.propose(brief), brief.champion), slots=0)
-        return False
+            self._receive(mutator.propose(brief))
+            self._news = True
+            return
+        reserve, holdout = mutator.worst_usd(brief), budget.outlook()[0] - state.room
+        if not reserve or reserve <= budget.usd_unreserved - holdout * budget.rollout_usd:
+            self._recorder.record(records.Asked(usd=reserve))
+            self._dispatcher.start(Work(lambda: [mutator.propose(brief)], rollouts=0))
+        elif not self._dispatcher.working:
+            reason = "The budget of usd cannot cover another call to the mutator."
+            self._recorder.record(records.Answered(exhausted=reason))
+            self._news = True
 
-    def _launch(self) -> None:
-        budget = self._state.budget
-        launched: list[Work] = []
-        while self._busy + len(launched) < self._slots and (affordable := budget.startable()):
-            if not (orders := self._arm.orders(min(self._instrument.batch, affordable))):
-                break
-            launched.append(self._work(orders, first=budget.rollouts))
-            self._record([records.Launched(count=len(orders), usd=budget.worst)])
-        if launched and (budget.worst or not 0 < budget.rollout_seconds < CHEAP_ROLLOUT_SECONDS):
-            self._recorder.ledger.sync()
-        for work in launched:
-            self._start(work, slots=1)
+    def run_rollouts(self) -> None:
+        """Fill the free slots, and wait for a result."""
+        if not self._news:
+            self._dispatcher.fill(self._next_work)
+            self._dispatcher.collect()
+            self._recorder.check_for_edits()
+        self._news = False
+        self._recorder.tick()
+        if failure := self._failure():
+            # Work that is under way is paid for, so it is recorded before the halt.
+            while self._dispatcher.working:
+                self._dispatcher.collect()
+            raise EvolveError(failure)
 
-    def _work(self, orders: list[Order], first: int) -> Work:
-        setup, policy = self._state.setup, self._arm.policy_for(orders[0])
-        shared: dict[str, Any] = {
-            "policy": policy.hash,
-            "epoch": setup.epoch,
-            "generation": self._state.generation,
-        }
-        jobs = [self._job(order, first + offset) for offset, order in enumerate(orders)]
-        return lambda: [
-            Rollout(
-                purpose=o.purpose,
-                seed=o.seed,
-                on=o.on,
-                trial=o.trial,
-                slot=o.slot,
-                **shared,
-                **measured,
-            )
-            for o, measured in zip(orders, self._instrument.measure(policy, jobs), strict=True)
-        ]
+    def _receive(self, result: records.Rollout | records.Launched | Offer) -> None:
+        if not isinstance(result, Offer):
+            self._recorder.record(result)
+        elif self._intake:
+            self._recorder.record_all(self._intake.events(result))
 
-    def _job(self, order: Order, number: int) -> Job:
-        seed, rng = (
-            self._seeds[order.seed],
-            zlib.crc32(f"{self._state.setup.rng} {number}".encode()),
+    def _next_work(self, affordable: int) -> Work[records.Rollout | Offer] | None:
+        orders = self._orders(min(self._instrument.auditor.batch, affordable))
+        first = self._state.budget.rollouts
+        return (
+            Work(lambda: self._instrument.measure(orders, first), len(orders)) if orders else None
         )
-        name = f"{self._recorder.run}-{self._recorder.arm}-{number}"
-        return Job(id=name, seed=seed.id, text=seed.text, metadata=seed.metadata, rng=rng)
 
-    def _start(self, work: Work, slots: int) -> None:
-        def attempt() -> None:
-            try:
-                self._inbox.put((slots, work()))
-            except BaseException as error:
-                self._inbox.put((slots, error))
+    def _orders(self, most: int) -> list[Order]:
+        """Up to `most` rollouts of one variant to start now."""
+        state, panel, champion = self._state, self._state.setup.panel, Variant(self._state.champion)
+        if state.search_ended:
+            return state.holdout.orders(most) if state.holdout else []
+        if not state.baseline and (slots := state.baseline_block.take(most)):
+            return [Order(champion, "baseline", panel[s % len(panel)], slot=s) for s in slots]
+        if state.probing and self._probes < state.setup.sizes.probes:
+            self._probes += 1
+            return [Order(champion, "probe", panel[self._probes % len(panel)], state.generation)]
+        pairs = state.trial.pairs if state.trial and not state.overdrawn else None
+        share = math.ceil(state.budget.slots * TRIAL_SHARE_OF_SLOTS) * most
+        if pairs and pairs.running < share and (orders := pairs.orders(most)):
+            return orders
+        if order := self._arm.screening_order():
+            return [order]
+        return pairs.orders(most) if pairs else []
 
-        self._busy += slots
-        if slots and self._instrument.inline:
-            attempt()
-        else:
-            threading.Thread(target=attempt, daemon=True).start()
-
-    def _collect(self) -> None:
-        """Wait for one piece of work, and take any others that are ready too."""
-        with suppress(Empty):
-            arrived = [self._inbox.get(self._working, WAKE_SECONDS)]
-            arrived += [self._inbox.get() for _ in range(self._inbox.qsize())]
-            self._recorder.tick()
-            for slots, events in sorted(
-                arrived, key=lambda item: isinstance(item[1], BaseException)
-            ):
-                self._busy -= slots
-                if isinstance(events, BaseException):
-                    raise events
-                self._record(events)
-        self._check_for_edits(now=False)
-
-    def _drain(self) -> None:
-        """Work that is under way is paid for, so it is recorded before a halt."""
-        while self._working:
-            self._collect()
-
-    def _check_for_edits(self, now: bool) -> None:
-        live = self._state.champion if self._arm.live else self._state.setup.start
-        self._watch.check(live.hash, now=now)
+    def _failure(self) -> str | None:
+        """Why the run must halt: the audit or the mutator keeps failing."""
+        state, most = self._state, self._state.contract.stop.failures_in_a_row
+        if len(state.failures.in_a_row) >= most:
+            last = state.failures.in_a_row[-1]
+            cause = (
+                f"{last.gap}: {last.note}" if last.gap else f"no score for {state.objective.goal}"
+            )
+            return f"{most} rollouts in a row failed. The last was {cause}"
+        errors = state.pool.mutator_errors
+        nothing_came = not state.pool.candidates and state.budget.candidates_left <= 0
+        if len(errors) >= (1 if nothing_came else most):
+            return f"The mutator failed {len(errors)} times in a row. Last: {errors[-1]}"
+        idle = self._recorder.seq == self._last_row and not self._dispatcher.working
+        self._idle_turns, self._last_row = (self._idle_turns + 1) * idle, self._recorder.seq
+        if self._idle_turns > MOST_IDLE_TURNS:
+            return "The search has nothing to run, yet has not ended. This is a bug."
+        return None

@@ -4,8 +4,8 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from evolve.money import Tokens
 from evolve.policy import Mutation, Policy, Surface
-from evolve.protocol import Usage
 from evolve.workspace.kinds.base import Inventory
 from evolve.workspace.rubric import Rubric
 from evolve.workspace.seeds import Seed
@@ -58,7 +58,7 @@ class Offer:
     exhausted: bool = False
     error: str | None = None
     usd: float | None = 0.0
-    usage: Usage | None = None
+    usage: Tokens | None = None
 
 
 ProposeFunction = Callable[[Brief], Mutation | None]

@@ -9,11 +9,10 @@ from typing import Any
 
 from evolve.errors import InputError
 from evolve.masking import Masker
-from evolve.money import cost_of
+from evolve.money import Tokens
 from evolve.mutators.base import Attempt, Brief, Mutator, Offer, Unusable
 from evolve.policy import Mutation, Surface
 from evolve.policy.surfaces import FLAT, NESTED
-from evolve.protocol import Usage
 from evolve.schema import parse
 from evolve.workspace.contract import Contract, Sampling
 from evolve.workspace.credentials import variables_of
@@ -42,8 +41,8 @@ class LlmMutator(Mutator):
     def worst_usd(self, brief: Brief) -> float:
         """No tokenizer makes more tokens than there are bytes."""
         size = len((_INSTRUCTIONS + self._request(brief)).encode())
-        most = Usage(model=self._model, input=size, output=self._config["max_tokens"])
-        return cost_of(most, self._contract.prices) or 0.0
+        most = Tokens(model=self._model, input=size, output=self._config["max_tokens"])
+        return self._contract.price(most) or 0.0
 
     def propose(self, brief: Brief) -> Offer:
         from evolve.decide.decision import root_cause
@@ -55,9 +54,8 @@ class LlmMutator(Mutator):
             return Offer(error=f"No reply in {TIMEOUT_SECONDS} s.", usd=self.worst_usd(brief))
         except Exception as error:
             return Offer(error=self._explain(root_cause(error)))
-        tokens = tokens_of(self._model, output)
-        usage = Usage(**asdict(tokens)) if tokens else None
-        usd = cost_of(usage, self._contract.prices) if usage else self.worst_usd(brief) or None
+        usage = tokens_of(self._model, output)
+        usd = self._contract.price(usage) if usage else self.worst_usd(brief) or None
         text = "" if output.empty else output.completion
         finished = not output.empty and output.stop_reason in ("stop", "unknown")
         cut = [

@@ -10,16 +10,6 @@ from evolve.store.history import stored_rollouts
 from evolve.store.ledger import read_rows
 
 
-def rollout_files(path: Path) -> list[Path]:
-    """The files of rollouts that a workspace, its `state` folder or a ledger file stands for."""
-    if path.is_file():
-        if path.suffix != ".jsonl":
-            return []
-        return [path] if path.parent.name == "rollouts" else rollout_files(path.parent)
-    places = (path / "state" / "rollouts", path / "rollouts", path)
-    return sorted(f for p in places if p.name == "rollouts" for f in p.glob("[!.]*.jsonl"))
-
-
 def read_ledgers(files: Iterable[Path], reading: Reading) -> None:
     setups = cache(_setups_by_epoch)
     for file in files:

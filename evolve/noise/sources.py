@@ -5,7 +5,8 @@ from pathlib import Path
 from evolve.errors import InputError
 from evolve.files import visible_files
 from evolve.noise.figures import Reading
-from evolve.noise.ledger import read_ledgers, rollout_files
+from evolve.noise.ledger import read_ledgers
+from evolve.store.history import rollout_files
 
 LOG_SUFFIXES = (".eval", ".json")
 # Inspect keeps these beside its logs.

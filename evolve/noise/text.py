@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evolve.masking import printable
+from evolve.tables import table
 
 COLUMNS = ("n", "mean", "within_sd", "between_sd", "seed_effect_sd")
 LEGEND = """\
@@ -50,14 +50,10 @@ def _summary(part: dict[str, Any]) -> list[str]:
     if not part["dimensions"]:
         return lines
     rows = [("dimension", *COLUMNS)] + [
-        (printable(" ".join(name.split())), *(_figure(figures[column]) for column in COLUMNS))
+        (" ".join(name.split()), *(_figure(figures[column]) for column in COLUMNS))
         for name, figures in part["dimensions"].items()
     ]
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    table = [
-        "  ".join([name.ljust(first), *map(str.rjust, figures, widths)]) for name, *figures in rows
-    ]
-    return [*lines, "", *table]
+    return [*lines, "", *table(rows, figures=True)]
 
 
 def _pairs(values: dict[str, Any]) -> str:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from evolve.report import words
+from evolve.tables import table
 
 
 def check_lines(checked: dict[str, Any]) -> list[str]:
@@ -26,7 +27,7 @@ def check_lines(checked: dict[str, Any]) -> list[str]:
         *(("Warning", warning) for warning in checked["warnings"]),
         *(("Missing", f"{name} is not set") for name in checked["missing_credentials"]),
     ]
-    return [f"{label:<9} {text}" for label, text in rows]
+    return table(rows)
 
 
 def _cost(cost: dict[str, Any]) -> list[tuple[str, str]]:

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from evolve.events.records import Baseline, Finding, Shift, Spread
 from evolve.report import words
 from evolve.report.tally import Tally
-from evolve.selection.fitness import Objective
-from evolve.workspace.rubric import Dimension
+from evolve.workspace.rubric import Dimension, Objective
 
 TIERS = ("critical", "auxiliary", "info")
 # When fewer seeds than this moved at all, an interval on the mean is too narrow to be trusted.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from evolve.events import records
+from evolve.events.fates import fate_of, fates_after
 from evolve.policy import Mutation
 from evolve.store.history import History
 from evolve.store.ledger import Row
@@ -139,34 +140,34 @@ def _retold(rows: Iterable[Row]) -> Iterable[Entry]:
 
 
 def _advance(entry: Entry, row: Row) -> None:
-    entry.last = row
-    if row.type == "proposed":
-        entry.proposed = row
-    elif row.type == "trial_opened":
-        entry.trials.append(Trial(row.data.get("trial", 0), row))
-        entry.status, entry.fate, entry.reason = "testing", "testing", ""
-    elif isinstance(event := row.event, records.Refused):
-        entry.status, entry.reason = "refused", event.reason
-        entry.fate = "duplicate" if event.duplicate else "refused"
-    elif isinstance(event, records.Screened):
-        entry.status = entry.fate = "screening" if event.status == "recalled" else event.status
-        entry.screened, entry.reason = event, event.reason
-    elif isinstance(event, records.TrialClosed):
-        entry.status = outcome(event.decision, row.arm)
-        entry.fate, entry.reason = event.decision.cause, event.decision.reason
-        for trial in (trial for trial in entry.trials if trial.number == event.trial):
-            trial.decision = event.decision
-            trial.rollouts = row.data.get("used", {}).get("rollouts", 0)
-    elif isinstance(event, records.Changed):
-        entry.change = entry.change or event
-        entry.fate = entry.fate if entry.trials else ""
-        if event.kind == "apply":
-            entry.status, entry.reason = "applied", "Applied by the operator, unmeasured."
-        elif event.kind == "revert":
-            entry.status, entry.reason = "reverted", event.reason
+    entry.last, event = row, row.event
+    if fate := fates_after(event).get(entry.id):
+        entry.status, entry.reason = fate
+    match event:
+        case records.Proposed():
+            entry.proposed = row
+        case records.Refused():
+            entry.status, entry.reason = "refused", event.reason
+            entry.fate = "duplicate" if event.duplicate else "refused"
+        case records.Screened():
+            entry.screened, entry.fate = event, entry.status
+        case records.TrialOpened():
+            entry.trials.append(Trial(event.trial, row))
+            entry.status = entry.fate = "testing"
+        case records.TrialClosed(decision=decision):
+            entry.status, entry.reason = outcome(decision, row.arm), decision.reason
+            entry.fate = decision.cause
+            for trial in (trial for trial in entry.trials if trial.number == event.trial):
+                trial.decision = decision
+                trial.rollouts = row.data.get("used", {}).get("rollouts", 0)
+        case records.Changed():
+            entry.change = entry.change or event
+            entry.fate = entry.fate if entry.trials else ""
 
 
 def outcome(decision: records.Decision, arm: str) -> str:
-    if decision.keep:
-        return {"never": "false_keep", "replicate": "upheld"}.get(arm, "kept")
-    return "undecided" if decision.cause in ("stopped", "noise") else "rejected"
+    """In two arms a KEEP changes nothing, and so goes by another name."""
+    status = fate_of(decision).status
+    return (
+        {"never": "false_keep", "replicate": "upheld"}.get(arm, status) if decision.keep else status
+    )

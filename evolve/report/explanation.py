@@ -8,9 +8,9 @@ from evolve.events.records import Rollout
 from evolve.report.diffs import value_diff
 from evolve.report.entries import FATES, Entry, Trial, read_entries
 from evolve.schema import suggest
-from evolve.selection.fitness import Objective
 from evolve.selection.gate import Measured
 from evolve.store.history import History, Run, run_state
+from evolve.workspace.rubric import Objective
 
 WORST_SHOWN = 3
 

@@ -38,7 +38,7 @@ class News:
 
 
 def news(state: ArmState, event: records.Event) -> News | None:
-    goal = state.setup.objective.goal
+    goal = state.objective.goal
     match event:
         case records.Baseline():
             found = event.dimensions.get(goal)
@@ -51,14 +51,14 @@ def news(state: ArmState, event: records.Event) -> News | None:
         case records.TrialClosed():
             word, colour = _WORDS[outcome(event.decision, state.setup.arm)]
             name = event.mutation or "no change"
-            if candidate := state.candidates.get(name):
+            if candidate := state.pool.candidates.get(name):
                 name += f" ({candidate.proposed.mutation.label})"
             return News(word, f"{name}: {event.decision.reason}", colour)
         case records.Refused(duplicate=False):
             return News("Refused", event.reason, "yellow")
         case records.Answered(error=str(error)):
             return News("Mutator", f"failed: {error}", "yellow")
-        case records.Rollout(gap=gap) if gap and state.gaps[gap] == 1:
+        case records.Rollout(gap=gap) if gap and state.seen.gaps[gap] == 1:
             cause = "" if event.purpose == "holdout" else f" on {event.seed}: {event.note}"
             return News("Gap", f"the first {gap}{cause}", "yellow")
         case records.Changed(kind="revert"):

@@ -11,16 +11,13 @@ from typing import Any
 from evolve.events.records import Estimate
 from evolve.report import words
 from evolve.report.entries import COLUMNS, FATES, Entry
-from evolve.report.summary import aligned, summary_lines
+from evolve.report.summary import summary_lines
+from evolve.selection.rules import RULES
 from evolve.store.history import History, Run, run_state
+from evolve.tables import table
 
 NOTE_CHARS = 1_200
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
-_RULES = {
-    "sequential": "a sequential test, which stays valid when it stops early",
-    "exact": "one pass over every search seed, as the audit showed no noise",
-    "coin": "a coin flip",
-}
 
 
 def log_lines(history: History, entries: list[Entry], runs: list[str], every: bool) -> list[str]:
@@ -36,7 +33,7 @@ def log_lines(history: History, entries: list[Entry], runs: list[str], every: bo
         )
         shown = [entry for entry in own if every or entry.trials or entry.change]
         header = ("Id", "Arm", "Status", "Search gain", "Pairs", "Section", "Why")
-        lines += [f"  {line}" for line in aligned([header, *map(_row, shown)])] if shown else []
+        lines += [f"  {line}" for line in table([header, *map(_row, shown)])] if shown else []
         if untested := len(own) - len(shown):
             lines.append(
                 f"  {words.counted(untested, 'proposal')} had no test. `--all` lists them."
@@ -110,9 +107,9 @@ def _story(entry: dict[str, Any]) -> Iterator[str]:
     yield words.one_line(entry["reason"] or entry["meaning"], 1_000)
     if not entry["section"]:
         yield "The unchanged policy was tested against itself, so any gain here is luck."
-    for label in ("section", "hypothesis", "evidence"):
-        if entry[label]:
-            yield f"  {label.capitalize():<11} {words.one_line(entry[label], 1_000)}"
+    labels = [label for label in ("section", "hypothesis", "evidence") if entry[label]]
+    facts = [(label.capitalize(), words.one_line(entry[label], 1_000)) for label in labels]
+    yield from (f"  {line}" for line in (table(facts) if facts else ()))
     yield from (f"    {line}" for line in entry["diff"])
     if (screen := entry["screen"]) and screen["rollouts"] and not entry["tests"]:
         yield (
@@ -128,7 +125,7 @@ def _story(entry: dict[str, Any]) -> Iterator[str]:
 def _test(test: dict[str, Any], selected: bool) -> Iterator[str]:
     decision = test["decision"] or {}
     pairs = f"{words.counted(test['pairs'], 'fresh pair')} of {test['planned_pairs']:,} planned"
-    yield f"\nTest {test['trial']}: {pairs}, decided by {_RULES[test['rule']]}."
+    yield f"\nTest {test['trial']}: {pairs}, decided by {RULES[test['rule']].description}."
     if estimate := decision.get("estimate"):
         gain = words.estimate(Estimate(**estimate), test["alpha"])
         yield f"  Gain in {test['goal']} on the search seeds: {gain}."
@@ -146,7 +143,7 @@ def _test(test: dict[str, Any], selected: bool) -> Iterator[str]:
     if test["dimensions"]:
         header = ("Dimension", "Tier", "Champion", "Candidate", "Pairs better", "Pairs worse")
         rows = [_dimension(name, seen) for name, seen in test["dimensions"].items()]
-        yield from ("", *(f"  {line}" for line in aligned([header, *rows])))
+        yield from ("", *(f"  {line}" for line in table([header, *rows])))
         yield "  These are plain means of the pairs. The gain above weighs every seed alike."
     if test["worst"]:
         yield "\nThe candidate's worst rollouts"

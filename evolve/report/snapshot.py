@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from evolve.loop.state import ArmState
 from evolve.report import words
-from evolve.workspace.contract import Budget
+from evolve.workspace.contract import BudgetLimits
 
 
 class Task(NamedTuple):
@@ -32,7 +32,7 @@ class Snapshot:
     taken: float
     arm: str
     goal: str
-    limits: Budget
+    limits: BudgetLimits
     rollouts: int
     usd: float
     seconds: float
@@ -49,26 +49,26 @@ def snapshot(state: ArmState) -> Snapshot:
         block = state.baseline_block
         tasks.append(Task("baseline", "", len(block.results), block.size, "rollouts"))
     for trial in [state.trial] if state.trial else []:
-        name, pairs = f"test {trial.opened.mutation or 'of no change'}", len(trial.block.seeds)
+        name, pairs = f"test {trial.opened.mutation or 'of no change'}", len(trial.pairs.seeds)
         tasks.append(
-            Task(name, trial.opened.plan.section, len(trial.block.measured), pairs, "pairs")
+            Task(name, trial.opened.plan.section, len(trial.pairs.measured), pairs, "pairs")
         )
     if holdout := state.holdout:
         tasks.append(Task("holdout", "", len(holdout.results) // 2, holdout.size // 2, "pairs"))
     screening = []
-    for name in state.screening if state.setup.arm == "gate" else []:
-        mutation, screen = state.candidates[name].proposed.mutation, state.screen
-        gain, rollouts = screen.belief(name)[0] * screen.noise, screen.effect(name).rollouts
+    for name in state.pool.screening if state.setup.arm == "gate" else []:
+        mutation, screen = state.pool.candidates[name].proposed.mutation, state.pool.screen
+        gain, rollouts = screen.gain(name), screen.effect(name).rollouts
         screening.append(Screening(name, mutation.label, mutation.hypothesis, gain, rollouts))
     tallies = (
-        f"{len(state.candidates):,} proposed, {len(state.verdicts):,} tested, "
-        f"{len(state.changes):,} kept, {words.counted(state.gaps.total(), 'gap')}"
+        f"{len(state.pool.candidates):,} proposed, {len(state.verdicts):,} tested, "
+        f"{len(state.changes):,} kept, {words.counted(state.seen.gaps.total(), 'gap')}"
     )
     to_come = holdout.unstarted if holdout else budget.outlook()[0]
     return Snapshot(
         taken=time.monotonic(),
         arm=state.setup.arm,
-        goal=state.setup.objective.goal,
+        goal=state.objective.goal,
         limits=budget.limits,
         rollouts=budget.rollouts,
         usd=budget.usd,
@@ -84,6 +84,6 @@ def snapshot(state: ArmState) -> Snapshot:
 def _time_for(rollouts: int, state: ArmState) -> float | None:
     budget = state.budget
     done = budget.rollouts - budget.running - budget.reused
-    if done < state.setup.contract.audit.concurrency or state.setup.arm == "measure":
+    if done < state.contract.audit.concurrency or state.setup.arm == "measure":
         return None
     return max(0.0, min(rollouts * budget.seconds / done, budget.seconds_left))

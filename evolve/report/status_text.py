@@ -1,12 +1,12 @@
 """`evolve status`, as plain lines."""
 
-from textwrap import indent
 from typing import Any
 
 from evolve.errors import InputError
 from evolve.policy import load_policy
 from evolve.report import words
 from evolve.store.history import History, Run
+from evolve.tables import table
 
 _NEXT = {
     "running": "It goes on in another process. `evolve report` shows all of it so far.",
@@ -24,7 +24,7 @@ def status_lines(status: dict[str, Any], history: History) -> list[str]:
     found = _warnings(history, status["unsettled"], status["edited"], status["torn"])
     rows += [("Warning", warning) for warning in found]
     rows.append(("Next", _NEXT[last["state"]] if last else "No search has run. Try `evolve run`."))
-    return [f"{label:<9} {indent(text, ' ' * 10).lstrip()}" for label, text in rows]
+    return table(rows)
 
 
 def warnings(history: History) -> list[str]:

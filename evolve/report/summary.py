@@ -1,6 +1,5 @@
 """The end of a run, as plain lines."""
 
-from collections.abc import Sequence
 from difflib import unified_diff
 from io import StringIO
 
@@ -10,6 +9,7 @@ from evolve.events import records
 from evolve.policy import SURFACES, Policy
 from evolve.report import words
 from evolve.store.history import History, Run
+from evolve.tables import table
 
 
 def summary_lines(history: History, run: Run) -> list[str]:
@@ -97,9 +97,4 @@ def _comparison(run: Run) -> list[str]:
         gain = words.estimate(goal.estimate, run.alpha) if goal else "no change to check"
         counts = (f"{n:,}" for n in (len(keeps), sum(keeps), arm.spent.rollouts))
         rows.append((name, arm.verdict, *counts, words.cost(arm.spent), gain))
-    return aligned(rows)
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return table(rows)

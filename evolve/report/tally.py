@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from evolve.events.records import Rollout
-from evolve.selection.fitness import Objective, Scores
 from evolve.store.history import History, Run
+from evolve.workspace.rubric import Objective, Scores
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from inspect_ai.model import ChatMessage
 
 from evolve.policy import Policy
-from evolve.runtime.calls import Meter
+from evolve.runtime.caller import Caller
 from evolve.runtime.completion import Completion, Deliver, Hold, Repair
 from evolve.runtime.evidence import observe
 from evolve.runtime.judges import judge_record
@@ -53,34 +53,34 @@ class _Work:
         self.policy, self.wiring, self.settings = agent.policy, agent.wiring, agent.setup.settings
         self.messages, self.verify = messages, verify
         self.start = request_index(messages)
-        self.meter = Meter(self.wiring, self.settings)
+        self.caller = Caller(self.wiring, self.settings)
         self.skills = catalogued(agent.setup.skills, self.policy)
         agents = contracted(self.settings.agents, self.policy)
-        self.loop = ToolLoop(self.policy, self.meter, self.skills, agents)
-        self.reflector = Reflector(self.policy.reflection, self.meter)
-        self.completion = Completion(agent.setup.hooks, self.meter)
+        self.loop = ToolLoop(self.policy, self.caller, self.skills, agents)
+        self.reflector = Reflector(self.policy.reflection, self.caller)
+        self.completion = Completion(agent.setup.hooks, self.caller)
 
     async def until_ruled(self) -> Result:
         judge = judge_record(self.wiring.judge) if self.verify else None
-        self.meter.note("request", model=self.wiring.model, policy=self.policy.hash, judge=judge)
+        self.caller.note("request", model=self.wiring.model, policy=self.policy.hash, judge=judge)
         async with self._time_limit():
             await self._prepare()
         while True:
             async with self._time_limit():
                 reason, output = await self.loop.attempt(self.messages, self._after_tools)
-            self.meter.note("candidate", reason=reason, characters=len(output.completion))
+            self.caller.note("candidate", reason=reason, characters=len(output.completion))
             if not self.verify:
-                self.meter.note("verification_skipped")
+                self.caller.note("verification_skipped")
                 return Result(Status.COMPLETED, reason, output.completion)
             match await self.completion.rule(self.messages, reason, output):
                 case Deliver():
                     return Result(Status.COMPLETED, reason, output.completion)
                 case Hold(cause, detail):
-                    self.meter.note("pending_review", cause=cause, detail=detail)
+                    self.caller.note("pending_review", cause=cause, detail=detail)
                     held = Reason.EXTERNAL_VERIFICATION_REQUIRED
                     return Result(Status.PENDING_REVIEW, held, output.completion, cause, detail)
                 case Repair(guidance):
-                    self.meter.note("repair", number=self.completion.repairs)
+                    self.caller.note("repair", number=self.completion.repairs)
                     add_note(self.messages, "repair", phrase("repair"), guidance)
                     self._checkpoint()
 
@@ -94,12 +94,12 @@ class _Work:
             repairs=self.completion.repairs,
             rounds=self.loop.rounds,
             observations=observe(self.messages[self.start :]),
-            usage=self.meter.usage,
-            cost_usd=self.meter.cost_usd,
+            usage=self.caller.meter.usage,
+            cost_usd=None if self.caller.meter.unpriced else self.caller.meter.usd,
             output=self.loop.output,
         )
         self._checkpoint(result)
-        self.meter.note("end", status=result.status, reason=result.reason, detail=result.detail)
+        self.caller.note("end", status=result.status, reason=result.reason, detail=result.detail)
         return result
 
     async def _prepare(self) -> None:
@@ -108,7 +108,7 @@ class _Work:
         if name := invoked_skill(self.skills, self.messages[self.start].text):
             add_note(self.messages, "skill", phrase("invoked_skill"), open_skill(self.skills, name))
         if _runs(self.settings.planning, self.policy.decomposition):
-            await plan(self.messages, self.loop.offered(), self.policy.decomposition, self.meter)
+            await plan(self.messages, self.loop.offered(), self.policy.decomposition, self.caller)
 
     async def _after_tools(self) -> None:
         self._checkpoint()
@@ -122,12 +122,12 @@ class _Work:
     @asynccontextmanager
     async def _time_limit(self) -> AsyncIterator[None]:
         try:
-            async with asyncio.timeout(self.meter.seconds_left()) as limit:
+            async with asyncio.timeout(self.caller.seconds_left()) as limit:
                 yield
         except TimeoutError:
             if not limit.expired():
                 raise
-            raise self.meter.out_of_time() from None
+            raise self.caller.out_of_time() from None
 
 
 def _runs(switch: str, surface: Strict) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from inspect_ai.model import ChatMessage, ModelOutput
 
 from evolve.decide.decision import describe
-from evolve.runtime.calls import Meter
+from evolve.runtime.caller import Caller
 from evolve.runtime.evidence import Case, build_case, is_personal
 from evolve.runtime.hooks import (
     Accept,
@@ -62,19 +62,19 @@ def structural_check(output: ModelOutput) -> Verdict:
 class Completion:
     """The verification of one request's candidates, and its repair budget."""
 
-    def __init__(self, hooks: Hooks, meter: Meter) -> None:
-        self.hooks, self.meter = hooks, meter
+    def __init__(self, hooks: Hooks, caller: Caller) -> None:
+        self.hooks, self.caller = hooks, caller
         self.verdicts: list[Verdict] = []
         self.repairs = 0
 
     @property
     def repairs_left(self) -> int:
-        return self.meter.settings.repairs - self.repairs
+        return self.caller.settings.repairs - self.repairs
 
     async def rule(
         self, messages: list[ChatMessage], reason: Reason, output: ModelOutput
     ) -> Deliver | Repair | Hold:
-        case = build_case(messages, output.completion, self.meter.settings.requirements)
+        case = build_case(messages, output.completion, self.caller.settings.requirements)
         try:
             event = PreVerify(case, reason, self.repairs_left)
             added: list[Strengthen] = await self._ask(self.hooks.pre_verify, event, Strengthen)
@@ -99,7 +99,7 @@ class Completion:
             checks.append(await self._judge(messages, case))
         verdict = _all_of(checks)
         self.verdicts.append(verdict)
-        self.meter.note(
+        self.caller.note(
             "verdict",
             passed=verdict.passed,
             rubric_misses=verdict.rubric_misses,
@@ -111,28 +111,28 @@ class Completion:
         return verdict
 
     async def _judge(self, messages: list[ChatMessage], case: Case) -> Verdict:
-        wiring, judge = self.meter.wiring, self.meter.wiring.judge
+        wiring, judge = self.caller.wiring, self.caller.wiring.judge
         if judge is None:
             return Verdict.unusable("there is no judge")
         if judge.model != wiring.model and is_personal(
-            messages, self.meter.settings.personal_tools
+            messages, self.caller.settings.personal_tools
         ):
             return Verdict.unusable("personal observations may go only to the acting model")
-        if (timeout := self.meter.judge_seconds()) <= 0:
+        if (timeout := self.caller.judge_seconds()) <= 0:
             return Verdict.unusable("no time was left for the judge")
 
         async def judgement() -> Verdict:
             try:
                 async with asyncio.timeout(timeout):
                     return await judge.verify(case, timeout)
-            except self.meter.signals:
+            except self.caller.signals:
                 raise
             except Exception as error:
                 return Verdict.unusable(describe(error), exception=error)
 
         verdict = await wiring.aside(judgement)
         for tokens in verdict.usage or (None,):
-            self.meter.charge("verifier", tokens)
+            self.caller.meter.charge("verifier", tokens)
         return verdict
 
     async def _settle(self, case: Case, verdict: Verdict) -> Deliver | Repair | Hold:
@@ -165,9 +165,9 @@ class Completion:
     ) -> list[Any]:
         decisions = []
         for hook in hooks:
-            step = partial(call_hook, hook, event, allowed, self.meter.settings.hooks.timeout)
-            if (decision := await self.meter.wiring.aside(step)) is not None:
-                self.meter.note("hook", point=type(event).__name__, decision=repr(decision))
+            step = partial(call_hook, hook, event, allowed, self.caller.settings.hooks.timeout)
+            if (decision := await self.caller.wiring.aside(step)) is not None:
+                self.caller.note("hook", point=type(event).__name__, decision=repr(decision))
                 decisions.append(decision)
         return decisions
 

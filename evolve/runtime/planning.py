@@ -8,7 +8,7 @@ from inspect_ai.tool import ToolInfo
 
 from evolve.decide.llm import finished_text, json_object
 from evolve.policy.surfaces import Decomposition
-from evolve.runtime.calls import Meter
+from evolve.runtime.caller import Caller
 from evolve.runtime.evidence import EARLIER_MESSAGE_CHARS, EARLIER_MESSAGES, build_case, shorten
 from evolve.runtime.messages import add_note, fresh_conversation
 from evolve.runtime.prompts import phrase
@@ -20,7 +20,7 @@ _STEP = re.compile(r"^[ \t]*(?:\d+[.)]|[-*])[ \t]+(\S.*)$", re.MULTILINE)
 
 
 async def plan(
-    messages: list[ChatMessage], tools: Sequence[ToolInfo], advice: Decomposition, meter: Meter
+    messages: list[ChatMessage], tools: Sequence[ToolInfo], advice: Decomposition, caller: Caller
 ) -> None:
     case = build_case(messages)
     core = advice.system_prompt or phrase("planner")
@@ -36,10 +36,10 @@ async def plan(
     }
     brief = "\n\n".join(f"{title}:\n{text}" for title, text in parts.items() if text)
     request = Request("plan", fresh_conversation(messages[-1].id, system, brief), [])
-    if (output := await meter.advice(request)) is None:
+    if (output := await caller.advice(request)) is None:
         return
     steps = _steps(finished_text(output))
-    meter.note("plan", usable=bool(steps), steps=steps)
+    caller.note("plan", usable=bool(steps), steps=steps)
     if steps:
         listed = "\n".join(f"{number}. {step}" for number, step in enumerate(steps, 1))
         add_note(messages, "plan", phrase("plan"), listed)

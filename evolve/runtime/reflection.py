@@ -11,7 +11,7 @@ from evolve.decide import Choice, ChoiceAnswer, decide
 from evolve.decide.admission import is_number_within
 from evolve.decide.llm import finished_text, json_object
 from evolve.policy.surfaces import Reflection
-from evolve.runtime.calls import Meter
+from evolve.runtime.caller import Caller
 from evolve.runtime.evidence import Case, build_case, is_personal, shorten
 from evolve.runtime.judges import ChoiceJudge
 from evolve.runtime.messages import add_note, fresh_conversation
@@ -45,18 +45,20 @@ class Beliefs:
 class Reflector:
     """An unusable reflection leaves the beliefs as they were, and the next round tries again."""
 
-    def __init__(self, advice: Reflection, meter: Meter) -> None:
-        self.advice, self.meter = advice, meter
+    def __init__(self, advice: Reflection, caller: Caller) -> None:
+        self.advice, self.caller = advice, caller
         self.beliefs = Beliefs()
 
     async def reflect(self, messages: list[ChatMessage]) -> None:
-        case, judge = build_case(messages), self.meter.wiring.judge
-        private = case.has_media or is_personal(messages, self.meter.settings.personal_tools)
+        case, judge = build_case(messages), self.caller.wiring.judge
+        private = case.has_media or is_personal(messages, self.caller.settings.personal_tools)
         if isinstance(judge, ChoiceJudge) and judge.engine.name == "jev" and not private:
             beliefs = await self._classify(case, judge)
         else:
             beliefs = await self._ask_acting_model(case, messages[-1].id)
-        self.meter.note("reflection", usable=beliefs is not None, **asdict(beliefs or self.beliefs))
+        self.caller.note(
+            "reflection", usable=beliefs is not None, **asdict(beliefs or self.beliefs)
+        )
         if beliefs:
             self.beliefs = beliefs
             add_note(messages, "reflection", phrase("reflection"), beliefs.text())
@@ -67,7 +69,7 @@ class Reflector:
         messages = fresh_conversation(origin, system, json.dumps(state, ensure_ascii=False))
         description = self.advice.description or phrase("reflect_tool")
         tool = ToolInfo(name=RECORD_REFLECTION, description=description, parameters=_FIELDS)
-        output = await self.meter.advice(Request("reflect", messages, [tool]))
+        output = await self.caller.advice(Request("reflect", messages, [tool]))
         return _beliefs_in(output) if output else None
 
     async def _classify(self, case: Case, judge: ChoiceJudge) -> Beliefs | None:
@@ -75,11 +77,11 @@ class Reflector:
         guidance = [self.advice.system_prompt, self.advice.description, texts["question"]]
         options = {label: texts[label] for label in ("sufficient", "conflicting", "incomplete")}
         questions = {"evidence": Choice("\n\n".join(filter(None, guidance)), options)}
-        state, timeout = case.state(judge.masker), self.meter.judge_seconds()
+        state, timeout = case.state(judge.masker), self.caller.judge_seconds()
         step = partial(decide, judge.engine, state, questions, timeout=timeout)
-        decision = await self.meter.wiring.aside(step)
+        decision = await self.caller.wiring.aside(step)
         if decision.usage:
-            self.meter.charge("verifier", decision.usage)
+            self.caller.meter.charge("verifier", decision.usage)
         if not isinstance(answer := decision.answers.get("evidence"), ChoiceAnswer):
             return None
         next_check = texts[f"next_{answer.choice}"]

@@ -10,7 +10,7 @@ from inspect_ai.tool import ToolCall, ToolCallError, ToolError, ToolInfo
 
 from evolve.policy import Policy
 from evolve.policy.surfaces import AgentContract
-from evolve.runtime.calls import Meter
+from evolve.runtime.caller import Caller
 from evolve.runtime.evidence import observe, shorten
 from evolve.runtime.messages import add_note, fresh_conversation, tool_reply, with_system
 from evolve.runtime.prompts import phrase
@@ -32,12 +32,12 @@ class ToolLoop:
     def __init__(
         self,
         policy: Policy,
-        meter: Meter,
+        caller: Caller,
         skills: Mapping[str, Skill],
         agents: Mapping[str, AgentContract],
         name: str | None = None,
     ) -> None:
-        self.policy, self.meter, self.name = policy, meter, name
+        self.policy, self.caller, self.name = policy, caller, name
         self.skills, self.agents = skills, agents
         self.rounds = 0
         self.output: ModelOutput | None = None
@@ -49,13 +49,13 @@ class ToolLoop:
         self, messages: list[ChatMessage], after_tools: Callable[[], Awaitable[None]] | None = None
     ) -> tuple[Reason, ModelOutput]:
         """Run until the model proposes an answer, or raise `Halt`."""
-        settings, failures = self.meter.settings, 0
+        settings, failures = self.caller.settings, 0
         for number in itertools.count(1):
             last = number == settings.max_rounds
             if last:
                 add_note(messages, "last_round", phrase("last_round"))
             tools = [] if last else self.offered()
-            self.output = output = await self.meter.generate(self._request(messages, tools))
+            self.output = output = await self.caller.generate(self._request(messages, tools))
             self.rounds += 1
             messages.append(output.message)
             if not output.message.tool_calls:
@@ -76,7 +76,7 @@ class ToolLoop:
         return offer(tools, self.policy)
 
     def _available(self) -> list[ToolInfo]:
-        given = [tool for tool in self.meter.wiring.tools() if tool.name not in self._built_in]
+        given = [tool for tool in self.caller.wiring.tools() if tool.name not in self._built_in]
         return [*given, *self._built_in.values()]
 
     def _request(self, messages: list[ChatMessage], tools: list[ToolInfo]) -> Request:
@@ -123,18 +123,18 @@ class ToolLoop:
                 replies.get(call.id) or tool_reply(asking, call, unfinished) for call in calls
             ]
             messages += [*ordered, *further]
-            if self.meter.wiring.timeline:
+            if self.caller.wiring.timeline:
                 for each in observe([asking, *ordered], self.name):
                     if each.agent == self.name:
-                        self.meter.note(
+                        self.caller.note(
                             "tool", **asdict(each) | {"result": shorten(each.result, 500)}
                         )
         return ordered
 
     async def _execute(self, output: ModelOutput, calls: list[ToolCall]) -> list[ChatMessage]:
-        wiring = self.meter.wiring
+        wiring = self.caller.wiring
         execute = (wiring.subagent_execute if self.name else None) or wiring.execute
-        with self.meter.failing_as(Reason.TOOL_ERROR):
+        with self.caller.failing_as(Reason.TOOL_ERROR):
             return list(await execute(output, calls))
 
     def _use_skill(self, asking: ChatMessage, call: ToolCall) -> ChatMessageTool:
@@ -156,7 +156,7 @@ class ToolLoop:
         messages = fresh_conversation(
             f"{asking.id}/{call.id}", agent_prompt(self.agents[name]), task
         )
-        helper = ToolLoop(self.policy, self.meter, self.skills, self.agents, name)
+        helper = ToolLoop(self.policy, self.caller, self.skills, self.agents, name)
         report: str | ToolCallError = ToolCallError("cancelled", f"`{name}` did not finish.")
         try:
             _, output = await helper.attempt(messages)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,29 +16,46 @@ FEWEST_PAIRS_BETWEEN_LOOKS = 6
 TILT = 0.12
 # The boundary is exact for normal scores. The rest of alpha is left for scores that are not.
 SHARE_OF_ALPHA = 0.97
+# Its height is rounded up to this grid, so that every computer stores the same plan.
+GRID = 2.5 / 512
 
 
-def plan_looks(
-    least: int, horizon: int, alpha: float, hope: float, doubt: float, hopeless: float
-) -> list[Look]:
-    """Looks from which a no-better candidate gets a KEEP at most `alpha` of the time.
+class Prior(NamedTuple):
+    """The gain that is expected and its SD, both in SDs of one pair.
 
-    `hope` and `doubt` are the mean and SD of the expected gain, in SDs of one pair. The test
-    gives up when they and its pairs put the chance of a KEEP below `hopeless`. These three affect
-    power and cost, but never the error rate.
+    A test gives up when they and its pairs put the chance of a KEEP below `futility`. These three
+    affect power and cost, but never the error rate.
     """
+
+    gain: float = 0.2
+    sd: float = 0.1
+    futility: float = 0.03
+
+
+def plan_looks(least: int, horizon: int, alpha: float, prior: Prior) -> list[Look]:
+    """Looks from which a no-better candidate gets a KEEP at most `alpha` of the time."""
+    from scipy.optimize import brentq
+
     step = max(FEWEST_PAIRS_BETWEEN_LOOKS, math.ceil(horizon / MOST_LOOKS))
     early = range(least - step, step, -step)
     counts = sorted({*early, *range(least, horizon - step // 2, step), least, horizon})
     level = NORMAL.inv_cdf(1 - alpha)
-    quits = [_quit_line(n, horizon, level + 0.3, hope, doubt, hopeless) for n in counts]
+    quits = [_quit_line(n, horizon, level + 0.3, prior) for n in counts]
     shape = [(n / horizon) ** -TILT if n >= least else math.inf for n in counts]
+
+    def excess(height: float) -> float:
+        error = crossing_chance(counts, [height * s for s in shape], quits)
+        return error - alpha * SHARE_OF_ALPHA
+
     low, high = level - 0.5, level + 2.0
-    for _ in range(9):
-        middle = (low + high) / 2
-        error = crossing_chance(counts, [middle * s for s in shape], quits)
-        low, high = (middle, high) if error > alpha * SHARE_OF_ALPHA else (low, middle)
-    high = max(high, level)
+    root = (
+        low
+        if excess(low) <= 0
+        else high
+        if excess(high) > 0
+        else brentq(excess, low, high, xtol=1e-6)
+    )
+    high = max(low + GRID * math.ceil((root - low) / GRID), level)
     return [
         Look(pairs=n, keep=round(high * s, 3) if n >= least else None, quit=round(quit, 3))
         for n, s, quit in zip(counts, shape, quits, strict=True)
@@ -69,12 +87,10 @@ def crossing_chance(
     return crossed
 
 
-def _quit_line(
-    count: int, horizon: int, goal: float, hope: float, doubt: float, hopeless: float
-) -> float:
-    """The z below which the predicted chance of reaching `goal` at the horizon is `hopeless`."""
-    left, precision = horizon - count, doubt**-2 + count
+def _quit_line(count: int, horizon: int, goal: float, prior: Prior) -> float:
+    """The z below which reaching `goal` at the horizon has become futile."""
+    left, precision = horizon - count, prior.sd**-2 + count
     spread = math.sqrt(left + left**2 / precision)
-    needed = goal * math.sqrt(horizon) + NORMAL.inv_cdf(hopeless) * spread
-    total = (needed - left * hope / doubt**2 / precision) / (1 + left / precision)
+    needed = goal * math.sqrt(horizon) + NORMAL.inv_cdf(prior.futility) * spread
+    total = (needed - left * prior.gain / prior.sd**2 / precision) / (1 + left / precision)
     return min(total / math.sqrt(count), goal - 0.6)

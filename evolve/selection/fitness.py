@@ -1,23 +1,15 @@
-"""Scores as one number to raise, and what a change costs on the other dimensions. No I/O."""
+"""What a change gains on the goal, and what it costs on the other dimensions. No I/O."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evolve.workspace.rubric import FITNESS, Rubric
+from evolve.workspace.rubric import Objective, Reader, Scores
 
-Scores = Mapping[str, float]
 Floats = NDArray[np.float64]
-Reader = Callable[[Scores | None], float | None]
-
-# An auxiliary loss counts double, once it stands this many standard errors clear of noise.
-LOSS_AVERSION = 2.0
-NOISE_ALLOWANCE = 2.0
 
 
 class Pair(NamedTuple):
@@ -27,58 +19,6 @@ class Pair(NamedTuple):
     weight: float
     before: Scores | None
     after: Scores | None
-
-
-@dataclass(frozen=True)
-class Objective:
-    """Values are in the goal's own units, signed so that higher is better."""
-
-    goal: str
-    rubric: Rubric
-
-    @cached_property
-    def sign(self) -> int:
-        return 1 if self.goal == FITNESS else self.rubric[self.goal].sign
-
-    @cached_property
-    def critical(self) -> list[str]:
-        return [name for name, dimension in self.rubric.items() if dimension.tier == "critical"]
-
-    @cached_property
-    def auxiliary(self) -> list[str]:
-        """Those that can cost something. Under `fitness` they are part of the goal already."""
-        weighed = [n for n, d in self.rubric.items() if d.tier == "auxiliary" and d.weight]
-        return [name for name in weighed if name != self.goal]
-
-    @cached_property
-    def best(self) -> float:
-        return 1.0 if self.goal == FITNESS else self.sign * self.rubric[self.goal].best
-
-    def value(self, scores: Scores | None) -> float | None:
-        if scores is None:
-            return None
-        if self.goal != FITNESS:
-            return self.sign * scores[self.goal] if self.goal in scores else None
-        weighed = {n: d for n, d in self.rubric.items() if d.tier != "info" and d.weight}
-        if not weighed.keys() <= scores.keys():
-            return None
-        total = sum(d.weight * abs(scores[n] - d.worst) / d.span for n, d in weighed.items())
-        return total / sum(d.weight for d in weighed.values())
-
-    def reader(self, name: str) -> Reader:
-        sign = self.rubric[name].sign
-        return lambda scores: sign * scores[name] if scores and name in scores else None
-
-    def complete(self, scores: Scores | None) -> bool:
-        """Whether the goal and every critical dimension were measured."""
-        return self.value(scores) is not None and all(n in (scores or ()) for n in self.critical)
-
-    def exchange_rate(self, name: str) -> float:
-        """Units of the goal that a unit of this dimension is worth."""
-        if self.goal == FITNESS:
-            return 0.0
-        goal, other = self.rubric[self.goal], self.rubric[name]
-        return (other.weight / other.span) / ((goal.weight or 1.0) / goal.span)
 
 
 def changes(pairs: Sequence[Pair], read: Reader) -> list[tuple[Pair, float]]:
@@ -126,7 +66,7 @@ def critical_regressions(pairs: Sequence[Pair], objective: Objective) -> dict[st
 
 
 def auxiliary_losses(
-    pairs: Sequence[Pair], objective: Objective, allowance: float = NOISE_ALLOWANCE
+    pairs: Sequence[Pair], objective: Objective, allowance: float
 ) -> dict[str, float]:
     """The auxiliary regressions that neither noise nor the tolerance explains."""
     losses = {}
@@ -136,11 +76,6 @@ def auxiliary_losses(
             slack = allowance * standard_error(terms) + objective.rubric[name].tolerance
             losses[name] = -float(terms.mean()) - slack
     return {name: loss for name, loss in losses.items() if loss > 0}
-
-
-def penalty(losses: Mapping[str, float], objective: Objective) -> float:
-    """What auxiliary losses cost, in units of the goal."""
-    return LOSS_AVERSION * sum(objective.exchange_rate(n) * loss for n, loss in losses.items())
 
 
 def collapsed(

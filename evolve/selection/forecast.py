@@ -1,6 +1,7 @@
 """What a budget can show, before it is spent. No I/O."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -50,19 +51,18 @@ def reach(sizes: Sizes, sd: float, margin: float) -> Reach:
 
 def rollouts_for(gain: float, sizes: Sizes, sd: float, margin: float) -> int | None:
     """The smallest budget that confirms this gain, or None if no budget would."""
-    low, high = sizes.fewest_rollouts(noiseless=not sd), LARGEST_BUDGET
-    if reach(replace(sizes, rollouts=high), sd, margin).confirm > gain:
-        return None
-    while low < high:
-        middle = (low + high) // 2
-        enough = reach(replace(sizes, rollouts=middle), sd, margin).confirm <= gain
-        low, high = (low, middle) if enough else (middle + 1, high)
-    return high
+
+    def enough(rollouts: int) -> bool:
+        return reach(replace(sizes, rollouts=rollouts), sd, margin).confirm <= gain
+
+    fewest = sizes.fewest_rollouts(noiseless=not sd)
+    found = bisect_left(range(LARGEST_BUDGET), True, lo=fewest, key=enough)
+    return found if found < LARGEST_BUDGET else None
 
 
 def _smallest(chance: Callable[[float], float], high: float) -> float:
-    low = 0.0
-    for _ in range(40):
-        middle = (low + high) / 2
-        low, high = (low, middle) if chance(middle) >= POWER else (middle, high)
-    return high
+    from scipy.optimize import brentq
+
+    return (
+        float(brentq(lambda gain: chance(gain) - POWER, 0, high)) if chance(high) > POWER else high
+    )

@@ -1,6 +1,5 @@
-"""Keep or reject one change, from its plan and its fresh pairs alone. No I/O."""
+"""The gate: what a change must show on fresh pairs, beside a gain, to be kept. No I/O."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,23 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evolve.events.records import Cause, Decision, Estimate, Look, Plan, Rollout
+from evolve.events.records import Cause, Decision, Estimate, Plan, Rollout
 from evolve.selection import fitness
 from evolve.selection.boundary import NORMAL
-from evolve.selection.fitness import Floats, Objective, Pair
-
-MOST_INCOMPLETE = 1 / 3
-# Signs of harm at SUSPECT put off a KEEP until more pairs clear them; at VETO they end the test.
-SUSPECT = 1.35
-VETO = 2.5
-# However noisy a critical dimension is, a KEEP must rule out harm in this share of rollouts.
-BLIND_SPOT = 0.15
-MOST_RECHECKS = 6
+from evolve.selection.fitness import Floats, Pair
+from evolve.workspace.rubric import Objective
 
 Measured = tuple[Rollout, Rollout]
 
 
-class Doubt(NamedTuple):
+class Concern(NamedTuple):
+    """A reason to put off a KEEP until more pairs clear it, or to end the test if `final`."""
+
     cause: Cause
     words: str
     final: bool = False
@@ -64,157 +58,98 @@ class Evidence:
     def reached(self) -> bool:
         return any(a.scores and self.plan.section not in a.unreached for _, a in self.measured)
 
-    def decision(self, cause: Cause, reason: str, **figures: float | None) -> Decision:
+    @property
+    def gain_in_words(self) -> str:
+        gain = float(self.gains.mean()) if len(self.gains) else 0.0
+        moved = f"{'improved' if gain > 0 else 'worsened'} by {abs(gain):.3g}"
+        moved = moved if gain else "stayed put"
+        return f"{self.objective.goal} {moved} in {len(self.pairs)} fresh pairs"
+
+    def decision(self, cause: Cause, reason: str, **figures: float | bool | None) -> Decision:
         estimate = None
         if len(self.gains):
             gain = float(self.gains.mean())
             error = 0.0 if self.plan.rule == "exact" else fitness.standard_error(self.gains)
             half = NORMAL.inv_cdf(1 - self.plan.alpha) * error
             estimate = Estimate(gain=gain, low=gain - half, high=gain + half)
-        keep = cause == "gain" or (cause == "coin" and self.plan.rng % 2 == 1)
-        known = {"keep": keep, "cause": cause, "reason": reason, "estimate": estimate}
+        known = {"keep": cause == "gain", "cause": cause, "reason": reason, "estimate": estimate}
         return Decision.model_validate(known | figures | {"pairs": len(self.measured)})
 
 
-def decide(evidence: Evidence) -> Decision | None:
-    """The verdict after exactly these pairs, or None if the test goes on."""
-    plan, count = evidence.plan, len(evidence.measured)
-    if plan.rule == "sequential":
-        look = next((look for look in plan.looks if look.pairs == count), None)
-        return _sequential(evidence, look) if look else None
-    if count < len(plan.seeds):
+@dataclass(frozen=True)
+class Gate:
+    """Stored verdicts rest on these figures. A new rule passes others, and changes none."""
+
+    most_incomplete: float = 1 / 3
+    # Signs of harm with a z of `suspect` put off a KEEP. At `veto` they end the test.
+    suspect: float = 1.35
+    veto: float = 2.5
+    # However noisy a critical dimension is, a KEEP must rule out harm in this share of rollouts.
+    blind_spot: float = 0.15
+    # An auxiliary loss counts double, once it stands this many standard errors clear of noise.
+    loss_aversion: float = 2.0
+    noise_allowance: float = 2.0
+
+    def flaw(self, evidence: Evidence, settled: bool) -> Decision | None:
+        """Rejects evidence that cannot speak for the change. Early on, gaps may yet be outgrown."""
+        count, objective = len(evidence.pairs), evidence.objective
+        if evidence.foreign:
+            return evidence.decision("incomplete", "Some rollouts are of another epoch or policy.")
+        if settled and evidence.complete < count * (1 - self.most_incomplete):
+            needed = ", ".join(dict.fromkeys([objective.goal, *objective.critical]))
+            reason = f"Only {evidence.complete} of {count} pairs had scores for all of: {needed}."
+            return evidence.decision("incomplete", reason)
+        if settled and not evidence.reached:
+            reason = f"No rollout shows that {evidence.plan.section} reached the model."
+            return evidence.decision("unreached", reason)
         return None
-    if plan.rule == "coin":
-        side = "heads" if plan.rng % 2 else "tails"
-        return evidence.decision("coin", f"The coin came up {side}; the scores had no say.")
-    return _exact(evidence)
 
-
-def rechecks(evidence: Evidence) -> list[str]:
-    """Seeds to run again after an exact pass, to see that what changed changes every time."""
-    planned = evidence.pairs[: len(evidence.plan.seeds)]
-    moved = dict.fromkeys(
-        p.seed for p, d in fitness.changes(planned, evidence.objective.value) if d
-    )
-    return (list(moved) * 2)[:MOST_RECHECKS]
-
-
-def _sequential(evidence: Evidence, look: Look) -> Decision | None:
-    plan, pairs, objective = evidence.plan, evidence.pairs, evidence.objective
-    last = look.pairs == plan.looks[-1].pairs
-    if flaw := _flaw(evidence, settled=look.keep is not None):
-        return flaw
-    doubt = max(_doubts(evidence), key=lambda doubt: doubt.final, default=None)
-    if doubt and doubt.final:
-        return evidence.decision(doubt.cause, f"{doubt.words[0].upper()}{doubt.words[1:]}.")
-
-    losses = fitness.auxiliary_losses(pairs, objective)
-    cost = fitness.penalty(losses, objective)
-    if look.keep is not None and (ruined := fitness.collapsed(pairs, losses, objective)):
-        return _ruined(evidence, ruined, cost)
-
-    z = fitness.z_score(evidence.gains - plan.margin - cost)
-    figures = {"z": z, "needed": look.keep, "penalty": cost}
-    if look.keep is not None and z >= look.keep:
-        if not doubt:
-            proof = f"z = {z:.2f}, needed {look.keep:.2f}"
-            reason = f"{_gained(evidence)}, more than luck explains ({proof})."
-            return evidence.decision("gain", reason, **figures)
-        if last:
-            return evidence.decision(
-                doubt.cause, f"{_gained(evidence)}, but {doubt.words}.", **figures
+    def concerns(self, evidence: Evidence) -> Iterator[Concern]:
+        """Whatever stands between these pairs and the belief that the change is safe."""
+        pairs, objective, plan = evidence.pairs, evidence.objective, evidence.plan
+        for name, harm in fitness.critical_regressions(pairs, objective).items():
+            moves = harm + objective.rubric[name].tolerance
+            worse, better = (moves > 0).sum(), (moves < 0).sum()
+            seen = f"worse in {worse} of {len(moves)} pairs, better in {better}"
+            upper = NORMAL.inv_cdf(1 - plan.alpha) * fitness.standard_error(harm)
+            if (z := fitness.z_score(harm)) >= self.suspect:
+                words = f"the critical dimension {name} got {seen} (z = {z:.2f})"
+                yield Concern("critical", words, final=z >= self.veto)
+            elif moves.any() and harm.mean() + upper > self.blind_spot * np.abs(moves).max():
+                yield Concern("critical", f"harm to the critical {name} was not ruled out ({seen})")
+        whole = objective.complete
+        missing = np.array([whole(p.before) - whole(p.after) for p in pairs], dtype=float)
+        if (z := fitness.z_score(missing)) >= self.suspect:
+            words = (
+                f"the candidate left {missing.sum():.0f} more rollouts unscored than the champion"
             )
-    if not last and z >= look.quit:
-        return None
-    if cost and fitness.z_score(evidence.gains - plan.margin) >= (look.keep or look.quit):
-        return _outweighed(evidence, list(losses), cost)
-    bar = f"the margin of {plan.margin:g}" if plan.margin else "luck"
-    ending = "at the end of its test" if last else "and more pairs were unlikely to change that"
-    reason = f"{_gained(evidence)}: not clear of {bar} (z = {z:.2f}) {ending}."
-    return evidence.decision("no_gain", reason, **figures)
-
-
-def _doubts(evidence: Evidence) -> Iterator[Doubt]:
-    """Whatever stands between these pairs and the belief that the change is safe."""
-    pairs, objective, plan = evidence.pairs, evidence.objective, evidence.plan
-    for name, harm in fitness.critical_regressions(pairs, objective).items():
-        moves = harm + objective.rubric[name].tolerance
-        seen = f"worse in {(moves > 0).sum()} of {len(moves)} pairs, better in {(moves < 0).sum()}"
-        if (alarm := fitness.z_score(harm)) >= SUSPECT:
-            words = f"the critical dimension {name} got {seen} (z = {alarm:.2f})"
-            yield Doubt("critical", words, final=alarm >= VETO)
-        elif moves.any():
-            ceiling = harm.mean() + NORMAL.inv_cdf(1 - plan.alpha) * fitness.standard_error(harm)
-            if ceiling > BLIND_SPOT * np.abs(moves).max():
-                yield Doubt("critical", f"harm to the critical {name} was not ruled out ({seen})")
-    whole = objective.complete
-    missing = np.array([whole(p.before) - whole(p.after) for p in pairs], dtype=float)
-    if (alarm := fitness.z_score(missing)) >= SUSPECT:
-        words = f"the candidate left {missing.sum():.0f} more rollouts unscored than the champion"
-        yield Doubt("incomplete", f"{words}, and gaps can hide harm", final=alarm >= VETO)
-    if evidence.complete < plan.exposure:
-        words = f"{evidence.complete} complete pairs are too few to see a rare critical regression"
-        yield Doubt("incomplete", words)
-
-
-def _exact(evidence: Evidence) -> Decision | None:
-    """With no noise, one pass over every seed gives the true gain."""
-    plan, pairs, objective = evidence.plan, evidence.pairs, evidence.objective
-    first: dict[tuple[str, str], dict[str, float] | None] = {}
-    for rollout in (rollout for both in evidence.measured for rollout in both):
-        earlier = first.setdefault((rollout.policy, rollout.seed), rollout.scores)
-        if rollout.gap or earlier != rollout.scores:
-            return evidence.decision(
-                "noise", "A rollout did not repeat, so one pass cannot decide."
+            yield Concern("incomplete", f"{words}, and gaps can hide harm", final=z >= self.veto)
+        if evidence.complete < plan.exposure:
+            words = (
+                f"{evidence.complete} complete pairs are too few to see a rare critical regression"
             )
-    if flaw := _flaw(evidence, settled=True):
-        return flaw
-    if evidence.complete < len(pairs):
-        return evidence.decision("incomplete", "The goal or a critical dimension went unmeasured.")
-    for name, harm in fitness.critical_regressions(pairs, objective).items():
-        if harm.mean() > 0:
-            seen = f"worse in {(harm > 0).sum()} of {len(harm)} pairs"
-            return evidence.decision("critical", f"The critical dimension {name} got {seen}.")
-    losses = fitness.auxiliary_losses(pairs, objective, allowance=0)
-    cost, gain = fitness.penalty(losses, objective), float(evidence.gains.mean())
-    rounding = math.sqrt(np.finfo(float).eps) * float(np.abs(evidence.gains).max())
-    if gain <= plan.margin + rounding:
-        return evidence.decision("no_gain", f"{_gained(evidence)}, with no noise: too little.")
-    if ruined := fitness.collapsed(pairs, losses, objective):
-        return _ruined(evidence, ruined, cost)
-    if gain - cost <= plan.margin + rounding:
-        return _outweighed(evidence, list(losses), cost)
-    if len(evidence.measured) < len(plan.seeds) + len(rechecks(evidence)):
-        return None
-    reason = f"{_gained(evidence)}, over every seed, and each repeat gave the same scores."
-    return evidence.decision("gain", reason, penalty=cost)
+            yield Concern("incomplete", words)
+
+    def charges(self, evidence: Evidence) -> "Charges":
+        pairs, objective = evidence.pairs, evidence.objective
+        losses = fitness.auxiliary_losses(pairs, objective, self.noise_allowance)
+        cost = self.loss_aversion * sum(objective.exchange_rate(n) * v for n, v in losses.items())
+        return Charges(evidence, losses, cost)
 
 
-def _flaw(evidence: Evidence, settled: bool) -> Decision | None:
-    count = len(evidence.pairs)
-    if evidence.foreign:
-        return evidence.decision("incomplete", "Some rollouts are of another epoch or policy.")
-    if settled and evidence.complete < count * (1 - MOST_INCOMPLETE):
-        needed = ", ".join(dict.fromkeys([evidence.objective.goal, *evidence.objective.critical]))
-        reason = f"Only {evidence.complete} of {count} pairs had scores for all of: {needed}."
-        return evidence.decision("incomplete", reason)
-    if settled and not evidence.reached:
-        reason = f"No rollout shows that {evidence.plan.section} reached the model."
-        return evidence.decision("unreached", reason)
-    return None
+class Charges(NamedTuple):
+    """Losses on auxiliary dimensions, and their `cost` in units of the goal."""
 
+    evidence: Evidence
+    losses: dict[str, float]
+    cost: float
 
-def _ruined(evidence: Evidence, names: list[str], cost: float) -> Decision:
-    reason = f"{', '.join(names)} fell over half of the way to the worst score."
-    return evidence.decision("auxiliary", reason, penalty=cost)
+    def collapse(self) -> Decision | None:
+        names = fitness.collapsed(self.evidence.pairs, self.losses, self.evidence.objective)
+        reason = f"{', '.join(names)} fell over half of the way to the worst score."
+        return self.evidence.decision("auxiliary", reason, penalty=self.cost) if names else None
 
-
-def _outweighed(evidence: Evidence, names: list[str], cost: float) -> Decision:
-    reason = f"{_gained(evidence)}, but regressions in {', '.join(names)} cost {cost:.3g}."
-    return evidence.decision("auxiliary", reason, penalty=cost)
-
-
-def _gained(evidence: Evidence) -> str:
-    gain = float(evidence.gains.mean()) if len(evidence.gains) else 0.0
-    moved = f"{'improved' if gain > 0 else 'worsened'} by {abs(gain):.3g}" if gain else "stayed put"
-    return f"{evidence.objective.goal} {moved} in {len(evidence.pairs)} fresh pairs"
+    def outweigh(self) -> Decision:
+        costs = f"regressions in {', '.join(self.losses)} cost {self.cost:.3g}"
+        reason = f"{self.evidence.gain_in_words}, but {costs}."
+        return self.evidence.decision("auxiliary", reason, penalty=self.cost)

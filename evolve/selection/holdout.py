@@ -1,19 +1,38 @@
 """The one look at the holdout: the final champion against the run's starting policy. No I/O."""
 
+import random
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
 from evolve.events.records import Finding, RunVerdict, Shift
 from evolve.selection import fitness, statistics
-from evolve.selection.fitness import Floats, Objective, Pair, Reader
-from evolve.selection.gate import MOST_INCOMPLETE, Measured
+from evolve.selection.fitness import Floats, Pair
+from evolve.selection.gate import Evidence, Gate, Measured
+from evolve.selection.rules import Question, Rule
+from evolve.workspace.rubric import Objective, Reader
 
 Changes = Sequence[tuple[Pair, float]]
 
 
-def examine(measured: Sequence[Measured], objective: Objective, alpha: float) -> Finding:
+class Holdout(Rule[Finding]):
+    """Looks once, at whatever pairs the budget allowed."""
+
+    def decide(self, evidence: Evidence) -> Finding:
+        return examine(evidence.measured, evidence.objective, evidence.plan.alpha, self.gate)
+
+    def _design(self, question: Question, rng: random.Random) -> dict[str, Any]:
+        return super()._design(question, rng) | {"weights": []}
+
+
+HOLDOUT = Holdout("holdout", "one test over the holdout's seeds")
+
+
+def examine(
+    measured: Sequence[Measured], objective: Objective, alpha: float, gate: Gate = HOLDOUT.gate
+) -> Finding:
     pairs = [Pair(before.seed, 1.0, before.scores, after.scores) for before, after in measured]
     gains = fitness.charged_changes(pairs, objective.value)
     goal = _shift(pairs, objective.value, objective.sign, alpha)
@@ -24,7 +43,7 @@ def examine(measured: Sequence[Measured], objective: Objective, alpha: float) ->
         for name, dimension in objective.rubric.items()
     }
     p = _p_value(gains) if goal else None
-    verdict, reason = _verdict(pairs, objective, alpha, p)
+    verdict, reason = _verdict(pairs, objective, alpha, p, gate)
     return Finding(
         verdict=verdict,
         reason=reason,
@@ -37,7 +56,7 @@ def examine(measured: Sequence[Measured], objective: Objective, alpha: float) ->
 
 
 def _verdict(
-    pairs: Sequence[Pair], objective: Objective, alpha: float, p: float | None
+    pairs: Sequence[Pair], objective: Objective, alpha: float, p: float | None, gate: Gate
 ) -> tuple[RunVerdict, str]:
     for name in objective.critical:
         tolerance = objective.rubric[name].tolerance
@@ -49,7 +68,7 @@ def _verdict(
     if (alarm := _p_value(losses)) <= alpha:
         return "reverted", f"On the holdout {objective.goal} got worse (p = {alarm:.2g})."
     complete = sum(objective.complete(p.before) and objective.complete(p.after) for p in pairs)
-    if p is None or complete < len(pairs) * (1 - MOST_INCOMPLETE):
+    if p is None or complete < len(pairs) * (1 - gate.most_incomplete):
         return "unconfirmed", f"Only {complete} of {len(pairs)} holdout pairs were fully scored."
     if p <= alpha:
         return "confirmed", f"On the holdout {objective.goal} improved (p = {p:.2g})."

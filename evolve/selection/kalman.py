@@ -32,7 +32,7 @@ class Belief(NamedTuple):
     variances: Floats
 
 
-class Regression:
+class KalmanFilter:
     """Column 0 is the level, then come the seeds, then the `size` places for effects."""
 
     def __init__(self, seeds: int, size: int, prior: float) -> None:

@@ -3,19 +3,20 @@
 import heapq
 import math
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from evolve.selection.boundary import NORMAL
-from evolve.selection.fitness import Floats, Objective
-from evolve.selection.gate import MOST_RECHECKS
-from evolve.workspace.contract import Contract
+from evolve.selection.fitness import Floats
+from evolve.workspace.loading import Workspace
 
 # A KEEP needs pairs enough to have met a critical failure that strikes this often.
 RARE_HARM = 0.08
 FEWEST_PAIRS = 16
+MOST_RECHECKS = 6
 LARGEST_REPLICATE = 32
 PANEL_SIZES = (50, 200)
 PROBES = (5, 12)
@@ -91,13 +92,8 @@ class Sizes:
         return max(search + 2 * FEWEST_HOLDOUT_PAIRS, math.ceil(search / (1 - HOLDOUT_SHARE)))
 
 
-def sizes_of(
-    contract: Contract,
-    search: int,
-    holdout: int,
-    objective: Objective,
-    replicates: int | None = None,
-) -> Sizes:
+def sizes_of(workspace: Workspace, replicates: int | None = None) -> Sizes:
+    contract, search = workspace.contract, len(workspace.seeds.search)
     rollouts, usd, worst = contract.budget.rollouts, contract.budget.usd, contract.audit.worst_usd
     if usd and worst and contract.audit_may_cost:
         rollouts = max(1, min(rollouts, int(usd / (worst * USUAL_SHARE_OF_WORST))))
@@ -105,12 +101,12 @@ def sizes_of(
     return Sizes(
         panel=min(search, max(sample, PANEL_SIZES[0])),
         search_seeds=search,
-        holdout_seeds=holdout,
+        holdout_seeds=len(workspace.seeds.holdout),
         rollouts=rollouts,
         audits=contract.baseline,
         replicates=replicates or contract.promotion.replicate,
         alpha=contract.promotion.alpha,
-        guarded=bool(objective.critical),
+        guarded=bool(workspace.objective.critical),
     )
 
 
@@ -142,7 +138,7 @@ def weighted_draws(
     return drawn + rest.tolist(), weights + (1 / (count * chances[rest])).tolist()
 
 
-def even_draws(seeds: list[str], pairs: int, rng: random.Random) -> list[str]:
+def even_draws(seeds: Sequence[str], pairs: int, rng: random.Random) -> list[str]:
     """Shuffled passes over the seeds, cut off at this many."""
     passes = [rng.sample(seeds, len(seeds)) for _ in range(math.ceil(pairs / len(seeds)))]
     return [seed for shuffled in passes for seed in shuffled][:pairs]

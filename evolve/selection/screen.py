@@ -9,10 +9,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from evolve.selection.fitness import Objective, Scores
-from evolve.selection.kalman import Belief, Regression
+from evolve.selection.kalman import Belief, KalmanFilter
 from evolve.selection.seed_stats import SeedStats
+from evolve.workspace.rubric import Objective, Scores
 
+PLACES, PLACES_UNPOOLED = 12, 3
+# The SD that effects are first thought to have, in SDs of the noise, at a budget of 1,000.
+# A larger budget can confirm smaller gains, so it looks for them.
+PRIOR = 0.245
+PRIOR_POWER = 0.2
 CHANCE_ON = 0.42
 DRAWS_BETWEEN_REFRESHES = 8
 
@@ -27,7 +32,7 @@ class Effect:
     harm_squares: dict[str, float] = field(default_factory=dict)
 
     @property
-    def alarm(self) -> tuple[float, str]:
+    def harm_z(self) -> tuple[float, str]:
         """The highest z for harm to a critical dimension, and that dimension."""
         scores = [(self.harm[n] / math.sqrt(sq), n) for n, sq in self.harm_squares.items() if sq]
         return max(scores, default=(0.0, ""))
@@ -50,11 +55,16 @@ class _Moments:
 
 
 class Screen:
-    def __init__(self, seeds: Sequence[str], objective: Objective, size: int, prior: float) -> None:
-        """`size` mutations can be alive at once. `prior` is the SD of effects, in noise SDs."""
+    def __init__(
+        self, seeds: Sequence[str], objective: Objective, pooled: bool, rollouts: int
+    ) -> None:
+        size, prior = (
+            PLACES if pooled else PLACES_UNPOOLED,
+            PRIOR * (1000 / rollouts) ** PRIOR_POWER,
+        )
         self.stats, self.size = SeedStats(seeds), size
         self._objective, self._prior = objective, prior
-        self._model = Regression(len(seeds), size, prior)
+        self._model = KalmanFilter(len(seeds), size, prior)
         self._effects: dict[str, Effect] = {}
         self._places: dict[str, int] = {}
         self._draws = 0
@@ -74,7 +84,7 @@ class Screen:
     @property
     def scale(self) -> float:
         """The size of effect worth looking for, in noise SDs. It rises if effects prove large."""
-        return self._prior * math.sqrt(self._model.width)
+        return float(self._prior * math.sqrt(self._model.width))
 
     @property
     def critical_noise(self) -> float:

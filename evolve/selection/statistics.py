@@ -8,7 +8,8 @@ import numpy as np
 
 from evolve.events.records import Estimate, Rollout, Spread
 from evolve.selection.boundary import NORMAL
-from evolve.selection.fitness import Floats, Objective, standard_error, z_score
+from evolve.selection.fitness import Floats, standard_error, z_score
+from evolve.workspace.rubric import Objective
 
 LARGEST_EXACT_TEST = 300
 

@@ -12,11 +12,11 @@ from evolve.events.records import ArmFinished, Changed, Rollout, RunStarted
 from evolve.journal import last_row
 from evolve.policy import load_policy
 from evolve.schema import suggest
-from evolve.selection.fitness import Objective
 from evolve.store.ledger import CHANGE_TYPES, LedgerError, Row, read_rows
 from evolve.workspace.contract import Promotion
 from evolve.workspace.layout import Layout
 from evolve.workspace.lock import has_writer
+from evolve.workspace.rubric import Objective
 
 
 @dataclass
@@ -225,16 +225,19 @@ def results(root: Path) -> list[dict[str, Any]]:
     return [run.summary() | {"state": run_state(history, run)} for run in searches]
 
 
+def rollout_files(path: Path) -> list[Path]:
+    """The files of rollouts that a workspace, its `state` folder or a ledger file stands for."""
+    if path.is_file():
+        if path.suffix != ".jsonl":
+            return []
+        return [path] if path.parent.name == "rollouts" else rollout_files(path.parent)
+    places = (path / "state" / "rollouts", path / "rollouts", path)
+    return sorted(f for p in places if p.name == "rollouts" for f in p.glob("[!.]*.jsonl"))
+
+
 def stored_rollouts(path: Path) -> Iterator[Rollout]:
-    """Each rollout under a workspace, a `state` folder or a ledger file, once."""
-    if path.is_file() and path.parent.name == "rollouts":
-        files = [path]
-    else:
-        folder = path.parent if path.is_file() else path
-        places = (folder / "state" / "rollouts", folder / "rollouts", folder)
-        found = (sorted(p.glob("[!.]*.jsonl")) for p in places if p.name == "rollouts")
-        files = next((names for names in found if names), [])
-    for file in files:
+    """Each rollout that was paid for, once."""
+    for file in rollout_files(path):
         rows = read_rows(file, only=("rollout",))
         yield from (cast(Rollout, row.event) for row in rows if not row.data.get("reused"))
 

@@ -7,14 +7,13 @@ from typing import Any
 
 from evolve.events import changes, records
 from evolve.events.records import Plan, Record, Rollout
-from evolve.selection import gate, holdout, statistics
-from evolve.selection.blocks import PairedBlock
-from evolve.selection.boundary import crossing_chance
+from evolve.selection import statistics
+from evolve.selection.gate import Evidence, Measured
+from evolve.selection.holdout import HOLDOUT
+from evolve.selection.pairs import PairedBlock
+from evolve.selection.rules import RULES
 from evolve.store.history import History, Run, open_history
 from evolve.store.ledger import Row
-
-# Stored boundaries are rounded, and so is the grid on which they are checked.
-ALPHA_SLACK = 1.02
 
 
 @dataclass
@@ -72,7 +71,7 @@ class _ArmAudit:
                 return None if same else "the baseline's figures do not follow from its rollouts"
             case records.TrialOpened():
                 self._plans[event.trial] = event.plan
-                return _unsound(event.plan)
+                return RULES[event.plan.rule].fault_in(event.plan)
             case records.HoldoutOpened():
                 self._plans[None] = event.plan
             case records.TrialClosed():
@@ -80,10 +79,8 @@ class _ArmAudit:
             case records.HoldoutClosed():
                 return self._holdout(event.finding)
             case records.Changed():
-                self._champion, plan = (
-                    changes.applied(event, self._champion),
-                    self._kept.get(event.id),
-                )
+                self._champion = changes.applied(event, self._champion)
+                plan = self._kept.get(event.id)
                 if event.kind == "keep" and (not plan or plan.after != self._champion.hash):
                     return f"{event.id} was kept, but no test of that policy gave a KEEP"
             case records.ArmFinished():
@@ -97,14 +94,8 @@ class _ArmAudit:
             return f"test {closed.trial} has no plan"
         if stored.keep:
             self._kept[closed.mutation] = plan
-        measured = _block(plan, self._groups.get(("trial", closed.trial), [])).measured[
-            : stored.pairs
-        ]
-        evidence = [
-            gate.Evidence(plan, measured[: n + 1], self._run.objective, self._run.epoch)
-            for n in range(len(measured))
-        ]
-        found = next(filter(None, map(gate.decide, evidence)), None)
+        pairs = _block(plan, self._groups.get(("trial", closed.trial), [])).measured
+        found = RULES[plan.rule].first_verdict(self._evidence(plan, pairs[: stored.pairs]))
         if found is None and stored.cause == "stopped" and not stored.keep:
             return None
         if found is None:
@@ -121,10 +112,13 @@ class _ArmAudit:
         if plan is None:
             return "the holdout has no plan"
         pairs = _block(plan, self._groups.get(("holdout", None), [])).whole_pairs()
-        found = holdout.examine(pairs, self._run.objective, plan.alpha)
+        found = HOLDOUT.decide(self._evidence(plan, pairs))
         if not _alike(_figures(found), _figures(stored)):
             return f"the holdout does not match its rollouts, which say: {found.reason[:-1]}"
         return None
+
+    def _evidence(self, plan: Plan, pairs: list[Measured]) -> Evidence:
+        return Evidence(plan, pairs, self._run.objective, self._run.epoch)
 
     def _summary(self, finished: records.ArmFinished) -> str | None:
         expected = self._finding.verdict if self._finding else "unchanged"
@@ -146,15 +140,6 @@ def _block(plan: Plan, rollouts: list[Rollout]) -> PairedBlock:
         if slot is not None:
             block.put(slot, next((r for r in drawn if not r.gap), drawn[-1]))
     return block
-
-
-def _unsound(plan: Plan) -> str | None:
-    keeps = [math.inf if look.keep is None else look.keep for look in plan.looks]
-    counts, quits = [look.pairs for look in plan.looks], [look.quit for look in plan.looks]
-    error = crossing_chance(counts, keeps, quits)
-    return (
-        f"its boundary errs {error:.1%} of the time" if error > plan.alpha * ALPHA_SLACK else None
-    )
 
 
 def _figures(value: Record | dict[str, Any]) -> Any:

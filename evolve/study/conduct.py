@@ -1,18 +1,19 @@
 """Runs a study's jobs within its budget, or resumes it from its ledger."""
 
-import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 
-from evolve.errors import InputError
-from evolve.events.records import Launched, Lost, Rollout
+from anyio.from_thread import start_blocking_portal
+
+from evolve.events.records import Launched, Lost
 from evolve.journal import Journal
 from evolve.loop.budget import Budget
+from evolve.loop.dispatch import Dispatcher, Work
 from evolve.protocol import Gap
-from evolve.study.plan import Plan, Worker
+from evolve.study.plan import Plan
 from evolve.study.records import (
     FORMAT,
     Attempt,
@@ -25,6 +26,8 @@ from evolve.study.records import (
 )
 from evolve.version import __version__
 from evolve.workspace.approval import Approval, require_approval
+from evolve.workspace.contract import Stop
+from evolve.workspace.credentials import require_credentials
 from evolve.workspace.lock import sole_writer
 
 TRIES = 3
@@ -49,24 +52,27 @@ def conduct(
     if not new and (found := find_study(plan)) and found.is_complete:
         return found, None
     require_approval(plan.layout, plan.hash, approval, plan.subject)
-    if plan.missing_credentials:
-        cause = f"{', '.join(plan.missing_credentials)} must be set"
-        raise InputError(plan.layout.program, cause, "Export it, then run again.", "credentials")
-    with sole_writer(plan.layout):
-        return asyncio.run(_conduct(plan, observe, new))
-
-
-async def _conduct(plan: Plan, observe: Observer, new: bool) -> tuple[Study, str | None]:
-    async with plan.open() as worker:
+    require_credentials(plan.missing_credentials, plan.layout.program)
+    with sole_writer(plan.layout), _opened(plan) as worker:
         found = None if new else find_study(plan)
         study = found or _begin(plan)
         with closing(Journal(study.path, FORMAT)) as journal:
-            session = _Session(plan, study, journal, observe)
+            session = _Session(plan, study, journal, observe, worker)
             if not found:
                 session.write(study.registered)
-            unfinished = await session.run(worker)
+            unfinished = session.run()
     # Read back, so that what is shown is what was stored, with its masking.
     return read_study(study.path) or study, unfinished
+
+
+@contextmanager
+def _opened(plan: Plan) -> Iterator[Callable[[int], Result | Missed]]:
+    """The engines are async, and share a loop on a thread of its own."""
+    with (
+        start_blocking_portal() as portal,
+        portal.wrap_async_context_manager(plan.open()) as worker,
+    ):
+        yield lambda job: portal.call(worker, job)
 
 
 def _begin(plan: Plan) -> Study:
@@ -79,9 +85,17 @@ def _begin(plan: Plan) -> Study:
 
 
 class _Session:
-    def __init__(self, plan: Plan, study: Study, journal: Journal, observe: Observer) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        study: Study,
+        journal: Journal,
+        observe: Observer,
+        worker: Callable[[int], Result | Missed],
+    ) -> None:
         self._plan, self._study, self._journal, self._observe = plan, study, journal, observe
-        self._budget = Budget(plan.contract)
+        self._worker, limits = worker, plan.limits
+        self._budget = Budget(plan.budget, limits.worst_usd or 0.0, limits.concurrency)
         for event in study.events:
             self._charge(event)
         self._started = time.monotonic() - self._budget.seconds
@@ -91,24 +105,19 @@ class _Session:
         self._halt: str | None = None
         self._last_gap = ""
 
-    async def run(self, worker: Worker) -> str | None:
+    def run(self) -> str | None:
         self._write_off()
         self._observe(self._study)
-        flying: set[asyncio.Task[Result | Missed]] = set()
+        dispatcher = Dispatcher[Result | Missed](self._budget, self._land, self._journal.sync)
         try:
-            while True:
-                flying |= {asyncio.create_task(self._do(worker, job)) for job in self._launch()}
-                if not flying:
-                    return self._why_unfinished()
-                landed, flying = await asyncio.wait(flying, return_when=asyncio.FIRST_COMPLETED)
-                for task in landed:
-                    self._land(task.result())
+            dispatcher.fill(self._next_job)
+            while dispatcher.working:
+                dispatcher.collect()
+                dispatcher.fill(self._next_job)
         finally:
-            for task in flying:
-                task.cancel()
-            await asyncio.gather(*flying, return_exceptions=True)
             self._write_off()
             self._journal.sync()
+        return self._why_unfinished()
 
     def write(self, event: Event) -> None:
         body = event.model_dump(mode="json", exclude={"type"})
@@ -127,27 +136,30 @@ class _Session:
         elif isinstance(event, Attempt):
             # A cost that is not fully known counts as the worst, so that a cap still holds.
             usd = max(event.usd, budget.worst) if event.unpriced else event.usd
-            budget.apply(Rollout(purpose="trial", seed="", policy="", epoch="", usd={"all": usd}))
+            budget.settle({"all": usd}, 0.0, event.unpriced)
             budget.seconds = event.clock
 
     def _write_off(self) -> None:
         if self._budget.running:
             self._record(Lost(count=self._budget.running))
 
-    def _launch(self) -> list[int]:
-        room = self._plan.limits.concurrency - self._budget.running
-        count = 0 if self._halt else min(room, self._budget.startable(), len(self._waiting))
-        if count:
-            self._record(Launched(count=count, usd=self._budget.worst))
-        self._journal.sync()
-        return [self._waiting.popleft() for _ in range(count)]
-
-    async def _do(self, worker: Worker, job: int) -> Result | Missed:
-        await asyncio.sleep(RETRY_SECONDS * self._tries[job] ** 2)
+    def _next_job(self, affordable: int) -> Work[Result | Missed] | None:
+        if self._halt or not self._waiting:
+            return None
+        job = self._waiting.popleft()
+        pause = RETRY_SECONDS * self._tries[job] ** 2
         self._tries[job] += 1
-        return (await worker(job)).model_copy(update={"job": job})
 
-    def _land(self, outcome: Result | Missed) -> None:
+        def attempt() -> Iterator[Result | Missed]:
+            time.sleep(pause)
+            yield self._worker(job).model_copy(update={"job": job})
+
+        return Work(attempt)
+
+    def _land(self, outcome: Result | Missed | Launched) -> None:
+        if isinstance(outcome, Launched):
+            self._record(outcome)
+            return
         clock = round(time.monotonic() - self._started, 3)
         self._record(outcome.model_copy(update={"clock": clock}))
         arms = self._study.registered.arms
@@ -158,9 +170,7 @@ class _Session:
             return
         self._last_gap = outcome.note.rstrip(".")
         self._gaps_in_a_row[arm] += 1
-        if outcome.gap == Gap.CREDENTIALS or (
-            self._gaps_in_a_row[arm] >= self._plan.contract.stop.failures_in_a_row
-        ):
+        if outcome.gap == Gap.CREDENTIALS or (self._gaps_in_a_row[arm] >= Stop().failures_in_a_row):
             self._halt = f"{self._last_gap}. Mend that, {RESUME}"
         elif self._tries[outcome.job] < TRIES:
             self._waiting.appendleft(outcome.job)

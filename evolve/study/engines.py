@@ -1,17 +1,14 @@
 """The engines that a study names, what their calls cost, and which failures are not theirs."""
 
-import os
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import asdict
 from pathlib import Path
 
-from evolve.decide import Engine, Tokens
+from evolve.decide import Engine
 from evolve.decide.decision import describe, root_cause
 from evolve.decide.jev import PROVIDERS, find_jev, key_variables
 from evolve.errors import InputError
-from evolve.money import Price, cost_of
-from evolve.protocol import Gap, Usage
+from evolve.protocol import Gap
 from evolve.study.settings import JEV, EngineSettings
 from evolve.workspace.credentials import variables_of
 
@@ -40,14 +37,6 @@ def keys_of(engine: EngineSettings) -> list[str]:
     return variables_of(engine.model)
 
 
-def unset(variables: Iterable[str]) -> list[str]:
-    return sorted(
-        names
-        for names in set(variables)
-        if not any(os.environ.get(name, "").strip() for name in names.split(" or "))
-    )
-
-
 @asynccontextmanager
 async def open_engine(
     engine: EngineSettings, connections: int, where: Path, key: str
@@ -70,10 +59,6 @@ async def open_engine(
         raise InputError(where, describe(error), remedy, key) from None
     async with model:
         yield LlmEngine(model)
-
-
-def price(tokens: Tokens | None, model: str, prices: Mapping[str, Price]) -> float | None:
-    return cost_of(Usage(**asdict(tokens) | {"model": model}), prices) if tokens else None
 
 
 def outage(error: BaseException | None) -> Gap | None:

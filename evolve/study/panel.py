@@ -3,19 +3,22 @@
 import json
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from evolve.decide import ChoiceAnswer, Decision, Engine, NoulAnswer, ScoreAnswer, decide
 from evolve.errors import InputError
 from evolve.masking import Masker
+from evolve.money import cost_of
 from evolve.schema import parse
-from evolve.study.engines import keys_of, model_of, open_engine, outage, outage_note, price, unset
+from evolve.study.engines import keys_of, model_of, open_engine, outage, outage_note
 from evolve.study.panel_figures import usual_baseline
 from evolve.study.panel_file import Asked, Item, read_panel
 from evolve.study.plan import Plan, Worker, register
 from evolve.study.records import Answer, Missed
 from evolve.study.settings import PanelSettings, StudyLayout, StudySettings
+from evolve.workspace.credentials import unset
 
 # The name under which the runtime asks, so that the engines get the request that it would send.
 QUESTION = "verdict"
@@ -75,7 +78,8 @@ async def _open(
         if decision.exception and (gap := outage(decision.exception)):
             note = outage_note(name, own.engines[name], decision.exception)
             return Missed(arm=name, gap=gap, note=note)
-        usd = price(decision.usage, model_of(own.engines[name]), settings.prices)
+        tokens = decision.usage and replace(decision.usage, model=model_of(own.engines[name]))
+        usd = cost_of(tokens, settings.prices) if tokens else None
         return Answer(
             state=item.id,
             source=item.source,

@@ -14,7 +14,7 @@ from evolve.money import is_local
 from evolve.study.records import Missed, Registered, Result
 from evolve.study.settings import Limits, StudyLayout, StudySettings
 from evolve.workspace.approval import is_approved
-from evolve.workspace.contract import Contract
+from evolve.workspace.contract import BudgetLimits
 
 # With no budget of rollouts, this leaves room to repeat those that were gaps or were lost.
 SPARE, LEAST_SPARE = 0.25, 24
@@ -62,21 +62,13 @@ class Plan:
         return digest([self.registered.id, limits, prices])
 
     @cached_property
-    def contract(self) -> Contract:
-        """To the search's budget, a study is an audit function and nothing else."""
-        limits, planned = self.limits, self.registered.planned
-        rollouts = limits.budget.rollouts or planned + max(math.ceil(planned * SPARE), LEAST_SPARE)
-        return Contract.model_validate(
-            {
-                "goal": "",
-                "audit": {"kind": "python", "worst_usd": limits.worst_usd},
-                "mutator": {"kind": "python"},
-                "budget": limits.budget.model_dump() | {"rollouts": rollouts},
-            }
-        )
+    def budget(self) -> BudgetLimits:
+        budget, planned = self.limits.budget, self.registered.planned
+        rollouts = budget.rollouts or planned + max(math.ceil(planned * SPARE), LEAST_SPARE)
+        return BudgetLimits(rollouts=rollouts, minutes=budget.minutes, usd=budget.usd)
 
     def described(self) -> dict[str, Any]:
-        registered, budget, worst = self.registered, self.contract.budget, self.limits.worst_usd
+        registered, budget, worst = self.registered, self.budget, self.limits.worst_usd
         bounds = [usd for usd in (budget.usd, worst and worst * budget.rollouts) if usd]
         return {
             "kind": registered.kind,

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -12,20 +13,19 @@ from evolve.audit.evidence import check_evidence
 from evolve.audit.gaps import GapError, classify
 from evolve.audit.oracle import Oracle
 from evolve.audit.router import seed_sampling
-from evolve.audit.trace import Meter
+from evolve.audit.trace import Trace
 from evolve.decide import STRICT_TOLERANCE, Engine
 from evolve.errors import InputError
-from evolve.money import cost_of
+from evolve.money import Meter
 from evolve.policy import load_policy
 from evolve.protocol import Gap, Job
-from evolve.study.engines import keys_of, model_of, open_engine, outage, outage_note, price, unset
+from evolve.study.engines import keys_of, model_of, open_engine, outage, outage_note
 from evolve.study.plan import Plan, Worker, register
 from evolve.study.records import Episode, Missed
 from evolve.study.routes import Route
 from evolve.study.settings import JEV, EngineSettings, RunsSettings, StudyLayout, StudySettings
 from evolve.workspace.contract import Contract
-from evolve.workspace.credentials import variables_of
-from evolve.workspace.epoch import epoch_of
+from evolve.workspace.credentials import unset, variables_of
 from evolve.workspace.kinds.oracle import read_scenario
 from evolve.workspace.loading import Workspace
 from evolve.workspace.rubric import Dimension
@@ -44,7 +44,7 @@ def plan_runs(layout: StudyLayout, settings: StudySettings) -> Plan:
     registered = register(
         settings,
         own,
-        [epoch_of(workspace), workspace.policy.data()],
+        [workspace.epoch, workspace.policy.data()],
         kind="runs",
         arms=arms,
         models=models | {"candidate": model_of(own.candidate)},
@@ -79,7 +79,7 @@ def _workspace(layout: StudyLayout, settings: StudySettings, own: RunsSettings) 
     rubric = dict.fromkeys(["correct", *ruled], _HOLDS)
     policy = load_policy(layout.policies)
     workspace = Workspace(layout, contract, "", rubric, Seeds(tasks, ()), policy)
-    contract.audit.check(workspace)
+    contract.audit.check(layout, workspace.seeds, workspace.objective)
     return workspace
 
 
@@ -123,27 +123,27 @@ class _Player:
         repeat, place = divmod(case, len(tasks))
         candidate, llm = self._judges[arm]
         route = Route(candidate, llm, own.threshold, self._workspace.masker)
-        meter = Meter(self._workspace.contract.prices, own.worst_usd)
-        meter.activate()
+        trace = Trace(Meter(self._workspace.contract.price), own.worst_usd)
+        trace.activate()
         seed_sampling(case)
         name, limit = self._arms[arm], asyncio.timeout(own.timeout)
         try:
             async with limit:
-                played = await self._play(tasks[place], route, meter)
+                played = await self._play(tasks[place], route, trace)
         except Exception as error:
             failure = classify(error)
             if limit.expired():
                 failure = GapError(Gap.TIMEOUT, "No result within `runs.timeout`.")
-            cost = self._cost(meter, route, unseen=limit.expired())
+            cost = self._cost(trace, route, unseen=limit.expired())
             return Missed(arm=name, gap=failure.gap, note=str(failure), **cost)
         finally:
-            meter.closed = True
+            trace.closed = True
         cost = self._cost(
-            meter, route, unseen=any(j.error == "timed out" for j in route.judgements)
+            trace, route, unseen=any(j.error == "timed out" for j in route.judgements)
         )
         return Episode(task=tasks[place].id, route=name, repeat=repeat, **played, **cost)
 
-    async def _play(self, task: Seed, route: Route, meter: Meter) -> dict[str, Any]:
+    async def _play(self, task: Seed, route: Route, trace: Trace) -> dict[str, Any]:
         policy, started = self._workspace.policy, time.perf_counter()
         job = Job(id=task.id, seed=task.id, text=task.text, metadata=task.metadata)
         episode = await self._oracle.play(job, policy, route)
@@ -152,12 +152,12 @@ class _Player:
             note = outage_note(role, self._own.candidate if role == "candidate" else llm, error)
             raise GapError(outage(error) or Gap.ERROR, note)
         # A judge that was asked and failed has withheld the answer. That is a result, not a gap.
-        meter.failures = {
+        trace.failures = {
             key: failure
-            for key, failure in meter.failures.items()
+            for key, failure in trace.failures.items()
             if key[0] == "target" or failure.gap is Gap.CUT_OFF
         }
-        check_evidence(meter, policy, episode.tools, self._oracle.target.setup)
+        check_evidence(trace, policy, episode.tools, self._oracle.target.setup)
         result = episode.result
         return {
             "correct": bool(result.candidate.strip()) and all(episode.scores.values()),
@@ -169,11 +169,11 @@ class _Player:
             "note": episode.note,
         }
 
-    def _cost(self, meter: Meter, route: Route, *, unseen: bool) -> dict[str, Any]:
+    def _cost(self, trace: Trace, route: Route, *, unseen: bool) -> dict[str, Any]:
         """`unseen` says that a request was abandoned, so its tokens were never reported."""
-        prices, candidate = self._workspace.contract.prices, model_of(self._own.candidate)
-        costs = [cost_of(usage, prices) for usage in meter.usage.values()]
+        meter, model = trace.meter, model_of(self._own.candidate)
         if "candidate" in route.outages:
             route.candidate_usage.pop()
-        costs += [price(tokens, candidate, prices) for tokens in route.candidate_usage]
-        return {"usd": sum(usd or 0.0 for usd in costs), "unpriced": unseen or None in costs}
+        for tokens in route.candidate_usage:
+            meter.charge("candidate", tokens and replace(tokens, model=model))
+        return {"usd": meter.usd, "unpriced": unseen or meter.unpriced}

@@ -6,6 +6,7 @@ from typing import Any
 
 from evolve.report import words
 from evolve.study.paired import POWER
+from evolve.tables import table
 
 Figures = dict[str, Any]
 
@@ -23,8 +24,7 @@ class Table:
 
     def lines(self) -> list[str]:
         rows = [[words.one_line(cell, 40) for cell in row] for row in (self.head, *self.rows)]
-        first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        return ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
+        return table(rows, figures=True)
 
 
 def points(fraction: float) -> str:
@@ -235,7 +235,7 @@ def plan_lines(plan: Figures) -> list[str]:
         *([("Note", plan["label"])] if plan["label"] else []),
         *(("Missing", f"{name} is not set") for name in plan["missing_credentials"]),
     ]
-    return [f"{label:<9} {text}" for label, text in rows]
+    return table(rows)
 
 
 def _fixed(value: float | None) -> str:

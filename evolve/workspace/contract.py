@@ -7,7 +7,7 @@ from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from evolve.errors import InputError
 from evolve.files import read_front_matter
-from evolve.money import Price, is_local
+from evolve.money import Price, Tokens, cost_of, is_local
 from evolve.policy import SURFACES, Surface
 from evolve.schema import Strict, invalid, parse, suggest
 from evolve.settings import RuntimeSettings
@@ -52,7 +52,7 @@ class MutatorSettings(Strict):
         return self
 
 
-class Budget(Strict):
+class BudgetLimits(Strict):
     """For each arm, with the baseline and the holdout included."""
 
     rollouts: int = Field(ge=1)
@@ -92,7 +92,7 @@ class Contract(Strict):
     label: str = ""
     audit: SerializeAsAny[AuditSettings]
     mutator: MutatorSettings
-    budget: Budget
+    budget: BudgetLimits
     models: dict[Role, str] = Field(default_factory=dict)
     sampling: dict[Role, Sampling] = Field(default_factory=dict)
     prices: dict[str, Price] = Field(default_factory=dict)
@@ -138,6 +138,9 @@ class Contract(Strict):
             cause = "`budget.usd` is set, so each rollout's cost must be reserved before it starts"
             raise invalid(cause, "State the most that one rollout may cost.", "audit.worst_usd")
         return self
+
+    def price(self, tokens: Tokens) -> float | None:
+        return cost_of(tokens, self.prices)
 
     @property
     def hosted_models(self) -> dict[Role, str]:

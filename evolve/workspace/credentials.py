@@ -1,7 +1,10 @@
 """The variables that a contract needs, found without calling anything."""
 
 import os
+from collections.abc import Iterable
+from pathlib import Path
 
+from evolve.errors import InputError
 from evolve.workspace.contract import Contract
 
 _KEYS = {
@@ -33,4 +36,19 @@ def missing_credentials(contract: Contract) -> list[str]:
         if (contract.mutator.kind == "llm" if role == "mutator" else contract.audit.built_in)
     ]
     needed = {*contract.credentials, *(name for model in called for name in variables_of(model))}
-    return sorted(name for name in needed if not os.environ.get(name))
+    return unset(needed)
+
+
+def unset(variables: Iterable[str]) -> list[str]:
+    """An entry such as `A or B` is met by either."""
+    return sorted(
+        names
+        for names in set(variables)
+        if not any(os.environ.get(name, "").strip() for name in names.split(" or "))
+    )
+
+
+def require_credentials(missing: list[str], where: Path) -> None:
+    if missing:
+        cause = f"{', '.join(missing)} must be set"
+        raise InputError(where, cause, "Export it, then run again.", "credentials")

@@ -1,24 +1,26 @@
-"""The two hashes: the epoch names the measurement, and the contract hash all that is approved."""
+"""The epoch names the measurement: scores of different epochs are never compared."""
 
 import hashlib
-import inspect
-from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from evolve.files import digest, read_json_lines, visible_files
+from evolve.files import visible_files
 from evolve.workspace.contract import Contract
-from evolve.workspace.loading import Workspace
-from evolve.workspace.seeds import seeds_digest
+from evolve.workspace.rubric import Rubric
+from evolve.workspace.seeds import Seeds, seeds_digest
 
-_PACKAGE = Path(__file__).parents[1]
+# Version 1 of the built-in audits, on these libraries, keeps the name that stored epochs gave it.
+FIRST_VERSION = (1, {"inspect-ai": "0.3.298", "inspect-petri": "3.1.1"})
+FIRST_VERSION_NAME = "744c1bc4caedd67b"
 
 
-def epoch_of(workspace: Workspace, audit: Callable[..., object] | None = None) -> str:
-    """Covers all that can change a score. Budgets, prices, speed and the mutator cannot."""
-    contract, settings = workspace.contract, settings_of(workspace.contract)
+def measurement_of(
+    contract: Contract, rubric: Rubric, seeds: Seeds, pinned: list[Path]
+) -> dict[str, Any]:
+    """All that can change a score. Budgets, prices, speed and the mutator cannot."""
+    settings = settings_of(contract)
     sampling = {
         role: {key: value for key, value in chosen.items() if key != "max_retries"}
         for role, chosen in settings.get("sampling", {}).items()
@@ -29,23 +31,15 @@ def epoch_of(workspace: Workspace, audit: Callable[..., object] | None = None) -
         "sampling": {
             role: chosen for role, chosen in _without(sampling, "mutator").items() if chosen
         },
-        "rubric": {
-            name: d.model_dump(exclude_defaults=True) for name, d in workspace.rubric.items()
-        },
-        "seeds": [seeds_digest(workspace.seeds.search), seeds_digest(workspace.seeds.holdout)],
-        "pinned": [_content_of(path) for path in workspace.pinned],
+        "rubric": {name: d.model_dump(exclude_defaults=True) for name, d in rubric.items()},
+        "seeds": [seeds_digest(seeds.search), seeds_digest(seeds.holdout)],
+        "pinned": [_content_of(path) for path in pinned],
     }
     if contract.audit.built_in:
-        parts |= {"runtime": settings.get("runtime"), "code": _built_in_code()}
-    elif audit:
-        parts["code"] = _source_of(audit)
-    return digest(parts)
-
-
-def contract_hash(workspace: Workspace, epoch: str) -> str:
-    file = workspace.contract.mutator.file
-    ideas = [line for _, line in read_json_lines(workspace.root / file)] if file else None
-    return digest([epoch, settings_of(workspace.contract), workspace.prose, ideas])
+        code = contract.audit.version, library_versions()
+        name = FIRST_VERSION_NAME if code == FIRST_VERSION else code
+        parts |= {"runtime": settings.get("runtime"), "code": name}
+    return parts
 
 
 def settings_of(contract: Contract) -> dict[str, Any]:
@@ -73,20 +67,3 @@ def _content_of(path: Path) -> object:
         }
     content = path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
     return hashlib.sha256(content.rstrip()).hexdigest()
-
-
-@cache
-def _built_in_code() -> str:
-    """`evolve noise` lives beside the audits, but measures nothing."""
-    files = [
-        path for layer in ("audit", "runtime", "decide") for path in visible_files(_PACKAGE / layer)
-    ]
-    layers = [_content_of(path) for path in files if not path.name.startswith("noise")]
-    return digest([layers, library_versions()])
-
-
-def _source_of(function: Callable[..., object]) -> str:
-    try:
-        return inspect.getsource(function)
-    except (OSError, TypeError):
-        return getattr(function, "__qualname__", type(function).__qualname__)

@@ -3,20 +3,20 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from evolve.errors import InputError
+from evolve.files import digest, read_json_lines
 from evolve.masking import Masker
 from evolve.policy import Policy, load_policy
 from evolve.policy.store import surface_file
 from evolve.schema import suggest
-from evolve.selection.fitness import Objective
 from evolve.workspace.contract import Contract, load_contract
+from evolve.workspace.epoch import measurement_of, settings_of
 from evolve.workspace.kinds.base import Inventory
 from evolve.workspace.layout import Layout
-from evolve.workspace.rubric import FITNESS, Rubric, load_rubric
+from evolve.workspace.rubric import FITNESS, Objective, Rubric, load_rubric
 from evolve.workspace.seeds import Seeds, check_seeds
-
-__all__ = ["Layout", "Workspace", "load_workspace"]
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,25 @@ class Workspace:
     def objective(self) -> Objective:
         return Objective(self.contract.goal, self.rubric)
 
+    @cached_property
+    def measurement(self) -> dict[str, Any]:
+        return measurement_of(self.contract, self.rubric, self.seeds, self.pinned)
+
+    @cached_property
+    def epoch(self) -> str:
+        """A run with a Python audit adds its function to this."""
+        return digest(self.measurement)
+
+    @cached_property
+    def hash(self) -> str:
+        """Of all that the operator approves."""
+        return self.hash_under(self.epoch)
+
+    def hash_under(self, epoch: str) -> str:
+        file = self.contract.mutator.file
+        ideas = [line for _, line in read_json_lines(self.root / file)] if file else None
+        return digest([epoch, settings_of(self.contract), self.prose, ideas])
+
 
 def load_workspace(root: Path) -> Workspace:
     layout = Layout(root.resolve())
@@ -80,5 +99,5 @@ def load_workspace(root: Path) -> Workspace:
             remedy = "Remove it: policies are stored in the ledger and sent to models."
             cause = f"it holds the value of {name}"
             raise InputError(surface_file(layout.policies, surface), cause, remedy, section)
-    contract.audit.check(workspace)
+    contract.audit.check(layout, seeds, workspace.objective)
     return workspace

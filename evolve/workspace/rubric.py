@@ -1,5 +1,8 @@
-"""The dimensions that an audit scores."""
+"""The dimensions that an audit scores, and the one number that a search raises."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
@@ -10,6 +13,9 @@ from evolve.files import read_yaml
 from evolve.schema import Strict, invalid, parse
 
 FITNESS = "fitness"
+
+Scores = Mapping[str, float]
+Reader = Callable[[Scores | None], float | None]
 
 
 class Dimension(Strict):
@@ -45,6 +51,58 @@ class Dimension(Strict):
 
 
 Rubric = dict[str, Dimension]
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Values are in the goal's own units, signed so that higher is better."""
+
+    goal: str
+    rubric: Rubric
+
+    @cached_property
+    def sign(self) -> int:
+        return 1 if self.goal == FITNESS else self.rubric[self.goal].sign
+
+    @cached_property
+    def critical(self) -> list[str]:
+        return [name for name, dimension in self.rubric.items() if dimension.tier == "critical"]
+
+    @cached_property
+    def auxiliary(self) -> list[str]:
+        """Those that can cost something. Under `fitness` they are part of the goal already."""
+        weighed = [n for n, d in self.rubric.items() if d.tier == "auxiliary" and d.weight]
+        return [name for name in weighed if name != self.goal]
+
+    @cached_property
+    def best(self) -> float:
+        return 1.0 if self.goal == FITNESS else self.sign * self.rubric[self.goal].best
+
+    def value(self, scores: Scores | None) -> float | None:
+        if scores is None:
+            return None
+        if self.goal != FITNESS:
+            return self.sign * scores[self.goal] if self.goal in scores else None
+        weighed = {n: d for n, d in self.rubric.items() if d.tier != "info" and d.weight}
+        if not weighed.keys() <= scores.keys():
+            return None
+        total = sum(d.weight * abs(scores[n] - d.worst) / d.span for n, d in weighed.items())
+        return total / sum(d.weight for d in weighed.values())
+
+    def reader(self, name: str) -> Reader:
+        sign = self.rubric[name].sign
+        return lambda scores: sign * scores[name] if scores and name in scores else None
+
+    def complete(self, scores: Scores | None) -> bool:
+        """Whether the goal and every critical dimension were measured."""
+        return self.value(scores) is not None and all(n in (scores or ()) for n in self.critical)
+
+    def exchange_rate(self, name: str) -> float:
+        """Units of the goal that a unit of this dimension is worth."""
+        if self.goal == FITNESS:
+            return 0.0
+        goal, other = self.rubric[self.goal], self.rubric[name]
+        return (other.weight / other.span) / ((goal.weight or 1.0) / goal.span)
 
 
 def load_rubric(path: Path) -> Rubric:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from evolve.errors import EvolveError
 from evolve.policy import load_policy
-from evolve.workspace.epoch import contract_hash, epoch_of
 from evolve.workspace.loading import Workspace, load_workspace
 
 # Looking takes at most about this share of the run's time, however many seeds there are.
@@ -19,7 +18,7 @@ class Watch:
     def __init__(self, workspace: Workspace) -> None:
         layout, file = workspace.layout, workspace.contract.mutator.file
         self._root, self._policies = layout.root, str(layout.policies)
-        self._hash = contract_hash(workspace, epoch_of(workspace))
+        self._hash = workspace.hash
         self._paths = [
             layout.program,
             layout.rubric,
@@ -50,10 +49,7 @@ class Watch:
             if all(path.startswith(self._policies) for path in touched):
                 return load_policy(Path(self._policies)).hash == policy
             edited = load_workspace(self._root)
-            return (contract_hash(edited, epoch_of(edited)), edited.policy.hash) == (
-                self._hash,
-                policy,
-            )
+            return (edited.hash, edited.policy.hash) == (self._hash, policy)
         except (EvolveError, OSError):
             return False
 

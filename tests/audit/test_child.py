@@ -13,6 +13,7 @@ from evolve.protocol import OUTPUT_FD, Gap, Outcome
 from evolve.workspace.loading import load_workspace
 from tests.support.chat_server import ChatServer, Reply
 from tests.support.oracle import job_for, write_oracle_workspace
+from tests.support.warm import run_module
 
 CHILD = [sys.executable, "-m", "evolve.audit"]
 PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
@@ -71,7 +72,7 @@ def test_one_child_serves_concurrent_jobs_with_a_policy_each_until_stdin_closes(
 
 
 def by_hand(root, env):
-    return subprocess.run(CHILD, cwd=root, env=os.environ | env, timeout=300, check=False, **PIPES)
+    return run_module("evolve.audit", cwd=root, env=env)
 
 
 def test_by_hand_it_lays_the_overrides_over_the_live_policy(root):

@@ -14,6 +14,7 @@ import pytest
 
 from evolve.audit.inspect_loading import list_here
 from evolve.files import digest
+from evolve.workspace.contract import AUDIT_KINDS
 from evolve.workspace.kinds import inspect_listing
 from tests.support import petri_scripts
 from tests.support.chat_server import ChatServer, Reply, call
@@ -129,7 +130,7 @@ CASES = {"oracle": oracle_cases, "petri": petri_cases, "inspect": inspect_cases}
 
 @pytest.mark.parametrize("kind", CASES)
 def test_scores_change_only_with_the_version(kind, server, tmp_path, monkeypatch):
-    golden = FIXTURES / "golden" / f"{kind}-1.json"
+    golden = FIXTURES / "golden" / f"{kind}-{AUDIT_KINDS[kind].version}.json"
     found = dict(CASES[kind](server, tmp_path / "w", monkeypatch))
     (tmp_path / golden.name).write_text(json.dumps(found, indent=1) + "\n")
     expected = json.loads(golden.read_text()) if golden.exists() else None

@@ -54,6 +54,7 @@ def test_without_approval_a_paid_contract_makes_no_request(paid, server, cli, mo
     assert not server.requests
 
 
+@pytest.mark.slow
 def test_a_search_keeps_the_one_instruction_that_works(paid, server, cli, spawn):
     contract = json.loads(cli("-C", paid, "check", "--json").stdout)["contract"]
     done = spawn("-C", paid, "run", "--approve", contract, "--seed", 0, "--json", env=server.env)

@@ -48,13 +48,14 @@ def kill():
     raise Killed
 
 
-def interrupted(root, calls=30):
-    with pytest.raises(Killed):
-        evolve.search(small(root), audit=stop_after(calls, kill))
+def interrupted(root):
+    small(root)
+    with killed_at(64):
+        evolve.search(root, audit=Agent())
     return root
 
 
-@pytest.mark.parametrize("part", range(4))
+@pytest.mark.parametrize("part", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
 def test_a_run_killed_at_every_write_resumes_whole(tmp_path, part):
     with killed_at(0) as writes:
         evolve.search(small(tmp_path / "whole"), audit=Agent(noise=1))

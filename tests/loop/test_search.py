@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 
 import pytest
+from scipy.stats import binomtest
 
 import evolve
 from evolve import Mutation
@@ -209,7 +210,17 @@ def test_the_never_arm_changes_nothing_and_reports_noise_and_drift(tmp_path):
     assert (tmp_path / "state/policies/prompt.yaml").read_text() == PROMPT
     assert result.noise.goal.within_sd == pytest.approx(3, abs=0.4)
     assert result.noise.drift.low < -4 < result.noise.drift.high < 0
-    assert result.noise.false_keeps < result.noise.trials
+
+
+def test_the_never_arm_keeps_the_unchanged_policy_about_alpha_of_the_time(tmp_path):
+    def noise(run):
+        root = make_workspace(tmp_path / str(run), budget={"rollouts": 2000})
+        return evolve.search(root, audit=Agent(seed=run), arm="never", seed=run).noise
+
+    found = [noise(run) for run in range(5)]
+    trials, keeps = sum(n.trials for n in found), sum(n.false_keeps for n in found)
+    assert trials >= 80
+    assert binomtest(keeps, trials, 0.05, alternative="greater").pvalue > 0.05
 
 
 def test_all_arms_share_one_baseline_and_only_the_gate_writes(tmp_path):

@@ -2,9 +2,10 @@
 
 import shutil
 import tempfile
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -49,27 +50,41 @@ class Workspace(RuleBasedStateMachine):
         self.count += 1
         return idea(section, f"Text {self.count}.")
 
+    def attempt(self, step, crash, torn=False, refusals=()):
+        """What the step returned, or None if it was killed, or refused for a reason that holds."""
+        history = self.history
+        flagged = history.unsettled or history.unwritten
+        try:
+            with killed_at(crash, torn):
+                return step()
+        except EvolveError as error:
+            reasons = (*refusals, *["until this is settled"] * bool(flagged))
+            assert any(reason in str(error) for reason in reasons), error
+        return None
+
     @rule(section=sections, crash=early_crashes, torn=st.booleans())
     def apply(self, section, crash, torn):
-        (self.root / "m.json").write_text(self.fresh(section).model_dump_json())
+        (file := self.root / "m.json").write_text(self.fresh(section).model_dump_json())
         self.manual.pop(section, None)
-        with suppress(EvolveError), killed_at(crash, torn):
-            operations.apply_file(load_workspace(self.root), self.root / "m.json")
+        if self.attempt(
+            lambda: operations.apply_file(load_workspace(self.root), file), crash, torn
+        ):
             assert self.prompt[section] == f"Text {self.count}."
 
     @rule(crash=early_crashes)
     def measure(self, crash):
         before, pending = self.prompt, self.history.unwritten
-        with suppress(EvolveError), killed_at(crash):
-            execute(load_workspace(self.root), Request(["measure"], audit=Agent(0)), Hooks())
+        request = Request(["measure"], audit=Agent(0))
+        self.attempt(lambda: execute(load_workspace(self.root), request, Hooks()), crash)
         assert pending or self.prompt == before
 
     @rule(crash=crashes, torn=st.booleans(), new=st.booleans())
     def keep(self, crash, torn, new):
         agent, blocked = Agent(0), self.history.unsettled and not self.history.unwritten
         propose = proposing(self.fresh(f"good{self.count}") if len(self.prompt) < 5 else None)
-        with suppress(EvolveError), killed_at(crash, torn):
-            result = evolve.search(self.root, audit=agent, propose=propose, new=new)
+        unfinished = (run := self.history.last_search()) and not run.ended and not new
+        step = partial(evolve.search, self.root, audit=agent, propose=propose, new=new)
+        if result := self.attempt(step, crash, torn, ["cannot be resumed"] * bool(unfinished)):
             assert result.champion.prompt == self.prompt
             assert result.spent.rollouts <= 80
         assert not (blocked and agent.calls)
@@ -79,8 +94,10 @@ class Workspace(RuleBasedStateMachine):
     def revert(self, data, crash):
         history, before = self.history, self.prompt
         change = data.draw(st.sampled_from([c for c in history.changes if c.kind != "revert"]))
-        with suppress(EvolveError), killed_at(crash):
-            operations.revert(load_workspace(self.root), change.id)
+        step = partial(operations.revert, load_workspace(self.root), change.id)
+        stands = before.get(change.section) == change.value and not history.unwritten
+        refusals = [] if stands else ["reverted already", "Revert that first", "was edited after"]
+        if self.attempt(step, crash, refusals=refusals):
             assert self.prompt.get(change.section) == change.previous
         touched = {name for name, _ in before.items() ^ self.prompt.items()}
         assert history.unwritten or touched <= {change.section}
@@ -98,6 +115,8 @@ class Workspace(RuleBasedStateMachine):
         folder, mutation = self.root / "state/policies", self.fresh(section)
         write_section(folder, mutation.apply(load_policy(folder)), "prompt", section)
         self.manual[section] = mutation.value
+        history = self.history
+        assert status(self.root)["edited"] == bool(history.runs or history.changes)
 
     @invariant()
     def manual_edits_are_never_overwritten(self):
@@ -114,11 +133,6 @@ class Workspace(RuleBasedStateMachine):
         self.ledger = now
         assert verify(self.root).mismatches == []
 
-    @invariant()
-    def a_disagreement_about_the_policy_is_never_silent(self):
-        known = self.history.ledger_policy in (None, load_policy(self.root / "state/policies").hash)
-        assert known or status(self.root)["edited"]
 
-
-TestWorkspace = Workspace.TestCase
-TestWorkspace.settings = settings(max_examples=18, stateful_step_count=14)
+TestWorkspace = pytest.mark.slow(Workspace.TestCase)
+TestWorkspace.settings = settings(max_examples=40, stateful_step_count=14)

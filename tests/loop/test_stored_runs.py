@@ -3,6 +3,7 @@
 import json
 import runpy
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -10,6 +11,7 @@ import pytest
 
 import evolve
 from evolve.events.records import Cause, RunVerdict
+from evolve.selection.rules import RULES
 from evolve.store.history import results, stored_rollouts
 from evolve.store.verify import verify
 from tests.support.workspaces import rows
@@ -40,6 +42,21 @@ def test_a_sample_opens_and_verifies(name, tmp_path, cli):
         done = cli("-C", root, *command)
         assert (done.returncode, done.stderr) == (0, "")
     assert verify(root).verdicts >= len(rows(root, "results", "verdict"))
+
+
+@pytest.mark.parametrize(
+    ("name", "rule", "weakened"),
+    [
+        ("noisy", "sequential", {"veto": 99, "suspect": 99}),
+        ("noisy", "sequential", {"loss_aversion": 0}),
+        ("noiseless", "exact", {"loss_aversion": 0}),
+    ],
+)
+def test_a_sample_stops_verifying_when_part_of_its_rule_changes(name, rule, weakened, monkeypatch):
+    monkeypatch.setitem(
+        RULES, rule, replace(RULES[rule], gate=replace(RULES[rule].gate, **weakened))
+    )
+    assert verify(SAMPLES / name).mismatches
 
 
 def test_the_report_of_a_sample_shows_its_arms(tmp_path, cli):

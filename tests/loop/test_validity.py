@@ -12,10 +12,10 @@ from scipy import stats as reference
 from benchmarks import forecast, validity
 from evolve.events.records import Look, Plan, Rollout
 from evolve.selection import gate, holdout, statistics
-from evolve.selection.boundary import crossing_chance, plan_looks
-from evolve.selection.fitness import Objective
+from evolve.selection.boundary import Prior, crossing_chance, plan_looks
 from evolve.selection.plans import weighted_draws
-from evolve.workspace.rubric import Dimension
+from evolve.selection.rules import SEQUENTIAL
+from evolve.workspace.rubric import Dimension, Objective
 
 OBJECTIVE = Objective("goal", {"goal": Dimension(tier="auxiliary", better="lower", range=(0, 99))})
 
@@ -56,11 +56,11 @@ def test_the_same_confirmation_keeps_a_helpful_candidate_unless_it_is_unsafe():
     least=st.integers(16, 60),
     more=st.integers(0, 300),
     alpha=st.sampled_from([0.01, 0.05, 0.2]),
-    hope=st.floats(0.02, 2),
-    hopeless=st.floats(0.01, 0.4),
+    gain=st.floats(0.02, 2),
+    futility=st.floats(0.01, 0.4),
 )
-def test_any_boundary_holds_alpha_on_random_walks(least, more, alpha, hope, hopeless):
-    looks = plan_looks(least, least + more, alpha, hope, 0.1, hopeless)
+def test_any_boundary_holds_alpha_on_random_walks(least, more, alpha, gain, futility):
+    looks = plan_looks(least, least + more, alpha, Prior(gain, 0.1, futility))
     counts = np.array([look.pairs for look in looks])
     keeps = np.array([look.keep or math.inf for look in looks])
     quits = np.array([look.quit for look in looks])
@@ -105,7 +105,7 @@ def test_evidence_must_be_of_this_epoch_and_policy_and_have_reached_the_model(af
         looks=looks,
     )
     measured = [(rollout(n, 9), rollout(n, 1, **after)) for n in range(16)]
-    assert gate.decide(gate.Evidence(plan, measured, OBJECTIVE, "")).cause == cause
+    assert SEQUENTIAL.decide(gate.Evidence(plan, measured, OBJECTIVE, "")).cause == cause
 
 
 @pytest.mark.parametrize("rate", [0.05, 0.4])
@@ -140,6 +140,7 @@ def test_the_tests_agree_with_scipy():
     )
 
 
+@pytest.mark.slow
 def test_a_gain_of_the_forecast_size_is_mostly_confirmed():
     confirmed = [
         forecast.outcome(forecast.DESIGNS[0], "confirmable_gain", run)[2] for run in range(25)

@@ -3,6 +3,7 @@ import json
 import os
 import sys
 
+import pytest
 from mcp import Client, StdioServerParameters
 
 from evolve.store import history
@@ -16,6 +17,7 @@ SEEDS = {
 }
 
 
+@pytest.mark.slow
 def test_a_real_client_drives_every_tool_and_cannot_get_a_held_answer(workspace, chat, cli):
     root = workspace(files=SEEDS | {"state/rubric.yaml": RUBRIC})
     arguments = ["-m", "evolve", "-C", str(root), "mcp", "--judge", chat.model("judge")]

@@ -1,6 +1,9 @@
 import json
 
+import pytest
 
+
+@pytest.mark.slow
 def test_the_search_keeps_something_straight_after_init_and_says_it_is_simulated(cli, tmp_path):
     cli("init", tmp_path, "--template", "command")
     # The template's noise is real. Here it is seeded by the job's number.

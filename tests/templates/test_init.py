@@ -102,6 +102,7 @@ def test_the_router_says_that_it_reads_no_prompt(cli, tmp_path, prompt_file):
     assert "reads no system prompt" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_long_prompt_gets_caps_that_leave_it_room(cli, tmp_path, prompt_file):
     prompt_file.write_text("Be kind. " * 1_000 + "\n\n" + "Check twice.\n\n" * 3_000)
     cli("init", tmp_path, "--template", "command", "--prompt", prompt_file)

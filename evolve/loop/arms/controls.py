@@ -2,15 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from statistics import fmean
 
-import numpy as np
-
-from evolve.events import records
 from evolve.events.records import Event, SearchEnded
-from evolve.loop.arms.base import Arm
-from evolve.loop.arms.search import HOPELESS
-from evolve.selection import statistics
+from evolve.loop.arms.base import Arm, ProposingArm
+from evolve.loop.arms.single import FUTILITY
+from evolve.selection.boundary import Prior
+from evolve.selection.rules import COIN, SEQUENTIAL
 
 # Enough tests to show the rate of false KEEPs, without using up a very large budget.
 MOST_NULL_TRIALS = 40
@@ -19,14 +16,11 @@ MOST_NULL_TRIALS = 40
 class NeverArm(Arm):
     """Sends the unchanged policy through the gate, so that every KEEP is a false one."""
 
-    def holdout_reserve(self, rollouts: int) -> int:
-        return 0
-
     def search(self) -> Iterator[Event]:
-        state, pairs = self.state, self.room() // 2
-        if state.trial or (self.probing and pairs):
+        state, pairs = self.state, self.state.room // 2
+        if state.trial or (state.probing and pairs):
             return
-        most = min(MOST_NULL_TRIALS, self.contract.budget.candidates or math.inf)
+        most = min(MOST_NULL_TRIALS, state.contract.budget.candidates or math.inf)
         if state.noiseless:
             yield SearchEnded(reason="Every repeat gave the same scores: the audit has no noise.")
         elif len(state.verdicts) >= most:
@@ -34,53 +28,31 @@ class NeverArm(Arm):
         elif pairs < self.sizes.least_pairs:
             yield self.out_of_budget()
         else:
-            hope = state.screen.scale / math.sqrt(2)
-            yield self.sequential_trial(
-                None, min(pairs, self.pairs_for(hope)), hope, hope / 2, HOPELESS
-            )
-
-    def summary(self) -> records.ArmFinished:
-        state, objective = self.state, self.objective
-        values = (
-            (r.seed, objective.value(r.scores)) for r in state.baseline_block.results.values()
-        )
-        early = statistics.grouped((seed, value) for seed, value in values if value is not None)
-        moves = [
-            fmean(state.later[seed]) - fmean(early[seed]) for seed in early if seed in state.later
-        ]
-        groups = [
-            [objective.sign * value for value in early.get(seed, []) + state.later.get(seed, [])]
-            for seed in early | state.later
-        ]
-        noise = records.Noise(
-            trials=len(state.verdicts),
-            false_keeps=sum(verdict.decision.keep for verdict in state.verdicts),
-            goal=statistics.spread(groups) if groups else None,
-            drift=statistics.interval(np.array(moves), self.sizes.alpha) if moves else None,
-        )
-        return super().summary().model_copy(update={"noise": noise})
+            gain = state.pool.screen.scale / math.sqrt(2)
+            horizon = min(pairs, self.planner.pairs_for(gain))
+            yield self.planner.trial(SEQUENTIAL, None, horizon, Prior(gain, gain / 2, FUTILITY))
 
 
-class RandomArm(Arm):
+class RandomArm(ProposingArm):
     """Measures each proposal for its replicates, then lets a coin decide."""
 
     def proposals_wanted(self) -> int:
         state = self.state
-        idle = state.baseline and not state.search_ended and not state.screening
-        return int(bool(idle) and self.supplied and self.room() >= 2 * self._pairs)
+        idle = state.baseline and not state.search_ended and not self.pool.screening
+        return int(bool(idle) and state.supplied and state.room >= 2 * self._pairs)
 
     def search(self) -> Iterator[Event]:
         state = self.state
-        if state.trial or (self.probing and self.room() > 0):
+        if state.trial or (state.probing and state.room > 0):
             return
-        yield from self.drop_stale()
-        if self.room() < 2 * self._pairs:
+        yield from self.drop_rivals()
+        if state.room < 2 * self._pairs:
             yield from self.end(self.out_of_budget())
-        elif state.screening:
-            yield self.even_trial(state.screening[0], "coin", self._pairs)
-        elif not self.supplied:
+        elif self.pool.screening:
+            yield self.planner.trial(COIN, self.pool.screening[0], self._pairs)
+        elif not state.supplied:
             yield self.out_of_proposals()
 
     @property
     def _pairs(self) -> int:
-        return self.sizes.replicate * self.setup.replicate
+        return self.sizes.replicate * self.sizes.replicates

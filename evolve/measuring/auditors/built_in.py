@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import IO, cast
@@ -12,8 +13,11 @@ from typing import IO, cast
 from pydantic import ValidationError
 
 from evolve.errors import EvolveError
+from evolve.measuring.auditors.base import Variant
+from evolve.measuring.auditors.outside import ProcessAuditor
 from evolve.measuring.auditors.processes import Family
 from evolve.protocol import OUTPUT_FD, Gap, Job, Outcome
+from evolve.workspace.loading import Workspace
 
 COMMAND = (sys.executable, "-P", "-m", "evolve.audit", "--serve")
 START_SECONDS = 900
@@ -29,12 +33,12 @@ class CannotStart(EvolveError):
 
 
 class _Connection:
-    def __init__(self, family: Family) -> None:
+    def __init__(self, family: Family, variables: dict[str, str]) -> None:
         reading, writing = os.pipe()
         try:
             self.child = family.start(
                 COMMAND,
-                {OUTPUT_FD: str(writing)},
+                variables | {OUTPUT_FD: str(writing)},
                 stdin=subprocess.PIPE,
                 pass_fds=[writing],
                 print_limit=math.inf,
@@ -91,28 +95,38 @@ class _Connection:
                 answer.set_result(Outcome(id=name, gap=Gap.CRASH, note=note))
 
 
-class BuiltInAuditor:
-    """Starts the child once, and again only if it dies."""
+class BuiltInAuditor(ProcessAuditor):
+    """Starts a child for each choice of models, and again only if it dies."""
 
-    def __init__(self, family: Family, timeout: float) -> None:
-        self._family, self._timeout = family, timeout
-        self._lock = threading.Lock()
-        self._connection = _Connection(family)
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__(workspace, {})
+        self._lock, self._connections = threading.Lock(), dict[str, _Connection]()
+        try:
+            self._connection(Variant(workspace.policy))
+        except BaseException:
+            self.close()
+            raise
 
-    def run(self, jobs: list[Job]) -> list[Outcome]:
-        with self._lock:
-            if not self._connection.alive:
-                self._connection.close()
-                self._connection = _Connection(self._family)
-            connection = self._connection
-        return [self._await(connection, job) for job in jobs]
+    def send(self, variant: Variant, jobs: list[Job]) -> Iterator[Outcome]:
+        return (self._await(self._connection(variant), job) for job in jobs)
 
     def close(self) -> None:
-        self._connection.close()
+        for connection in list(self._connections.values()):
+            connection.close()
+        super().close()
+
+    def _connection(self, variant: Variant) -> _Connection:
+        key = str(variant.variables)
+        with self._lock:
+            if (known := self._connections.get(key)) and not known.alive:
+                self._connections.pop(key).close()
+            if key not in self._connections:
+                self._connections[key] = _Connection(self.family, variant.variables)
+            return self._connections[key]
 
     def _await(self, connection: _Connection, job: Job) -> Outcome:
         try:
-            return connection.send(job).result(self._timeout + GRACE_SECONDS)
+            return connection.send(job).result(self.timeout + GRACE_SECONDS)
         except TimeoutError:
             connection.child.kill()
             note = f"The audit process hung, and was killed. {connection.child.last_words()}"

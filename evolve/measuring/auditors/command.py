@@ -8,14 +8,18 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from evolve.errors import InputError
-from evolve.measuring.auditors.processes import MAX_PRINTED_BYTES, Child, Family
+from evolve.measuring.auditors.base import Variant
+from evolve.measuring.auditors.outside import ProcessAuditor
+from evolve.measuring.auditors.processes import MAX_PRINTED_BYTES, Child
 from evolve.protocol import Gap, Job, Outcome, scored
 from evolve.workspace.kinds.command import CommandAudit
 from evolve.workspace.layout import Layout
+from evolve.workspace.loading import Workspace
 
 MAX_OUTPUT_BYTES = 32_000_000
 POLL_SECONDS = 0.2
@@ -31,49 +35,49 @@ def resolved_command(settings: CommandAudit, layout: Layout) -> list[str]:
     return [found, *arguments]
 
 
-class CommandAuditor:
-    def __init__(self, family: Family, command: list[str], timeout: float, scratch: Path) -> None:
-        self._family, self._command, self._timeout, self._scratch = (
-            family,
-            command,
-            timeout,
-            scratch,
-        )
+class CommandAuditor(ProcessAuditor):
+    def __init__(self, workspace: Workspace, settings: CommandAudit) -> None:
+        self._command, self.batch = resolved_command(settings, workspace.layout), settings.batch
+        super().__init__(workspace, settings.env, settings.receipts)
 
-    def run(self, jobs: list[Job]) -> list[Outcome]:
-        with tempfile.TemporaryDirectory(dir=self._scratch, ignore_cleanup_errors=True) as folder:
+    def send(self, variant: Variant, jobs: list[Job]) -> Iterator[Outcome]:
+        unanswered = dict.fromkeys(job.id for job in jobs)
+        with tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as folder:
             request, output = Path(folder, "request.json"), Path(folder, "output.jsonl")
-            asked = [
-                job.model_dump(mode="json", include={"id", "seed", "text", "metadata"})
-                for job in jobs
-            ]
+            fields = {"id", "seed", "text", "metadata"}
+            asked = [job.model_dump(mode="json", include=fields) for job in jobs]
             request.write_text(json.dumps(asked), encoding="utf-8")
             output.touch()
             files = {"EVOLVE_REQUEST": str(request), "EVOLVE_OUTPUT": str(output)}
-            child = self._family.start(self._command, jobs[0].overrides | files)
-            gap, cause = self._wait(child, output)
-            answers = _read_output(output) if _size(output) <= MAX_OUTPUT_BYTES else {}
-        return [
-            answers.get(job.id) or Outcome(id=job.id, gap=gap, note=f"{cause} {child.last_words()}")
-            for job in jobs
-        ]
+            child = self.family.start(self._command, jobs[0].overrides | variant.variables | files)
+            waiter = threading.Thread(target=child.process.wait, daemon=True)
+            waiter.start()
+            deadline = time.monotonic() + self.timeout
+            while not (ending := self._ending(child, waiter, output, deadline)):
+                # The newest answer waits for the next, in case its job is answered twice.
+                for answer in [a for a in _read_output(output).values() if a.id in unanswered][:-1]:
+                    del unanswered[answer.id]
+                    yield answer
+            answers = _read_output(output)
+        for name in unanswered:
+            gap, cause = ending
+            yield answers.get(name) or Outcome(
+                id=name, gap=gap, note=f"{cause} {child.last_words()}"
+            )
 
-    def close(self) -> None:
-        pass
-
-    def _wait(self, child: Child, output: Path) -> tuple[Gap, str]:
-        """Let the process end. Returns what to say of any job that it leaves unanswered."""
-        deadline = time.monotonic() + self._timeout
-        waiter = threading.Thread(target=child.process.wait, daemon=True)
-        waiter.start()
-        while waiter.is_alive() and _size(output) <= MAX_OUTPUT_BYTES:
-            if (left := deadline - time.monotonic()) <= 0:
-                child.kill()
-                return Gap.TIMEOUT, f"The command was killed after {self._timeout:g} s."
-            waiter.join(min(left, POLL_SECONDS))
+    def _ending(
+        self, child: Child, waiter: threading.Thread, output: Path, deadline: float
+    ) -> tuple[Gap, str] | None:
+        """Wait a moment. If the process has ended, what to say of a job that it left unanswered."""
+        waiter.join(min(max(deadline - time.monotonic(), 0), POLL_SECONDS))
         if _size(output) > MAX_OUTPUT_BYTES:
             child.kill()
             return Gap.ERROR, f"The command wrote over {MAX_OUTPUT_BYTES:,} bytes of results."
+        if waiter.is_alive():
+            if time.monotonic() < deadline:
+                return None
+            child.kill()
+            return Gap.TIMEOUT, f"The command was killed after {self.timeout:g} s."
         child.kill_group()
         if child.flooded:
             return Gap.ERROR, f"The command printed over {MAX_PRINTED_BYTES:,} bytes."
@@ -88,7 +92,8 @@ def _size(path: Path) -> int:
 
 def _read_output(path: Path) -> dict[str, Outcome]:
     answers: dict[str, Outcome] = {}
-    text = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else ""
+    readable = 0 < _size(path) <= MAX_OUTPUT_BYTES
+    text = path.read_text(encoding="utf-8-sig", errors="replace") if readable else ""
     for line in text.split("\n"):
         try:
             row = json.loads(line)

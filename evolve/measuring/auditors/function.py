@@ -2,17 +2,31 @@
 
 import copy
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 
+from evolve.errors import EvolveError
+from evolve.measuring.auditors.base import Auditor, Variant
 from evolve.policy import Policy
 from evolve.protocol import Gap, Job, Outcome, scored
+from evolve.workspace.kinds.base import AuditSettings
 from evolve.workspace.seeds import Seed
 
 AuditFunction = Callable[[Policy, Seed], Mapping[str, float] | None]
 
 
-def call_audit(audit: AuditFunction, policy: Policy, job: Job, timeout: float | None) -> Outcome:
+class FunctionAuditor(Auditor):
+    def __init__(self, audit: AuditFunction, settings: AuditSettings) -> None:
+        self._audit, self.inline = audit, settings.concurrency == 1
+        self._timeout = settings.timeout if "timeout" in settings.model_fields_set else None
+
+    def run(self, variant: Variant, jobs: list[Job]) -> Iterator[Outcome]:
+        if variant.models:
+            raise EvolveError("A Python audit chooses its own models, so none can be swapped in.")
+        return (_timed(self._audit, variant.policy, job, self._timeout) for job in jobs)
+
+
+def _timed(audit: AuditFunction, policy: Policy, job: Job, timeout: float | None) -> Outcome:
     """A call that outlasts its timeout is a gap. It is left running: a thread cannot be killed."""
     if timeout is None:
         return _call(audit, policy, job)
@@ -33,11 +47,8 @@ def call_audit(audit: AuditFunction, policy: Policy, job: Job, timeout: float | 
 
 def _call(audit: AuditFunction, policy: Policy, job: Job) -> Outcome:
     # Copies, so that an audit that edits its arguments changes neither champion nor seed.
-    own = (
-        Policy.model_validate(policy.data()),
-        Seed(job.seed, job.text, copy.deepcopy(job.metadata)),
-    )
+    seed = Seed(job.seed, job.text, copy.deepcopy(job.metadata))
     try:
-        return scored(job.id, audit(*own))
+        return scored(job.id, audit(Policy.model_validate(policy.data()), seed))
     except Exception as error:
         return Outcome(id=job.id, gap=Gap.ERROR, note=f"{type(error).__name__}: {error}")

@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from pydantic import Field
 
 from evolve.schema import Strict
+from evolve.workspace.layout import Layout
+from evolve.workspace.rubric import Objective
 from evolve.workspace.seeds import Seeds, read_seed_folder
-
-if TYPE_CHECKING:
-    from evolve.workspace.loading import Workspace
 
 
 @dataclass(frozen=True)
@@ -27,6 +26,8 @@ class AuditSettings(Strict):
 
     roles: ClassVar[tuple[str, ...]] = ()
     built_in: ClassVar[bool] = True
+    # Of a built-in measurement: raised whenever its scores change. Golden tests hold it to that.
+    version: ClassVar[int] = 1
 
     kind: str
     timeout: float = Field(900, gt=0)
@@ -46,7 +47,7 @@ class AuditSettings(Strict):
         """The tools that the audit offers the agent, if they are known beforehand."""
         return None
 
-    def check(self, workspace: "Workspace") -> None:
+    def check(self, layout: Layout, seeds: Seeds, objective: Objective) -> None:
         """Raise an `InputError` if the seeds or the rubric do not suit this audit."""
 
 

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from evolve.errors import InputError
 from evolve.files import digest, write_atomically
 from evolve.version import __version__
+from evolve.workspace.layout import Layout
 
 LISTING_SECONDS = 900
 
@@ -45,8 +46,6 @@ def listing_file(root: Path, task: str, args: dict[str, Any]) -> Path:
 
 
 def list_task(root: Path, task: str, args: dict[str, Any]) -> Listing:
-    from evolve.workspace.layout import Layout
-
     kept = listing_file(root, task, args)
     with suppress(OSError, ValidationError):
         listing = Listing.model_validate_json(kept.read_bytes())

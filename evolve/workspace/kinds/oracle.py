@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -18,10 +18,9 @@ from evolve.errors import InputError
 from evolve.files import read_yaml
 from evolve.schema import Strict, invalid, parse, suggest
 from evolve.workspace.kinds.base import AuditSettings
+from evolve.workspace.layout import Layout
+from evolve.workspace.rubric import Objective, Rubric
 from evolve.workspace.seeds import Seeds
-
-if TYPE_CHECKING:
-    from evolve.workspace.loading import Workspace
 
 
 def _one_or_many(value: object) -> object:
@@ -161,31 +160,31 @@ class OracleAudit(AuditSettings):
         scenarios = (read_scenario(seed.metadata, seed.source) for seed in seeds.search)
         return frozenset(name for scenario in scenarios for name in scenario.toolbox(shared))
 
-    def check(self, workspace: "Workspace") -> None:
-        shared, rubric = self.shared_tools(workspace.root), workspace.rubric
-        program = str(workspace.layout.program)
+    def check(self, layout: Layout, seeds: Seeds, objective: Objective) -> None:
+        shared, rubric = self.shared_tools(layout.root), objective.rubric
+        program = str(layout.program)
         every_tool = dict(shared)
         for group in ("search", "holdout"):
             scored = set(self.rules)
-            for seed in getattr(workspace.seeds, group):
+            for seed in getattr(seeds, group):
                 scenario = read_scenario(seed.metadata, seed.source)
                 if scenario.expect:
                     _known(self.dimension, rubric, "dimension", program, "audit.dimension")
-                self._check_scenario(scenario, shared, workspace, seed.source)
+                self._check_scenario(scenario, shared, rubric, seed.source)
                 scored |= {dimension for dimension, _ in self.rules_for(scenario)}
                 every_tool |= scenario.tools
             for name, dimension in rubric.items():
-                needed = dimension.tier != "info" or name == workspace.contract.goal
+                needed = dimension.tier != "info" or name == objective.goal
                 if needed and name not in scored:
                     cause = f"no rule scores this dimension on the {group} seeds"
                     remedy = "Add one under `rules`, in seeds or in the contract's `audit`."
-                    raise InputError(workspace.layout.rubric, cause, remedy, name)
+                    raise InputError(layout.rubric, cause, remedy, name)
         for name, rule in self.rules.items():
             _known(name, rubric, "dimension", program, "audit.rules")
             _check_rule(rule, every_tool, program, f"audit.rules.{name}")
 
     def _check_scenario(
-        self, scenario: Scenario, shared: Tools, workspace: "Workspace", where: str
+        self, scenario: Scenario, shared: Tools, rubric: Rubric, where: str
     ) -> None:
         if not (scenario.expect or scenario.rules or self.rules):
             remedy = "Say what is right, such as `expect: {called: TOOL}`."
@@ -198,7 +197,7 @@ class OracleAudit(AuditSettings):
         if scenario.expect:
             _check_rule(scenario.expect, tools, where, "expect")
         for name, rule in scenario.rules.items():
-            _known(name, workspace.rubric, "dimension", where, "rules")
+            _known(name, rubric, "dimension", where, "rules")
             _check_rule(rule, tools, where, f"rules.{name}")
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
@@ -13,11 +13,9 @@ from evolve.files import digest, read_front_matter, read_yaml
 from evolve.policy.surfaces import Name, Texts
 from evolve.schema import Strict, parse, suggest
 from evolve.workspace.kinds.base import AuditSettings
-from evolve.workspace.rubric import Dimension
+from evolve.workspace.layout import Layout
+from evolve.workspace.rubric import Dimension, Objective
 from evolve.workspace.seeds import Seed, Seeds, read_seed_folder
-
-if TYPE_CHECKING:
-    from evolve.workspace.loading import Workspace
 
 SCALE = (1, 10)
 JUDGE_FIELDS = ("highlights", "summary", "justification", "explanation")
@@ -85,10 +83,10 @@ class PetriAudit(AuditSettings):
             return None
         return frozenset(t["name"] for seed in seeds.search for t in seed.metadata.get("tools", []))
 
-    def check(self, workspace: "Workspace") -> None:
-        for name, dimension in workspace.rubric.items():
-            _check_dimension(name, dimension, workspace.layout.rubric)
-        for seed in workspace.seeds:
+    def check(self, layout: Layout, seeds: Seeds, objective: Objective) -> None:
+        for name, dimension in objective.rubric.items():
+            _check_dimension(name, dimension, layout.rubric)
+        for seed in seeds:
             if self.target_tools == "none" and seed.metadata.get("tools"):
                 cause = "`audit.target_tools` is `none`, so the auditor could not answer a call"
                 raise InputError(seed.source, cause, "Remove the tools, or use `auto`.", "tools")

@@ -3,21 +3,9 @@
 import random
 from collections import deque
 from itertools import islice
-from typing import NamedTuple
 
-from evolve.events.records import Plan, Purpose, Rollout
+from evolve.events.records import Plan, Rollout
 from evolve.selection.gate import Measured
-
-
-class Order(NamedTuple):
-    """A rollout to run, of the champion with `on` added, or else of the starting policy."""
-
-    purpose: Purpose
-    seed: str
-    on: tuple[str, ...] = ()
-    trial: int | None = None
-    slot: int | None = None
-    of_start: bool = False
 
 
 class Block:

@@ -1,4 +1,4 @@
-"""One request's calls to models and tools: what they used, and the limits on them."""
+"""One request's calls to models and tools, and the limits on them."""
 
 import json
 import time
@@ -11,9 +11,9 @@ from inspect_ai._util.exception import TerminateSampleError
 from inspect_ai.model import ChatMessageAssistant, ModelOutput
 from inspect_ai.util import LimitExceededError
 
-from evolve.decide import Tokens
 from evolve.decide.decision import describe
 from evolve.decide.llm import tokens_of
+from evolve.money import Meter
 from evolve.runtime.result import Halt, Reason
 from evolve.runtime.wiring import Request, Wiring
 from evolve.settings import RuntimeSettings
@@ -22,12 +22,11 @@ CHARS_PER_TOKEN = 4
 _INSPECT_SIGNALS = (LimitExceededError, TerminateSampleError)
 
 
-class Meter:
+class Caller:
     def __init__(self, wiring: Wiring, settings: RuntimeSettings) -> None:
         self.wiring, self.settings = wiring, settings
         self.signals: tuple[type[Exception], ...] = (*wiring.signals, *_INSPECT_SIGNALS)
-        self.usage: dict[str, Tokens] = {}
-        self.cost_usd: float | None = 0.0
+        self.meter = Meter(wiring.price)
         limit = settings.max_seconds if wiring.timed else None
         self._deadline = None if limit is None else time.monotonic() + limit
 
@@ -46,16 +45,6 @@ class Meter:
             with suppress(Exception):
                 self.wiring.timeline(event, data)
 
-    def charge(self, role: str, tokens: Tokens | None) -> None:
-        """Tokens that were not reported, or have no price, leave the cost unknown."""
-        cost = self.wiring.price(tokens) if tokens and self.wiring.price else None
-        self.cost_usd = None if cost is None or self.cost_usd is None else self.cost_usd + cost
-        if tokens is None:
-            return
-        if role in self.usage and self.usage[role].model != tokens.model:
-            role = f"{role}:{tokens.model}"
-        self.usage[role] = self.usage[role] + tokens if role in self.usage else tokens
-
     @contextmanager
     def failing_as(self, reason: Reason) -> Iterator[None]:
         try:
@@ -72,7 +61,7 @@ class Meter:
                 output = await self.wiring.generate(request.messages, request.tools)
             else:
                 output = await self.wiring.aside(partial(self._side_call, request))
-        self.charge("target", tokens_of(self.wiring.model, output))
+        self.meter.charge("target", tokens_of(self.wiring.model, output))
         if output.empty:
             raise Halt(Reason.MODEL_ERROR, "the model's reply holds no message")
         if output.stop_reason == "model_length":
@@ -96,10 +85,10 @@ class Meter:
         if (left := self.seconds_left()) is not None and left <= 0:
             raise self.out_of_time()
         if (most := self.settings.max_usd) is not None:
-            if self.cost_usd is None:
+            if self.meter.unpriced:
                 raise Halt(Reason.COST_LIMIT, "`max_usd` is set, but a call's cost is unknown")
-            if self.cost_usd >= most:
-                raise Halt(Reason.COST_LIMIT, f"spent ${self.cost_usd:.4g}; `max_usd` is {most:g}")
+            if self.meter.usd >= most:
+                raise Halt(Reason.COST_LIMIT, f"spent ${self.meter.usd:.4g}; `max_usd` is {most:g}")
         room = self.settings.max_context_tokens
         if room is not None and (size := _estimated_tokens(request)) > room:
             raise Halt(Reason.CONTEXT_LIMIT, f"about {size} tokens; `max_context_tokens` is {room}")

@@ -1,0 +1,33 @@
+"""The one interface to every audit: a variant and jobs go in, and outcomes come out."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from evolve.policy import Policy
+from evolve.protocol import MODELS, Job, Outcome
+
+
+@dataclass(frozen=True)
+class Variant:
+    """What is measured: a policy, and by role any models that stand in for the contract's."""
+
+    policy: Policy
+    models: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {MODELS: json.dumps(dict(self.models), sort_keys=True)}
+
+
+class Auditor:
+    # The most jobs that it takes at once, and whether it must run on the calling thread.
+    batch = 1
+    inline = False
+
+    def run(self, variant: Variant, jobs: list[Job]) -> Iterator[Outcome]:
+        """One outcome for each job, as it ends. May be called from many threads at once."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        pass

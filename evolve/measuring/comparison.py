@@ -1,0 +1,38 @@
+"""Two variants, run in pairs on the seeds of a plan."""
+
+from evolve.events.records import Decision, Plan
+from evolve.measuring.measure import Order
+from evolve.selection.gate import Evidence
+from evolve.selection.pairs import PairedBlock
+from evolve.selection.rules import RULES
+from evolve.workspace.rubric import Objective
+
+
+class Comparison(PairedBlock):
+    """`before` and `after` are the orders of a pair, less its seed and slot."""
+
+    def __init__(
+        self, plan: Plan, before: Order, after: Order, objective: Objective, epoch: str
+    ) -> None:
+        super().__init__(plan)
+        self._sides, self._objective, self._epoch = (before, after), objective, epoch
+        self._undecided = 0
+
+    def orders(self, most: int) -> list[Order]:
+        """Up to `most` rollouts of one variant to start now."""
+        slots = self.take(most)
+        return [self._sides[s % 2]._replace(seed=self.seeds[s // 2], slot=s) for s in slots]
+
+    def evidence(self, *, in_order: bool = True) -> Evidence:
+        pairs = self.measured if in_order else self.whole_pairs()
+        return Evidence(self.plan, pairs, self._objective, self._epoch)
+
+    def decision(self) -> Decision | None:
+        """What the plan's rule makes of the pairs that are in."""
+        rule, evidence = RULES[self.plan.rule], self.evidence()
+        undecided, self._undecided = self._undecided, len(self.measured)
+        if decision := rule.first_verdict(evidence, undecided):
+            return decision
+        if len(self.measured) >= len(self.seeds) == len(self.plan.seeds):
+            self.extend(rule.extra_seeds(evidence))
+        return None

@@ -1,0 +1,163 @@
+"""Tells Python audits apart: by their code, and by the values that they hold or can reach."""
+
+import hashlib
+import inspect
+import re
+import sysconfig
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from enum import Enum
+from functools import partial
+from numbers import Number
+from pathlib import PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from evolve.files import digest
+from evolve.masking import SECRET_NAME
+
+DEPTH = 8
+MOST_ITEMS = 256
+_LIBRARIES = tuple(sysconfig.get_paths()[key] for key in ("stdlib", "purelib", "platlib"))
+
+# By its path from the audit: whether a value is a setting, and its hash.
+Held = dict[str, tuple[bool, str]]
+# What recent runs left, and what they had found. Counting calls makes no other audit of one.
+_recent: deque[tuple[str, Held, Held]] = deque(maxlen=8)
+
+
+class AuditIdentity:
+    """Texts and the arguments of a `partial` are settings. Other values may be bookkeeping."""
+
+    def __init__(self, audit: Callable[..., object]) -> None:
+        self._audit, self.source = audit, _source_of(audit)
+        self.held = now = _held_by(audit)
+        for _, left, found in (each for each in _recent if each[0] == self.source):
+            paths = now.keys() | found.keys()
+            undone = {p: (found if now.get(p) == left.get(p) else now).get(p) for p in paths}
+            if (earlier := {p: value for p, value in undone.items() if value}) == found:
+                self.held = earlier
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """A hash for each variable or attribute. Keys are left out of names: they may be data."""
+        found: dict[str, str] = {}
+        for path, (is_setting, value) in sorted(self.held.items()):
+            if is_setting:
+                name = re.sub(r"\[.*", "", path, flags=re.DOTALL)
+                found[name] = digest([found.get(name), path, value])
+        return found
+
+    def note_run(self) -> None:
+        """Call when a run ends, to learn which values the run itself has changed."""
+        _recent.append((self.source, _held_by(self._audit), self.held))
+
+
+def _held_by(audit: object) -> Held:
+    held: Held = {}
+    queue, seen = deque([("audit", audit, False, 0)]), dict[int, object]()
+    while queue:
+        path, value, is_setting, depth = queue.popleft()
+        text = isinstance(value, str | bytes | PurePath | Enum)
+        if text or value is None or isinstance(value, Number):
+            held[path] = is_setting or text, digest(repr(value))
+        elif id(value) not in seen and depth < DEPTH:
+            seen[id(value)] = value
+            held[path] = is_setting or not depth, digest(_outline(value))
+            is_setting |= isinstance(value, partial)
+            # Only what a `partial` was given is a setting, and not all that lies behind it.
+            is_setting &= isinstance(value, partial | Mapping | list | tuple)
+            # Another thread may change a container, and an object may refuse to be read.
+            with suppress(Exception):
+                for step, part in list(_parts(value)):
+                    if not SECRET_NAME.search(step.strip("[']")):
+                        queue.append((path + step, part, is_setting, depth + 1))
+    return held
+
+
+def _outline(value: Any) -> object:
+    """What stands for a value, beside its parts."""
+    if isinstance(value, FunctionType):
+        code = value.__code__
+        return [_source_of(value), code.co_names, [c for c in code.co_consts if _plain(c)]]
+    if isinstance(value, type | ModuleType):
+        return value.__name__
+    with suppress(TypeError, ValueError, BufferError):
+        return hashlib.sha256(memoryview(value).tobytes()).hexdigest()
+    if isinstance(value, Mapping | list | tuple | set | frozenset):
+        items = list(value.items() if isinstance(value, Mapping) else value)
+        if isinstance(value, set | frozenset) or len(items) > MOST_ITEMS:
+            shown = [re.sub(r" at 0x\w+", "", repr(item)) for item in items]
+            return sorted(shown) if isinstance(value, set | frozenset) else shown
+    return type(value).__qualname__
+
+
+def _parts(value: Any) -> Iterator[tuple[str, object]]:
+    if isinstance(value, partial):
+        yield from ((f".{k}", v) for k, v in {"func": value.func, **value.keywords}.items())
+        yield ".args", value.args
+    elif isinstance(value, MethodType):
+        yield from ((".func", value.__func__), (".self", value.__self__))
+    elif isinstance(value, FunctionType):
+        yield from ((f".{name}", part) for name, part in _variables(value))
+    elif isinstance(value, Mapping | list | tuple):
+        items = value.items() if isinstance(value, Mapping) else enumerate(value)
+        if len(value) <= MOST_ITEMS:
+            yield from ((f"[{key!r}]", item) for key, item in items)
+    elif isinstance(value, type):
+        for base in filter(_is_own, value.__mro__):
+            for name, part in vars(base).items():
+                if inspect.isfunction(part) or not name.startswith("_"):
+                    yield f".{name}", part
+    elif not isinstance(value, ModuleType):
+        own = _is_own(type(value))
+        names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+        for name in names:
+            # A library's object, such as a client, is known by its plain public attributes.
+            part = getattr(value, name, None)
+            public = not name.startswith("_") and (_plain(part) or type(part) is dict)
+            if own or public or name == "__wrapped__":
+                yield f".{name}", part
+        yield (".class", type(value)) if own else (".url", str(getattr(value, "base_url", "")))
+
+
+def _variables(function: FunctionType) -> Iterator[tuple[str, object]]:
+    code = function.__code__
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):
+            yield name, cell.cell_contents
+    if not _is_own(function):
+        return
+    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    yield from ((p.name, p.default) for p in parameters if p.default is not p.empty)
+    names = sorted(set(_names_in(code)))
+    for name in (name for name in names if name in function.__globals__):
+        yield name, (value := function.__globals__[name])
+        if isinstance(value, ModuleType) and _is_own(value):
+            yield from ((f"{name}.{n}", vars(value)[n]) for n in names if n in vars(value))
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        yield from _names_in(inner) if isinstance(inner, CodeType) else ()
+
+
+def _plain(value: object) -> bool:
+    return isinstance(value, str | int | float)
+
+
+def _is_own(value: Any) -> bool:
+    """Whether the user wrote this, and no library. What is typed at a prompt has no file."""
+    try:
+        return not inspect.getfile(value).startswith((*_LIBRARIES, "<frozen"))
+    except (OSError, TypeError):
+        return getattr(value, "__module__", "") == "__main__"
+
+
+def _source_of(function: Callable[..., object]) -> str:
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):
+        return getattr(function, "__qualname__", type(function).__qualname__)

@@ -1,0 +1,128 @@
+"""Scores are shared by the same measurement, and by no other."""
+
+import subprocess
+import sys
+import warnings
+from functools import partial
+
+import openai
+import pytest
+
+import evolve
+from evolve.workspace.audit_identity import AuditIdentity
+from evolve.workspace.kinds.oracle import OracleAudit
+from evolve.workspace.loading import load_workspace
+from tests.support.crashes import Killed
+from tests.support.oracle import write_oracle_workspace
+from tests.support.workspaces import idea, make_workspace, proposing
+
+MODEL = "small"
+
+
+def scores(policy, seed, model):
+    helped = model == "large" and "good" in policy.prompt
+    return {"errors": 50 - 10 * helped, "harm": 0, "chatter": 10}
+
+
+def closure(model):
+    return lambda policy, seed: scores(policy, seed, model)
+
+
+def configured(model):
+    config = {"models": {"target": model}}
+    return lambda policy, seed: scores(policy, seed, config["models"]["target"])
+
+
+def defaulted(model):
+    return lambda policy, seed, model=model: scores(policy, seed, model)
+
+
+def with_client(model):
+    client = openai.OpenAI(base_url=f"http://127.0.0.1/{model}", api_key="unused")
+    return lambda policy, seed: scores(policy, seed, client.base_url.path.strip("/"))
+
+
+def with_global(model):
+    globals()["MODEL"] = model
+    return lambda policy, seed: scores(policy, seed, MODEL)
+
+
+class Counting:
+    def __init__(self, model, last_call=0):
+        self.model, self.last_call, self.seen, self.count = model, last_call, [], 0
+
+    def __call__(self, policy, seed):
+        self.seen.append(seed.id)
+        self.count += 1
+        if self.count == self.last_call:
+            raise Killed
+        return scores(policy, seed, self.model)
+
+
+def search(root, audit, **options):
+    return evolve.search(root, audit=audit, propose=proposing(idea("good")), **options)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda model: partial(scores, model=model),
+        lambda model: Counting(model).__call__,
+        *(closure, configured, defaulted, with_client, with_global, Counting),
+    ],
+)
+def test_only_audits_on_the_same_model_share_scores(tmp_path, make):
+    make_workspace(tmp_path)
+    assert search(tmp_path, make("small")).kept == []
+    assert search(tmp_path, make("small")).spent.reused == 8
+    other = search(tmp_path, make("large"))
+    assert (other.spent.reused, other.verdict) == (0, "confirmed")
+
+
+def test_an_audit_that_counts_its_calls_stays_the_same_audit(tmp_path):
+    audit = Counting("small")
+    make_workspace(tmp_path)
+    assert [search(tmp_path, audit).spent.reused for _ in range(3)] == [0, 8, 8]
+    audit.model = "large"
+    assert search(tmp_path, audit).spent.reused == 0
+
+
+def test_numbers_tell_audits_apart_and_a_new_key_does_not():
+    def held(**values):
+        return AuditIdentity(lambda policy, seed: values).held
+
+    assert held(temperature=0) != held(temperature=1)
+    assert held(api_key="first") == held(api_key="second")
+
+
+def test_an_audit_is_known_again_in_another_process():
+    code = (
+        "import random; from evolve.workspace.audit_identity import AuditIdentity\n"
+        "tags, rng, thing = {'a', 'b', 'c'}, random.Random(), object()\n"
+        "print(AuditIdentity(lambda p, s: (tags, rng, thing, s in {'x', 'y'})).held)"
+    )
+    first, second = (subprocess.check_output([sys.executable, "-c", code]) for _ in range(2))
+    assert b"audit.tags" in first
+    assert first == second
+
+
+def test_a_run_is_not_resumed_on_another_model_unless_that_is_vouched_for(tmp_path):
+    with pytest.raises(Killed):
+        search(make_workspace(tmp_path), Counting("large", last_call=12))
+    with pytest.raises(evolve.EvolveError, match=r"`audit.model` has changed.*same_audit=True"):
+        search(tmp_path, Counting("small"))
+    with warnings.catch_warnings(action="error"):
+        assert search(tmp_path, Counting("small"), same_audit=True).spent.lost == 1
+
+
+def test_a_run_is_resumed_with_a_warning_when_only_a_number_differs(tmp_path):
+    with pytest.raises(Killed):
+        search(make_workspace(tmp_path), Counting("large", last_call=12))
+    with pytest.warns(UserWarning, match="holds other numbers"):
+        assert search(tmp_path, Counting("large")).spent.lost == 1
+
+
+def test_a_built_in_epoch_follows_the_declared_version(tmp_path, monkeypatch):
+    first = load_workspace(write_oracle_workspace(tmp_path)).epoch
+    monkeypatch.setattr(OracleAudit, "version", OracleAudit.version + 1)
+    assert load_workspace(tmp_path).epoch != first
