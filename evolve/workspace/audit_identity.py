@@ -14,11 +14,15 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from evolve.files import digest
 from evolve.masking import SECRET_NAME
 
 DEPTH = 8
-MOST_ITEMS = 256
+# A container with more items, or one met after so many values, is hashed whole and not entered.
+MOST_ITEMS, MOST_VALUES = 256, 20_000
+_CONTAINER = (Mapping, list, tuple, deque, set, frozenset)
 _LIBRARIES = tuple(sysconfig.get_paths()[key] for key in ("stdlib", "purelib", "platlib"))
 
 # By its path from the audit: whether a value is a setting, and its hash.
@@ -56,40 +60,61 @@ class AuditIdentity:
 
 def _held_by(audit: object) -> Held:
     held: Held = {}
-    queue, seen = deque([("audit", audit, False, 0)]), dict[int, object]()
+    # Each object is kept beside its first path, so that no other can take its id.
+    queue, seen = deque([("audit", audit, False, 0)]), dict[int, tuple[str, object]]()
     while queue:
         path, value, is_setting, depth = queue.popleft()
-        text = isinstance(value, str | bytes | PurePath | Enum)
-        if text or value is None or isinstance(value, Number):
-            held[path] = is_setting or text, digest(repr(value))
-        elif id(value) not in seen and depth < DEPTH:
-            seen[id(value)] = value
-            held[path] = is_setting or not depth, digest(_outline(value))
-            is_setting |= isinstance(value, partial)
-            # Only what a `partial` was given is a setting, and not all that lies behind it.
-            is_setting &= isinstance(value, partial | Mapping | list | tuple)
-            # Another thread may change a container, and an object may refuse to be read.
-            with suppress(Exception):
+        # Another thread may change a container, and an object may refuse to be read.
+        with suppress(Exception):
+            text = isinstance(value, str | bytes | PurePath | Enum)
+            if text or value is None or isinstance(value, Number):
+                held[path] = is_setting or text, digest(repr(value))
+            elif (first := seen.setdefault(id(value), (path, value))[0]) != path:
+                held[path] = False, digest(first)
+            elif _is_whole(value, depth == DEPTH or len(held) + len(queue) > MOST_VALUES):
+                held[path] = is_setting, digest(_content(value))
+            elif depth < DEPTH:
+                held[path] = is_setting or not depth, digest(_outline(value))
+                # Only what a `partial` was given is a setting, and not all that lies behind it.
+                is_setting = isinstance(value, partial) or (
+                    is_setting and isinstance(value, _CONTAINER)
+                )
                 for step, part in list(_parts(value)):
                     if not SECRET_NAME.search(step.strip("[']")):
                         queue.append((path + step, part, is_setting, depth + 1))
     return held
 
 
+def _is_whole(value: Any, far: bool) -> bool:
+    if isinstance(value, _CONTAINER):
+        return far or isinstance(value, set | frozenset) or len(value) > MOST_ITEMS
+    return hasattr(type(value), "__array__") and not callable(value)
+
+
+def _content(value: Any) -> object:
+    """All that an array or a container holds, less the addresses of objects."""
+    if not isinstance(value, _CONTAINER):
+        if not (array := np.asarray(value)).dtype.hasobject:
+            return [str(array.dtype), array.shape, hashlib.sha256(array.tobytes()).hexdigest()]
+        value = [array.shape, *array.flat]
+    items = value.items() if isinstance(value, Mapping) else value
+    shown = [re.sub(r" at 0x\w+", "", repr(item)) for item in items]
+    return sorted(shown) if isinstance(value, set | frozenset) else shown
+
+
 def _outline(value: Any) -> object:
     """What stands for a value, beside its parts."""
     if isinstance(value, FunctionType):
-        code = value.__code__
-        return [_source_of(value), code.co_names, [c for c in code.co_consts if _plain(c)]]
+        source, codes = _source_of(value), list(_codes_in(value.__code__))
+        # What is typed at a prompt has no source. Bytecode serves, but differs between Pythons.
+        steps = [code.co_code.hex() for code in codes if source == value.__qualname__]
+        constants = [c for code in codes for c in code.co_consts if not isinstance(c, CodeType)]
+        shown = [_content(c) if isinstance(c, frozenset) else repr(c) for c in constants]
+        return [source, steps, [code.co_names for code in codes], shown]
     if isinstance(value, type | ModuleType):
         return value.__name__
     with suppress(TypeError, ValueError, BufferError):
         return hashlib.sha256(memoryview(value).tobytes()).hexdigest()
-    if isinstance(value, Mapping | list | tuple | set | frozenset):
-        items = list(value.items() if isinstance(value, Mapping) else value)
-        if isinstance(value, set | frozenset) or len(items) > MOST_ITEMS:
-            shown = [re.sub(r" at 0x\w+", "", repr(item)) for item in items]
-            return sorted(shown) if isinstance(value, set | frozenset) else shown
     return type(value).__qualname__
 
 
@@ -101,10 +126,9 @@ def _parts(value: Any) -> Iterator[tuple[str, object]]:
         yield from ((".func", value.__func__), (".self", value.__self__))
     elif isinstance(value, FunctionType):
         yield from ((f".{name}", part) for name, part in _variables(value))
-    elif isinstance(value, Mapping | list | tuple):
+    elif isinstance(value, _CONTAINER):
         items = value.items() if isinstance(value, Mapping) else enumerate(value)
-        if len(value) <= MOST_ITEMS:
-            yield from ((f"[{key!r}]", item) for key, item in items)
+        yield from ((f"[{key!r}]", item) for key, item in items)
     elif isinstance(value, type):
         for base in filter(_is_own, value.__mro__):
             for name, part in vars(base).items():
@@ -116,7 +140,7 @@ def _parts(value: Any) -> Iterator[tuple[str, object]]:
         for name in names:
             # A library's object, such as a client, is known by its plain public attributes.
             part = getattr(value, name, None)
-            public = not name.startswith("_") and (_plain(part) or type(part) is dict)
+            public = not name.startswith("_") and isinstance(part, str | int | float | dict)
             if own or public or name == "__wrapped__":
                 yield f".{name}", part
         yield (".class", type(value)) if own else (".url", str(getattr(value, "base_url", "")))
@@ -131,21 +155,17 @@ def _variables(function: FunctionType) -> Iterator[tuple[str, object]]:
         return
     parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
     yield from ((p.name, p.default) for p in parameters if p.default is not p.empty)
-    names = sorted(set(_names_in(code)))
+    names = sorted({name for inner in _codes_in(code) for name in inner.co_names})
     for name in (name for name in names if name in function.__globals__):
         yield name, (value := function.__globals__[name])
         if isinstance(value, ModuleType) and _is_own(value):
             yield from ((f"{name}.{n}", vars(value)[n]) for n in names if n in vars(value))
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _codes_in(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for inner in code.co_consts:
-        yield from _names_in(inner) if isinstance(inner, CodeType) else ()
-
-
-def _plain(value: object) -> bool:
-    return isinstance(value, str | int | float)
+        yield from _codes_in(inner) if isinstance(inner, CodeType) else ()
 
 
 def _is_own(value: Any) -> bool:

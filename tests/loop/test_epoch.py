@@ -3,13 +3,15 @@
 import subprocess
 import sys
 import warnings
+from collections import deque
 from functools import partial
 
+import numpy as np
 import openai
 import pytest
 
 import evolve
-from evolve.workspace.audit_identity import AuditIdentity
+from evolve.workspace.audit_identity import MOST_VALUES, AuditIdentity
 from evolve.workspace.kinds.oracle import OracleAudit
 from evolve.workspace.loading import load_workspace
 from tests.support.crashes import Killed
@@ -126,3 +128,43 @@ def test_a_built_in_epoch_follows_the_declared_version(tmp_path, monkeypatch):
     first = load_workspace(write_oracle_workspace(tmp_path)).epoch
     monkeypatch.setattr(OracleAudit, "version", OracleAudit.version + 1)
     assert load_workspace(tmp_path).epoch != first
+
+
+def identity_of(value):
+    return AuditIdentity(lambda policy, seed: value).held
+
+
+def typed_at_a_prompt(text):
+    return eval(compile(text, "<stdin>", "eval"), {})
+
+
+SHARED = [1], [2]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: np.zeros((n + 1, 2 - n)),
+        lambda n: np.array([n], dtype="datetime64[D]"),
+        lambda n: np.array([f"model {n}", None], dtype=object),
+        lambda n: deque([n]),
+        lambda n: [*SHARED, SHARED[n]],
+        lambda n: [[[[[[[[[[n]]]]]]]]]],
+        lambda n: [*range(10_000), n],
+        lambda n: typed_at_a_prompt(f"lambda a, b: a {'+-'[n]} b"),
+    ],
+)
+def test_odd_values_tell_audits_apart(make):
+    assert identity_of(make(0)) == identity_of(make(0)) != identity_of(make(1))
+
+
+def test_no_value_is_too_large_or_too_odd_to_identify():
+    class Mute:
+        def __repr__(self):
+            raise RuntimeError
+
+    cycle = [{Mute()}, 10**5000]
+    cycle.append(cycle)
+    assert identity_of(cycle) == identity_of(cycle)
+    cube = [[[0] * 60 for _ in range(60)] for _ in range(60)]
+    assert len(identity_of(cube)) < 2 * MOST_VALUES
