@@ -1,8 +1,10 @@
 """Runs a study's jobs within its budget, or resumes it from its ledger."""
 
+import asyncio
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 
@@ -13,17 +15,9 @@ from evolve.journal import Journal
 from evolve.loop.budget import Budget
 from evolve.loop.dispatch import Dispatcher, Work
 from evolve.protocol import Gap
+from evolve.study import records
 from evolve.study.plan import Plan
-from evolve.study.records import (
-    FORMAT,
-    Attempt,
-    Event,
-    Missed,
-    Result,
-    Study,
-    ledger_files,
-    read_study,
-)
+from evolve.study.records import Attempt, Event, Missed, Result, Study, ledger_files, read_study
 from evolve.version import __version__
 from evolve.workspace.approval import Approval, require_approval
 from evolve.workspace.contract import Stop
@@ -37,6 +31,8 @@ RESUME = "then run the same command to resume."
 _FREE_TEXT = ("note", "error", "raw", "judgements", "cases", "settings")
 
 Observer = Callable[[Study], None]
+# Does the job of this number, after a pause of so many seconds.
+DoJob = Callable[[int, float], Result | Missed]
 
 
 def find_study(plan: Plan) -> Study | None:
@@ -53,11 +49,11 @@ def conduct(
         return found, None
     require_approval(plan.layout, plan.hash, approval, plan.subject)
     require_credentials(plan.missing_credentials, plan.layout.program)
-    with sole_writer(plan.layout), _opened(plan) as worker:
+    with sole_writer(plan.layout), _opened(plan) as do_job:
         found = None if new else find_study(plan)
         study = found or _begin(plan)
-        with closing(Journal(study.path, FORMAT)) as journal:
-            session = _Session(plan, study, journal, observe, worker)
+        with closing(Journal(study.path, records.FORMAT)) as journal:
+            session = _Session(plan, study, journal, observe, do_job)
             if not found:
                 session.write(study.registered)
             unfinished = session.run()
@@ -66,13 +62,28 @@ def conduct(
 
 
 @contextmanager
-def _opened(plan: Plan) -> Iterator[Callable[[int], Result | Missed]]:
+def _opened(plan: Plan) -> Iterator[DoJob]:
     """The engines are async, and share a loop on a thread of its own."""
+    started: list[Future[Result | Missed]] = []
+
+    async def attempt(job: int, pause: float) -> Result | Missed:
+        await asyncio.sleep(pause)
+        return (await worker(job)).model_copy(update={"job": job})
+
+    def do_job(job: int, pause: float) -> Result | Missed:
+        started.append(call := portal.start_task_soon(attempt, job, pause))
+        return call.result()
+
     with (
         start_blocking_portal() as portal,
         portal.wrap_async_context_manager(plan.open()) as worker,
     ):
-        yield lambda job: portal.call(worker, job)
+        try:
+            yield do_job
+        finally:
+            # Jobs that were written off must send nothing more while the engines close.
+            for call in started:
+                call.cancel()
 
 
 def _begin(plan: Plan) -> Study:
@@ -86,15 +97,10 @@ def _begin(plan: Plan) -> Study:
 
 class _Session:
     def __init__(
-        self,
-        plan: Plan,
-        study: Study,
-        journal: Journal,
-        observe: Observer,
-        worker: Callable[[int], Result | Missed],
+        self, plan: Plan, study: Study, journal: Journal, observe: Observer, do_job: DoJob
     ) -> None:
         self._plan, self._study, self._journal, self._observe = plan, study, journal, observe
-        self._worker, limits = worker, plan.limits
+        self._do_job, limits = do_job, plan.limits
         self._budget = Budget(plan.budget, limits.worst_usd or 0.0, limits.concurrency)
         for event in study.events:
             self._charge(event)
@@ -114,6 +120,7 @@ class _Session:
             while dispatcher.working:
                 dispatcher.collect()
                 dispatcher.fill(self._next_job)
+                self._journal.sync()
         finally:
             self._write_off()
             self._journal.sync()
@@ -149,12 +156,7 @@ class _Session:
         job = self._waiting.popleft()
         pause = RETRY_SECONDS * self._tries[job] ** 2
         self._tries[job] += 1
-
-        def attempt() -> Iterator[Result | Missed]:
-            time.sleep(pause)
-            yield self._worker(job).model_copy(update={"job": job})
-
-        return Work(attempt)
+        return Work(lambda: [self._do_job(job, pause)])
 
     def _land(self, outcome: Result | Missed | Launched) -> None:
         if isinstance(outcome, Launched):
