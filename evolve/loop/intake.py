@@ -4,6 +4,7 @@ import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
+from typing import cast
 
 from evolve.events import changes, records
 from evolve.events.fates import Fate, fates_after
@@ -13,6 +14,7 @@ from evolve.mutators.base import Attempt, Brief, Failure, Mutator, Offer, Unusab
 from evolve.mutators.guards import Guards, proposal
 from evolve.policy import Mutation, Policy
 from evolve.store.history import History
+from evolve.store.ledger import Row
 
 WORST_SHOWN = 8
 ATTEMPTS_SHOWN = 100
@@ -31,25 +33,30 @@ class Past:
 
 def load_past(history: History, epoch: str, goal: str, before: str) -> Past:
     """A test that was begun stays closed even if its run was abandoned: no second chances."""
-    alike = (run for run in history.runs.values() if (run.epoch, run.started.goal) == (epoch, goal))
+    alike = (r for r in history.runs.values() if (r.epoch, r.rows[0].data["goal"]) == (epoch, goal))
     runs = {run.id: run for run in alike if run.id != before}
     order = {name: place for place, name in enumerate(runs)}
-    rows = chain(history.rows("mutations"), *(run.rows for run in runs.values()))
+    results = (row for run in runs.values() for row in run.rows if "trial" in row.data)
+    rows = chain(history.rows("mutations", ("proposed", "screened")), results)
     own = [row for row in rows if row.run in runs and row.arm == "gate"]
-    proposed: dict[str, Proposed] = {}
+    proposed: dict[str, Row] = {}
     fates: dict[str, Fate] = {}
     for row in sorted(own, key=lambda row: (order[row.run], row.data["seq"])):
-        fates |= fates_after(event := row.event)
-        if isinstance(event, Proposed):
-            proposed[event.id] = event
+        # A proposal is slow to validate, so only those that are shown become events.
+        if row.type == "proposed":
+            proposed[row.data["id"]] = row
+        else:
+            fates |= fates_after(row.event)
     for change in (change for change in history.changes if change.kind == "revert"):
         fates |= fates_after(change)
     cut_short = Fate("rejected", "Its run was abandoned in the middle of its test.")
-    fates = {n: cut_short if fates[n].status == "testing" else fates[n] for n in proposed}
-    settled = [name for name, fate in fates.items() if fate != Fate("screening")]
+    fates = {
+        n: cut_short if fates[n].status == "testing" else fates[n] for n in proposed if n in fates
+    }
+    shown = (cast(Proposed, proposed[name].event) for name in list(fates)[-ATTEMPTS_SHOWN:])
     return Past(
-        {proposed[name].key: name for name in settled if fates[name].status in CLOSED},
-        [Attempt(proposed[name].mutation, *fates[name]) for name in settled[-ATTEMPTS_SHOWN:]],
+        {proposed[name].data["key"]: name for name, fate in fates.items() if fate.status in CLOSED},
+        [Attempt(event.mutation, *fates[event.id]) for event in shown],
     )
 
 
@@ -59,18 +66,20 @@ class Intake:
         self._workspace, self._state, self.mutator, self._past = workspace, state, mutator, past
         self._guards, self._briefed = Guards(workspace), state.champion
         self._seeds = {seed.id: seed for seed in workspace.seeds.search}
-        self._tried = past.closed | {
-            c.proposed.key: name for name, c in state.pool.candidates.items()
-        }
+        own = {c.proposed.key: name for name, c in state.pool.candidates.items()}
+        self._tried = past.closed | own
         mutator.resume(len(state.pool.candidates) + len(state.pool.refusals), self._tried)
 
     def brief(self, count: int) -> Brief:
         state, workspace, self._briefed = self._state, self._workspace, self._state.champion
         value, best = workspace.objective.value, workspace.objective.best
-        worst = heapq.nsmallest(
-            WORST_SHOWN, state.seen.worst.values(), key=lambda r: value(r.scores) or 0
-        )
+        failing = (r for r in state.seen.worst.values() if value(r.scores) != best)
+        worst = heapq.nsmallest(WORST_SHOWN, failing, key=lambda r: value(r.scores) or 0)
         recent = list(islice(reversed(state.pool.candidates.values()), ATTEMPTS_SHOWN))[::-1]
+        tried = [Attempt(c.proposed.mutation, *c.fate) for c in recent]
+        refused = [
+            Attempt(None, "refused", r.reason) for r in state.pool.refusals[-REFUSALS_SHOWN:]
+        ]
         return Brief(
             prose=workspace.prose,
             goal=workspace.contract.goal,
@@ -78,19 +87,8 @@ class Intake:
             champion=state.champion,
             surfaces=workspace.contract.mutator.surfaces,
             inventory=workspace.inventory,
-            worst=[
-                Failure(self._seeds[r.seed], dict(r.scores or {}), r.note)
-                for r in worst
-                if value(r.scores) != best
-            ],
-            history=[
-                *self._past.attempts,
-                *(Attempt(c.proposed.mutation, *c.fate) for c in recent),
-                *(
-                    Attempt(None, "refused", r.reason)
-                    for r in state.pool.refusals[-REFUSALS_SHOWN:]
-                ),
-            ],
+            worst=[Failure(self._seeds[r.seed], dict(r.scores or {}), r.note) for r in worst],
+            history=[*self._past.attempts, *tried, *refused],
             count=count,
         )
 
@@ -131,12 +129,10 @@ class Intake:
         return proposed
 
     def _refused(self, text: str, reason: str, duplicate: bool = False) -> Refused:
-        masked = (
-            self._workspace.masker.text(text)[:PROPOSAL_CHARS].encode(errors="replace").decode()
-        )
+        mask = self._workspace.masker.text
         return Refused(
-            reason=self._workspace.masker.text(reason),
-            proposal=masked,
+            reason=mask(reason),
+            proposal=mask(text)[:PROPOSAL_CHARS].encode(errors="replace").decode(),
             duplicate=duplicate,
             counted=not self.mutator.listed,
         )

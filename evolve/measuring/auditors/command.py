@@ -52,15 +52,18 @@ class CommandAuditor(ProcessAuditor):
             child = self.family.start(self._command, jobs[0].overrides | variant.variables | files)
             waiter = threading.Thread(target=child.process.wait, daemon=True)
             waiter.start()
-            deadline = time.monotonic() + self.timeout
+            deadline, read = time.monotonic() + self.timeout, 0
             while not (ending := self._ending(child, waiter, output, deadline)):
+                if len(unanswered) == 1 or (size := _size(output)) == read:
+                    continue
+                read = size
                 # The newest answer waits for the next, in case its job is answered twice.
                 for answer in [a for a in _read_output(output).values() if a.id in unanswered][:-1]:
                     del unanswered[answer.id]
                     yield answer
             answers = _read_output(output)
+        gap, cause = ending
         for name in unanswered:
-            gap, cause = ending
             yield answers.get(name) or Outcome(
                 id=name, gap=gap, note=f"{cause} {child.last_words()}"
             )
@@ -111,11 +114,9 @@ def _read_output(path: Path) -> dict[str, Outcome]:
 def _outcome(row: dict[str, Any]) -> Outcome:
     cost, loaded, note = row.get("cost_usd"), row.get("loaded"), row.get("note") or ""
     priced = isinstance(cost, int | float) and 0 <= cost < math.inf
-    outcome = scored(
-        str(row["id"]), row.get("scores"), note if isinstance(note, str) else json.dumps(note)
-    )
+    note = note if isinstance(note, str) else json.dumps(note)
+    outcome = scored(str(row["id"]), row.get("scores"), note)
     outcome.cost_usd = cost if priced else None
-    outcome.loaded = (
-        {name: str(sha) for name, sha in loaded.items()} if isinstance(loaded, dict) else None
-    )
+    if isinstance(loaded, dict):
+        outcome.loaded = {name: str(sha) for name, sha in loaded.items()}
     return outcome
