@@ -105,6 +105,11 @@ def visible_files(folder: Path) -> list[Path]:
     )
 
 
+def files_by_name(folder: Path) -> dict[str, Path]:
+    """The visible files, by their paths from the folder."""
+    return {path.relative_to(folder).as_posix(): path for path in visible_files(folder)}
+
+
 def write_atomically(path: Path, text: str) -> None:
     """After a crash the file holds the old text or the new, never a mix."""
     path = path.resolve()

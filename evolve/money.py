@@ -1,7 +1,7 @@
 """Tokens, their prices, and the meter that adds them up."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 from pydantic import Field
 
@@ -21,13 +21,8 @@ class Tokens:
     cache_write: int = 0
 
     def __add__(self, other: "Tokens") -> "Tokens":
-        return Tokens(
-            self.model,
-            self.input + other.input,
-            self.output + other.output,
-            self.cache_read + other.cache_read,
-            self.cache_write + other.cache_write,
-        )
+        counts = zip(astuple(self)[1:], astuple(other)[1:], strict=True)
+        return Tokens(self.model, *map(sum, counts))
 
 
 class Price(Strict):

@@ -56,9 +56,8 @@ def parse[T](shape: type[T] | TypeAdapter[T], data: object, where: str | PathLik
 def explain(failure: ValidationError, where: str | PathLike[str]) -> InputError:
     error = failure.errors()[0]
     context = error.get("ctx", {})
-    key = ".".join(
-        str(part) for part in (*error["loc"], context.get("key")) if part not in (None, "")
-    )
+    parts = (*error["loc"], context.get("key"))
+    key = ".".join(str(part) for part in parts if part not in (None, ""))
     found = f"{error['input']!r:.60}"
     match error["type"]:
         case "evolve":

@@ -3,14 +3,12 @@
 import asyncio
 import re
 import signal
-from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 from functools import partial
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 from inspect_ai.model import ChatMessage, ChatMessageSystem, ChatMessageUser, GenerateConfig, Model
 from pydantic import TypeAdapter
@@ -25,7 +23,6 @@ from evolve.masking import Masker
 from evolve.money import Tokens, is_local
 from evolve.policy import load_policy
 from evolve.runtime import Agent, Judge, Reason, Result, Wiring, load_setup, make_judge
-from evolve.runtime.evidence import shorten
 from evolve.runtime.judges import judge_record
 from evolve.runtime.messages import add_note
 from evolve.runtime.prompts import phrase
@@ -38,7 +35,6 @@ EVIDENCE_CHARS = 1_000
 _INSTRUCTIONS = files(__package__).joinpath("instructions.md").read_text(encoding="utf-8").strip()
 _MESSAGES: TypeAdapter[list[ChatMessage]] = TypeAdapter(list[ChatMessage])
 _MARKUP = re.compile(r"^ERROR: |\[/?(?:bold|blue)\]")  # Inspect writes its errors for rich
-_VERDICT_FIELDS = ("passed", "rubric_misses", "reflection", "should_retry", "error")
 
 
 class Desk:
@@ -80,10 +76,8 @@ class Desk:
             engine=engine or self.contract.runtime.judgment_engine,
             verify=verify,
         )
-        session = Session(order=order, policy=self.policy.hash)
-        return self._job(
-            session, [ChatMessageSystem(content=_INSTRUCTIONS), ChatMessageUser(content=task)]
-        )
+        system, request = ChatMessageSystem(content=_INSTRUCTIONS), ChatMessageUser(content=task)
+        return self._job(Session(order=order, policy=self.policy.hash), [system, request])
 
     def resume(self, held: Session, note: str) -> "Job":
         """A new session, so that the held answer outlives a failure of this one."""
@@ -106,9 +100,8 @@ class Desk:
         model, judge = self._model(order.model, "target", "--model"), None
         if order.verify:
             settings = self.setup.settings.model_copy(update={"judgment_engine": order.engine})
-            judge = make_judge(
-                settings, self._model(order.judge, "verifier", "--judge"), self.masker
-            )
+            verifier = self._model(order.judge, "verifier", "--judge")
+            judge = make_judge(settings, verifier, self.masker)
         for name in (str(model), *([judge.model] if judge else [])):
             if self.setup.settings.max_usd and self.contract.price(Tokens(name)) is None:
                 remedy = f"Add `{name}: {{input: ..., output: ...}}`, in USD a million tokens."
@@ -159,8 +152,15 @@ class Job:
 
     def run_to_end(self) -> Session:
         """For the command line, where Ctrl-C and SIGTERM end the session as `cancelled`."""
-        asyncio.run(_until_signalled(self.run()))
+        asyncio.run(self._until_signalled())
         return self.session
+
+    async def _until_signalled(self) -> None:
+        task = asyncio.create_task(self.run())
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await task
 
     def _wiring(self, toolbox: Toolbox) -> Wiring:
         return Wiring(
@@ -201,14 +201,8 @@ class Job:
             session.repairs = result.repairs
             session.cost_usd = result.cost_usd if result.usage else None
             session.usage = {role: asdict(tokens) for role, tokens in result.usage.items()}
-            session.verdicts = [
-                {name: getattr(verdict, name) for name in _VERDICT_FIELDS}
-                for verdict in result.verdicts
-            ]
-            session.evidence = [
-                asdict(each) | {"result": shorten(each.result, EVIDENCE_CHARS)}
-                for each in result.observations
-            ]
+            session.verdicts = [verdict.record() for verdict in result.verdicts]
+            session.evidence = [each.record(EVIDENCE_CHARS) for each in result.observations]
         self.desk.sessions.save(session)
 
 
@@ -220,11 +214,3 @@ def continue_held(desk: Desk, name: str, note: str) -> Session:
             review = Review(decision="continued", note=note, continued_in=session.id)
             desk.sessions.record(held, review)
     return session
-
-
-async def _until_signalled(work: Coroutine[Any, Any, None]) -> None:
-    task = asyncio.create_task(work)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    with suppress(asyncio.CancelledError):
-        await task

@@ -9,14 +9,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from filelock import FileLock, Timeout
 from pydantic import BaseModel, Field
 
-from evolve.errors import EvolveError, InputError
+from evolve.errors import InputError
 from evolve.files import MAX_LINES_FILE_BYTES, parse_json, read_text, write_atomically
 from evolve.masking import Masker
 from evolve.schema import parse, suggest
 from evolve.settings import EngineName
+from evolve.workspace.lock import locked
 
 FORMAT = 1
 CHECKPOINT = "session.json"
@@ -155,19 +155,13 @@ class Sessions:
     def reviewing(self, name: str) -> Iterator[Session]:
         """A held session, which nobody else can decide meanwhile."""
         session_id = self.load(name).id
-        lock = FileLock(self.folder / session_id / "review.lock")
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise EvolveError(f"{session_id} is being decided by another process.") from None
-        try:
+        refusal = f"{session_id} is being decided by another process."
+        with locked(self.folder / session_id / "review.lock", 0, refusal):
             if not (session := self.read(session_id)).is_held:
                 state = session.review.decision if session.review else session.status
                 remedy = "`evolve review` lists the answers that are held."
                 raise InputError(session_id, f"it is not held; it is {state}", remedy)
             yield session
-        finally:
-            lock.release()
 
     def record(self, session: Session, review: Review) -> None:
         session.review = review

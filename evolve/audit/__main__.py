@@ -51,10 +51,8 @@ async def audit_once(workspace: Workspace, output: TextIO) -> None:
     async with _open_runner(workspace) as runner, asyncio.TaskGroup() as group:
 
         async def work() -> None:
-            for number, seed in seeds:
-                job = Job(
-                    id=seed.id, seed=seed.id, text=seed.text, metadata=seed.metadata, rng=number
-                )
+            for rng, seed in seeds:
+                job = Job(id=seed.id, seed=seed.id, text=seed.text, metadata=seed.metadata, rng=rng)
                 _write(await asyncio.create_task(runner.run(job, loaded)), output)
 
         for _ in range(workspace.contract.audit.concurrency):

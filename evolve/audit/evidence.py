@@ -18,7 +18,8 @@ def check_evidence(
 
     `tools` names all that the scenario had, before the policy filtered them.
     """
-    trace.raise_failure()
+    if trace.failure:
+        raise trace.failure
     if cached := next((call for call in trace.calls if call.cached), None):
         cause = f"A cache served the {cached.role} model's reply. Turn off the gateway's cache."
         raise GapError(Gap.CACHED, cause)

@@ -220,7 +220,7 @@ def _failure(ticket: Ticket) -> GapError | None:
         return ticket.failure
     if cached := next((call for call in ticket.trace.calls if call.cached), None):
         return GapError(Gap.CACHED, f"A gateway's cache served the {cached.role} model's reply.")
-    return next(iter(ticket.trace.failures.values()), ticket.failure)
+    return ticket.trace.failure or ticket.failure
 
 
 def _abandon(ticket: Ticket) -> None:

@@ -3,13 +3,7 @@
 from typing import Any
 
 from inspect_ai._util.error import PrerequisiteError
-from inspect_ai.model import (
-    ChatMessage,
-    GenerateConfig,
-    Model,
-    ModelAPI,
-    _response_headers,
-)
+from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelAPI, _response_headers
 from inspect_ai.tool import ToolChoice, ToolInfo
 from rich.text import Text
 

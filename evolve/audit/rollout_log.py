@@ -29,6 +29,7 @@ async def write_rollout_log(
     """The log's path in the workspace. It is whole on disk before the outcome is reported."""
     now, name = datetime.now(UTC).replace(microsecond=0), uuid4().hex[:16]
     ours = {"format": FORMAT, "job": outcome.id, "policy": policy.hash, "gap": outcome.gap}
+    dataset = {"samples": 1, "sample_ids": [sample.id]}
     spec = header.eval.model_copy(
         update={
             "eval_id": name,
@@ -40,9 +41,7 @@ async def write_rollout_log(
             "tags": [f"policy:{policy.hash}", *([f"gap:{outcome.gap}"] if outcome.gap else [])],
             "metadata": (header.eval.metadata or {}) | {"evolve": ours},
             "config": header.eval.config.model_copy(update={"log_samples": True}),
-            "dataset": header.eval.dataset.model_copy(
-                update={"samples": 1, "sample_ids": [sample.id]}
-            ),
+            "dataset": header.eval.dataset.model_copy(update=dataset),
         }
     )
     masker = workspace.masker
@@ -68,15 +67,11 @@ async def write_rollout_log(
 def _results(outcome: Outcome, goal: str) -> EvalResults:
     """The viewer's list shows the first score, so the goal leads."""
     scores = sorted((outcome.scores or {}).items(), key=lambda item: item[0] != goal)
+    means = {name: {"mean": EvalMetric(name="mean", value=value)} for name, value in scores}
     return EvalResults(
         total_samples=1,
         completed_samples=int(outcome.gap is None),
-        scores=[
-            EvalScore(
-                name=name, scorer=name, metrics={"mean": EvalMetric(name="mean", value=value)}
-            )
-            for name, value in scores
-        ],
+        scores=[EvalScore(name=name, scorer=name, metrics=mean) for name, mean in means.items()],
     )
 
 

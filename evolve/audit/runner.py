@@ -35,7 +35,7 @@ class Runner:
             async with limit:
                 outcome = await self._rollout(job, loaded.policy)
         except Exception as error:
-            failure = next(iter(trace.failures.values()), None) or classify(error)
+            failure = trace.failure or classify(error)
             if limit.expired():
                 cause = f"No result within `audit.timeout` ({contract.audit.timeout:g} s)."
                 failure = GapError(Gap.TIMEOUT, f"{cause} {failure if trace.failures else ''}")

@@ -71,10 +71,10 @@ class Trace:
         if tokens and not self.calls_of("verifier"):
             self.meter.charge("verifier", tokens)
 
-    def raise_failure(self) -> None:
-        """Raise the gap of any role whose last request failed or was refused."""
-        for failure in self.failures.values():
-            raise failure
+    @property
+    def failure(self) -> GapError | None:
+        """The gap of the first role whose last request failed or was refused."""
+        return next(iter(self.failures.values()), None)
 
 
 _active: ContextVar[Trace] = ContextVar("trace")
@@ -102,7 +102,6 @@ def as_sent(messages: list[ChatMessage], tools: list[ToolInfo]) -> Request:
 
 def active_trace() -> Trace:
     """The running rollout's trace. With none, no model may be called: its cost would be lost."""
-    try:
-        return _active.get()
-    except LookupError:
-        raise RuntimeError("A model was called outside a rollout.") from None
+    if (trace := _active.get(None)) is None:
+        raise RuntimeError("A model was called outside a rollout.")
+    return trace

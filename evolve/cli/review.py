@@ -113,10 +113,10 @@ def _decide(
         sessions.record(session, Review(decision=decision, note=note))
     if as_json or context.meta["json"]:
         say_json({"session": session.id, "decision": decision, "answer": session.answer})
-    else:
-        if decision == "released":
-            say(session.answer)
-        say(f"{session.id} is {decision}.", error=True)
+        return
+    if decision == "released":
+        say(session.answer)
+    say(f"{session.id} is {decision}.", error=True)
 
 
 def _sessions(context: typer.Context) -> "Sessions":

@@ -1,11 +1,14 @@
 """`evolve study`: may this decision go to a cheaper judge?"""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from evolve.cli.common import AsJson, say, say_json, workspace_root
+from evolve.errors import InputError
+from evolve.masking import Masker
 
 commands = typer.Typer()
 study = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -14,13 +17,14 @@ commands.add_typer(study, name="study", help="Learn whether a decision can go to
 Approve = Annotated[
     str | None, typer.Option(metavar="HASH", help="Approve the study that has this hash.")
 ]
+Folder = Annotated[Path, typer.Argument(metavar="[DIR]")]
 New = Annotated[bool, typer.Option("--new", help="Start afresh, and keep the earlier study.")]
 
 
 @study.command()
 def init(
     context: typer.Context,
-    directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
+    directory: Folder = Path(),
     llm: Annotated[
         str, typer.Option(metavar="MODEL", help="The judge that you trust today.")
     ] = "openai/gpt-5-mini",
@@ -33,8 +37,6 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Write study.yaml, with the starter panel and tasks."""
-    import shlex
-
     from evolve.study.scaffold import create_study
 
     root = workspace_root(context) / directory
@@ -99,21 +101,13 @@ def score(
 ) -> None:
     """Compute the figures from stored answers, with no model."""
     from evolve.cli.studying import show, write_report
-    from evolve.errors import InputError
     from evolve.study.figures import score_file
     from evolve.study.records import read_study
 
     root = Path(context.find_root().obj or "")
     if html and (root / html).resolve() == (root / file).resolve():
         raise InputError(html, "the report would replace the answers", "Name another file.")
-    figures = score_file(
-        root / file,
-        margin=margin,
-        alpha=alpha,
-        tolerance=tolerance,
-        baseline=baseline,
-        candidate=candidate,
-    )
+    figures = score_file(root / file, margin, alpha, tolerance, baseline, candidate)
     if html:
         write_report(root / html, figures, figures["study"] and read_study(root / file))
     show(figures, html and root / html, as_json=as_json)
@@ -122,14 +116,13 @@ def score(
 @study.command()
 def export(
     context: typer.Context,
-    directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("study-bundle"),
+    directory: Folder = Path("study-bundle"),
     name: Annotated[
         str | None, typer.Option("--study", metavar="NAME", help="Only this one, such as panel-1.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write the studies as a redacted bundle that others can check."""
-    from evolve.masking import Masker
     from evolve.study.bundle import export_bundle
     from evolve.study.records import stored_studies
     from evolve.study.settings import StudyLayout, load_settings
@@ -149,9 +142,7 @@ def export(
 
 @study.command()
 def reproduce(
-    context: typer.Context,
-    directory: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path("study-bundle"),
-    as_json: AsJson = False,
+    context: typer.Context, directory: Folder = Path("study-bundle"), as_json: AsJson = False
 ) -> None:
     """Check a bundle's files and recompute its figures, offline."""
     from evolve.study.bundle import reproduce_bundle

@@ -8,10 +8,11 @@ from evolve.errors import EvolveError, InputError
 from evolve.files import write_atomically
 from evolve.masking import Masker
 from evolve.study import text
-from evolve.study.figures import Figures, study_figures
+from evolve.study.figures import study_figures
 from evolve.study.plan import Plan
 from evolve.study.records import Study, StudyKind
 from evolve.study.settings import StudyLayout, load_settings
+from evolve.study.text import Figures
 
 PROGRESS_SECONDS = 5
 

@@ -48,18 +48,20 @@ def _admit_one(question: Question, answer: Any, tolerance: float) -> Answer:
     if not isinstance(answer, dict) or answer.get("type") != kind:
         raise Inadmissible(f"the answer is not a {kind}")
     if answer.get("confidence") is not None:
-        _number(answer["confidence"], "the confidence")
+        admit_number(answer["confidence"], "the confidence")
     match question:
         case Noul():
-            return NoulAnswer(_number(answer.get("noul"), "the probability"))
+            return NoulAnswer(admit_number(answer.get("noul"), "the probability"))
         case Choice():
-            return _choice(question, answer, tolerance)
+            return admit_choice(question.options, answer, tolerance)
         case Score():
             return _score(question, answer, tolerance)
 
 
-def _choice(question: Choice, answer: dict[str, Any], tolerance: float) -> ChoiceAnswer:
-    probabilities = _distribution(answer, question.options, tolerance)
+def admit_choice(
+    options: Collection[str], answer: dict[str, Any], tolerance: float
+) -> ChoiceAnswer:
+    probabilities = _distribution(answer, options, tolerance)
     choice = answer.get("choice")
     if not isinstance(choice, str) or choice not in probabilities:
         raise Inadmissible("the choice is none of the options")
@@ -73,7 +75,7 @@ def _score(question: Score, answer: dict[str, Any], tolerance: float) -> ScoreAn
     if answer.get("legend", legend) != legend:
         raise Inadmissible("the legend is not the scale that was asked")
     probabilities = tuple(_distribution(answer, legend, tolerance).values())
-    score = _number(answer.get("score"), "the score", high=len(legend) - 1)
+    score = admit_number(answer.get("score"), "the score", high=len(legend) - 1)
     if abs(score - math.fsum(level * p for level, p in enumerate(probabilities))) > tolerance:
         raise Inadmissible("the score is not the expectation of its distribution")
     return ScoreAnswer(score, probabilities)
@@ -85,13 +87,13 @@ def _distribution(
     given = answer.get("probabilities")
     if not isinstance(given, dict) or given.keys() != set(labels):
         raise Inadmissible(f"the probabilities are not exactly for {', '.join(labels)}")
-    probabilities = {label: _number(given[label], "a probability") for label in labels}
+    probabilities = {label: admit_number(given[label], "a probability") for label in labels}
     if abs((total := math.fsum(probabilities.values())) - 1) > tolerance:
         raise Inadmissible(f"the probabilities sum to {total:.6g}")
     return probabilities
 
 
-def _number(value: Any, what: str, high: float = 1) -> float:
+def admit_number(value: Any, what: str, high: float = 1) -> float:
     if not is_number_within(value, 0, high):
         raise Inadmissible(f"{what} is not a number from 0 to {high}")
     return float(value)

@@ -68,7 +68,6 @@ def find_jev(
         if provider in ("auto", name) and (key := os.environ.get(each.key_variable, "").strip()):
             # OPENROUTER_BASE_URL is shared with chat clients, for which it ends in /v1.
             address = base_url or os.environ.get(f"{name.upper()}_BASE_URL") or each.base_url
-            return JevEngine(
-                name, model or each.model, address.rstrip("/").removesuffix("/v1"), key
-            )
+            address = address.rstrip("/").removesuffix("/v1")
+            return JevEngine(name, model or each.model, address, key)
     return None

@@ -56,9 +56,8 @@ def tokens_of(model: str, output: ModelOutput) -> Tokens | None:
 
 def finished_text(output: ModelOutput) -> str:
     """The reply's text, or nothing if it was cut off or filtered."""
-    return (
-        output.completion if not output.empty and output.stop_reason in ("stop", "unknown") else ""
-    )
+    finished = not output.empty and output.stop_reason in ("stop", "unknown")
+    return output.completion if finished else ""
 
 
 def json_object(text: str) -> dict[str, Any] | None:

@@ -1,6 +1,6 @@
 """How much scores vary between repeats of one seed, and between seeds. Arithmetic only."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from math import fsum, sqrt
@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from evolve.files import digest
+from evolve.selection.statistics import grouped
 
 FORMAT = 1
 
@@ -39,9 +40,7 @@ class Reading:
 
 def noise_report(reading: Reading) -> dict[str, Any]:
     """What `evolve noise --json` prints. The largest set-up comes first."""
-    groups: dict[str, list[Observed]] = defaultdict(list)
-    for sample in reading.samples:
-        groups[digest(sample.setup)].append(sample)
+    groups = grouped((digest(sample.setup), sample) for sample in reading.samples)
     setups = sorted(groups.values(), key=len, reverse=True)
     return {
         "format": FORMAT,
@@ -68,12 +67,9 @@ def _summary(setups: Sequence[Sequence[Observed]]) -> dict[str, Any]:
 
 def _conditions(setups: Sequence[Sequence[Observed]], name: str) -> list[list[list[float]]]:
     """For each set-up and policy, for each seed, the scores of its repeats."""
-    found: dict[tuple[int, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for number, setup in enumerate(setups):
-        for sample in setup:
-            if name in sample.scores:
-                found[number, sample.policy][sample.seed].append(sample.scores[name])
-    return [list(seeds.values()) for seeds in found.values()]
+    scored = [(n, each) for n, setup in enumerate(setups) for each in setup if name in each.scores]
+    found = grouped(((n, each.policy), (each.seed, each.scores[name])) for n, each in scored)
+    return [list(grouped(scores).values()) for scores in found.values()]
 
 
 def _spread(conditions: list[list[list[float]]]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 from evolve.noise.figures import Observed, Reading
 from evolve.store.history import stored_rollouts
 from evolve.store.ledger import read_rows
+from evolve.workspace.epoch import without
 
 
 def read_ledgers(files: Iterable[Path], reading: Reading) -> None:
@@ -29,10 +30,7 @@ def _setups_by_epoch(state: Path) -> dict[str, dict[str, Any]]:
 
 def _setup(epoch: str, settings: dict[str, Any]) -> dict[str, Any]:
     """The epoch alone tells set-ups apart. The rest is for the reader."""
-    models, sampling = (
-        {role: value for role, value in settings.get(key, {}).items() if role != "mutator"}
-        for key in ("models", "sampling")
-    )
+    models, sampling = (without(settings.get(key, {}), "mutator") for key in ("models", "sampling"))
     audit = settings.get("audit", {})
     names = ("max_turns", "message_limit", "token_limit", "timeout")
     limits = {name: audit[name] for name in names if audit.get(name) is not None}

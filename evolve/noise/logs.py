@@ -18,10 +18,8 @@ from evolve.files import digest
 from evolve.noise.figures import Observed, Reading
 
 PETRI_ROLES = {"auditor", "target", "judge"}
-SAMPLING = ("temperature", "top_p", "max_tokens", "reasoning_effort", "reasoning_tokens")
-SAMPLE_LIMITS = tuple(
-    f"{kind}_limit" for kind in ("message", "token", "turn", "time", "working", "cost")
-)
+SAMPLING = {"temperature", "top_p", "max_tokens", "reasoning_effort", "reasoning_tokens"}
+LIMITS = {f"{kind}_limit" for kind in ("message", "token", "turn", "time", "working", "cost")}
 AGENT_LIMITS = ("max_turns", "max_messages", "max_attempts", "max_rounds")
 
 # A log is compressed about tenfold, so a larger one is read a sample at a time.
@@ -113,12 +111,12 @@ def _setup(log: EvalLog) -> dict[str, Any]:
     for role, assigned in (spec.model_roles or {}).items():
         panel = assigned if isinstance(assigned, list) else [assigned]
         models[role] = ", ".join(member.model for member in panel)
-        sampling[role] = panel[0].config.model_dump(include=set(SAMPLING), exclude_none=True)
+        sampling[role] = panel[0].config.model_dump(include=SAMPLING, exclude_none=True)
     if not models.keys() >= PETRI_ROLES and spec.model not in ("none/none", models.get("target")):
         models["model"] = spec.model
         config = spec.model_generate_config.merge(log.plan.config)
-        sampling["model"] = config.model_dump(include=set(SAMPLING), exclude_none=True)
-    limits = spec.config.model_dump(include=set(SAMPLE_LIMITS), exclude_none=True)
+        sampling["model"] = config.model_dump(include=SAMPLING, exclude_none=True)
+    limits = spec.config.model_dump(include=LIMITS, exclude_none=True)
     limits |= _agent_limits([spec.task_args, *(step.params for step in log.plan.steps)])
     return {
         "models": dict(sorted(models.items())),

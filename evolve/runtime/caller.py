@@ -34,10 +34,8 @@ class Caller:
         return None if self._deadline is None else self._deadline - time.monotonic()
 
     def judge_seconds(self) -> float:
-        left = self.seconds_left()
-        return (
-            self.settings.judge_seconds if left is None else min(self.settings.judge_seconds, left)
-        )
+        left, most = self.seconds_left(), self.settings.judge_seconds
+        return most if left is None else min(most, left)
 
     def note(self, event: str, **data: Any) -> None:
         """The timeline is best effort: failing to write it changes nothing."""

@@ -99,24 +99,14 @@ class Completion:
             checks.append(await self._judge(messages, case))
         verdict = _all_of(checks)
         self.verdicts.append(verdict)
-        self.caller.note(
-            "verdict",
-            passed=verdict.passed,
-            rubric_misses=verdict.rubric_misses,
-            reflection=verdict.reflection,
-            should_retry=verdict.should_retry,
-            error=verdict.error,
-            evidence=len(case.observations),
-        )
+        self.caller.note("verdict", **verdict.record(), evidence=len(case.observations))
         return verdict
 
     async def _judge(self, messages: list[ChatMessage], case: Case) -> Verdict:
-        wiring, judge = self.caller.wiring, self.caller.wiring.judge
-        if judge is None:
+        wiring, personal = self.caller.wiring, self.caller.settings.personal_tools
+        if (judge := wiring.judge) is None:
             return Verdict.unusable("there is no judge")
-        if judge.model != wiring.model and is_personal(
-            messages, self.caller.settings.personal_tools
-        ):
+        if judge.model != wiring.model and is_personal(messages, personal):
             return Verdict.unusable("personal observations may go only to the acting model")
         if (timeout := self.caller.judge_seconds()) <= 0:
             return Verdict.unusable("no time was left for the judge")

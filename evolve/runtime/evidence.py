@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -30,6 +30,9 @@ class Observation:
     refused: bool = False
     has_media: bool = False
     agent: str | None = None
+
+    def record(self, most_chars: int) -> dict[str, Any]:
+        return asdict(self) | {"result": shorten(self.result, most_chars)}
 
 
 @dataclass(frozen=True)
@@ -118,22 +121,15 @@ def observe(messages: Sequence[ChatMessage], agent: str | None = None) -> tuple[
             found += [Observation(**each) for each in metadata.get("observations", ())]
             error = message.error.message if message.error else None
             refused, media = bool(metadata.get("refused")), _has_media(message)
-            found.append(
-                Observation(
-                    call.function, call.arguments, message.text, error, refused, media, agent
-                )
-            )
+            seen = call.function, call.arguments, message.text
+            found.append(Observation(*seen, error, refused, media, agent))
     return tuple(found)
 
 
 def is_personal(messages: Sequence[ChatMessage], patterns: Sequence[str]) -> bool:
     """Earlier requests count too: the model can repeat whatever it has seen."""
-    return bool(patterns) and any(
-        fnmatchcase(each.tool, pattern)
-        for each in observe(messages)
-        if not each.refused
-        for pattern in patterns
-    )
+    used = [each.tool for each in observe(messages) if not each.refused] if patterns else []
+    return any(fnmatchcase(tool, pattern) for tool in used for pattern in patterns)
 
 
 def shorten(text: str, limit: int) -> str:

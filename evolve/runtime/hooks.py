@@ -121,9 +121,8 @@ async def call_hook(
         raise HookFailed(f"{name} failed: {describe(error)}") from error
     if decision is not None and not isinstance(decision, allowed):
         valid = ", ".join(kind.__name__ for kind in allowed)
-        raise HookFailed(
-            f"{name} returned {type(decision).__name__}; it may return {valid} or None"
-        )
+        returned = type(decision).__name__
+        raise HookFailed(f"{name} returned {returned}; it may return {valid} or None")
     return decision
 
 

@@ -108,11 +108,9 @@ def make_judge(
 
 def judge_record(judge: Judge | None) -> dict[str, str] | None:
     """Who judged, for the timeline and for results."""
-    match judge:
-        case None:
-            return None
-        case LlmJudge():
-            return {"engine": "llm", "model": judge.model, "note": judge.note}
-        case ChoiceJudge():
-            return {"engine": judge.engine.name, "model": judge.model, "note": ""}
-    return {"engine": type(judge).__name__, "model": judge.model, "note": ""}
+    if judge is None:
+        return None
+    if isinstance(judge, LlmJudge):
+        return {"engine": "llm", "model": judge.model, "note": judge.note}
+    engine = judge.engine.name if isinstance(judge, ChoiceJudge) else type(judge).__name__
+    return {"engine": engine, "model": judge.model, "note": ""}

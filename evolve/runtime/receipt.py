@@ -98,9 +98,8 @@ class _Sent:
             return []
         if rule == "forbidden_tools":
             return [set(names).isdisjoint(listed) for names in offers]
-        fronts = [
-            ([name for name in dict.fromkeys(listed) if name in each], each) for each in offers
-        ]
+        order = dict.fromkeys(listed)
+        fronts = [([name for name in order if name in each], each) for each in offers]
         return [names[: len(front)] == front for front, names in fronts if front or not listed]
 
     def _contract(self, name: str, field: str, value: Any) -> list[bool]:

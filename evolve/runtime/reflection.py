@@ -56,11 +56,9 @@ class Reflector:
             beliefs = await self._classify(case, judge)
         else:
             beliefs = await self._ask_acting_model(case, messages[-1].id)
-        self.caller.note(
-            "reflection", usable=beliefs is not None, **asdict(beliefs or self.beliefs)
-        )
+        self.beliefs = beliefs or self.beliefs
+        self.caller.note("reflection", usable=beliefs is not None, **asdict(self.beliefs))
         if beliefs:
-            self.beliefs = beliefs
             add_note(messages, "reflection", phrase("reflection"), beliefs.text())
 
     async def _ask_acting_model(self, case: Case, origin: str | None) -> Beliefs | None:

@@ -71,6 +71,11 @@ class Verdict:
     ) -> "Verdict":
         return cls(False, (VERIFICATION_ERROR,), error=error, usage=usage, exception=exception)
 
+    def record(self) -> dict[str, object]:
+        """For the timeline and the session."""
+        names = ("passed", "rubric_misses", "reflection", "should_retry", "error")
+        return {name: getattr(self, name) for name in names}
+
     @property
     def score(self) -> int:
         """0 or 1. It is not a probability."""

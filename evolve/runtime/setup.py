@@ -30,23 +30,17 @@ def load_setup(settings: RuntimeSettings, root: Path) -> Setup:
     skills = {name: load_skill(path) for name, path in settings.skill_files(root).items()}
     modules = {path: _run_file(path) for path in settings.hooks.files(root)}
 
-    def functions(point: str) -> list[Any]:
-        found = []
-        for reference in getattr(settings.hooks, point):
-            file, _, name = reference.rpartition(":")
-            defined = {
-                key: each for key, each in vars(modules[root / file]).items() if callable(each)
-            }
-            if name not in defined:
-                cause = f"it has no function `{name}`"
-                raise InputError(
-                    root / file, cause, suggest(name, defined), f"runtime.hooks.{point}"
-                )
-            found.append(defined[name])
-        return found
+    def function(point: str, reference: str) -> Any:
+        file, _, name = reference.rpartition(":")
+        defined = {key: each for key, each in vars(modules[root / file]).items() if callable(each)}
+        if name not in defined:
+            cause = f"it has no function `{name}`"
+            raise InputError(root / file, cause, suggest(name, defined), f"runtime.hooks.{point}")
+        return defined[name]
 
-    hooks = Hooks(functions("pre_verify"), functions("post_verify"), functions("stop"))
-    return Setup(settings, skills, hooks)
+    points = ("pre_verify", "post_verify", "stop")
+    hooks = {key: [function(key, each) for each in getattr(settings.hooks, key)] for key in points}
+    return Setup(settings, skills, Hooks(**hooks))
 
 
 def _run_file(path: Path) -> ModuleType:

@@ -8,7 +8,7 @@ from inspect_ai.tool import ToolError, ToolInfo
 from pydantic import AliasChoices, BaseModel, Field
 
 from evolve.errors import InputError
-from evolve.files import read_front_matter, read_text, visible_files
+from evolve.files import files_by_name, read_front_matter, read_text
 from evolve.policy import Policy
 from evolve.runtime.prompts import phrase
 from evolve.runtime.toolset import text_tool
@@ -43,13 +43,8 @@ def load_skill(path: Path) -> Skill:
 
 def catalogued(skills: Mapping[str, Skill], policy: Policy) -> dict[str, Skill]:
     """The skills with the policy's metadata in place of their own."""
-    entries = policy.skill_catalog
-    return {
-        name: replace(skill, **entries[name].model_dump(exclude_none=True))
-        if name in entries
-        else skill
-        for name, skill in skills.items()
-    }
+    own = {name: each.model_dump(exclude_none=True) for name, each in policy.skill_catalog.items()}
+    return {name: replace(skill, **own.get(name, {})) for name, skill in skills.items()}
 
 
 def invocation_mark(name: str, user_invocable: bool) -> str:
@@ -91,7 +86,7 @@ def invoked_skill(skills: Mapping[str, Skill], request: str) -> str | None:
 
 def _other_files(folder: Path) -> dict[str, Path]:
     return {
-        path.relative_to(folder).as_posix(): path
-        for path in visible_files(folder)
-        if path != folder / SKILL_FILE and path.resolve().is_relative_to(folder.resolve())
+        name: path
+        for name, path in files_by_name(folder).items()
+        if name != SKILL_FILE and path.resolve().is_relative_to(folder.resolve())
     }

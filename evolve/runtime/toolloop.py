@@ -3,7 +3,7 @@
 import itertools
 import json
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 
 from inspect_ai.model import ChatMessage, ChatMessageTool, ModelOutput
 from inspect_ai.tool import ToolCall, ToolCallError, ToolError, ToolInfo
@@ -26,23 +26,21 @@ REPORTED_CALL_CHARS = 300
 _OWN_LIMITS = (Reason.MAX_ROUNDS, Reason.REPEATED_FAILURE, Reason.CONTEXT_LIMIT)
 
 
+@dataclass
 class ToolLoop:
     """Serves the main agent, or the sub-agent that `name` names. A sub-agent cannot delegate."""
 
-    def __init__(
-        self,
-        policy: Policy,
-        caller: Caller,
-        skills: Mapping[str, Skill],
-        agents: Mapping[str, AgentContract],
-        name: str | None = None,
-    ) -> None:
-        self.policy, self.caller, self.name = policy, caller, name
-        self.skills, self.agents = skills, agents
+    policy: Policy
+    caller: Caller
+    skills: Mapping[str, Skill]
+    agents: Mapping[str, AgentContract]
+    name: str | None = None
+
+    def __post_init__(self) -> None:
         self.rounds = 0
         self.output: ModelOutput | None = None
-        self._built_in = {USE_SKILL: skill_tool()} if skills else {}
-        if agents and name is None:
+        self._built_in = {USE_SKILL: skill_tool()} if self.skills else {}
+        if self.agents and self.name is None:
             self._built_in[DELEGATE] = delegate_tool()
 
     async def attempt(
@@ -119,16 +117,12 @@ class ToolLoop:
                     await self._delegate(asking, call, replies)
         finally:
             unfinished = ToolCallError("cancelled", "No result came. The call may have run.")
-            ordered = [
-                replies.get(call.id) or tool_reply(asking, call, unfinished) for call in calls
-            ]
+            ordered = [replies.get(c.id) or tool_reply(asking, c, unfinished) for c in calls]
             messages += [*ordered, *further]
             if self.caller.wiring.timeline:
                 for each in observe([asking, *ordered], self.name):
                     if each.agent == self.name:
-                        self.caller.note(
-                            "tool", **asdict(each) | {"result": shorten(each.result, 500)}
-                        )
+                        self.caller.note("tool", **each.record(500))
         return ordered
 
     async def _execute(self, output: ModelOutput, calls: list[ToolCall]) -> list[ChatMessage]:
@@ -153,20 +147,17 @@ class ToolLoop:
             advice = f"Give a `task`, and an `agent`. {suggest(name, self.agents)}"
             replies[call.id] = tool_reply(asking, call, ToolCallError("parsing", advice))
             return
-        messages = fresh_conversation(
-            f"{asking.id}/{call.id}", agent_prompt(self.agents[name]), task
-        )
-        helper = ToolLoop(self.policy, self.caller, self.skills, self.agents, name)
+        system = agent_prompt(self.agents[name])
+        messages = fresh_conversation(f"{asking.id}/{call.id}", system, task)
         report: str | ToolCallError = ToolCallError("cancelled", f"`{name}` did not finish.")
         try:
-            _, output = await helper.attempt(messages)
+            _, output = await replace(self, name=name).attempt(messages)
             report = output.completion + _calls_made(messages)
         except Halt as halt:
             if halt.reason not in _OWN_LIMITS:
                 raise
-            report = ToolCallError(
-                "limit", f"`{name}` stopped: {halt.detail}{_calls_made(messages)}"
-            )
+            why = f"`{name}` stopped: {halt.detail}"
+            report = ToolCallError("limit", why + _calls_made(messages))
         finally:
             seen = [asdict(each) for each in observe(messages, name)]
             replies[call.id] = tool_reply(asking, call, report, observations=seen)

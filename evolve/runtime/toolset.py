@@ -37,9 +37,7 @@ def text_tool(
     name: str, description: str, parameters: Mapping[str, str], required: list[str]
 ) -> ToolInfo:
     """A tool whose parameters are all texts."""
-    properties = {
-        key: ToolParam(type="string", description=text) for key, text in parameters.items()
-    }
+    properties = {k: ToolParam(type="string", description=text) for k, text in parameters.items()}
     schema = ToolParams(properties=properties, required=required)
     return ToolInfo(name=name, description=description, parameters=schema)
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 
-from evolve.decide import Choice, ChoiceAnswer, Inadmissible, Noul, NoulAnswer, admit
-from evolve.decide.admission import is_number_within
+from evolve.decide import ChoiceAnswer, Inadmissible
+from evolve.decide.admission import admit_choice, admit_number, is_number_within
 from evolve.errors import InputError
 from evolve.schema import parse, suggest
 from evolve.selection.statistics import grouped
@@ -111,9 +111,8 @@ def _check_one_state(answers: list[tuple[str, Row]]) -> None:
 
 
 def _kind_of(rows: list[Row]) -> Kind:
-    for row in rows:
-        if row.kind:
-            return row.kind
+    if stated := next((row.kind for row in rows if row.kind), None):
+        return stated
     if any(isinstance(row.probabilities, list) for row in rows) and rows[0].label.isdecimal():
         return "score"
     if any(row.given for row in rows):
@@ -128,7 +127,7 @@ def _judge(row: Row, kind: Kind, label: str, options: frozenset[str], tolerance:
             raise Inadmissible(str(row.error))
         answer = _noul(row) if kind == "noul" else _choice(row, label, options, tolerance)
     except Inadmissible as refusal:
-        return Judged(*known, refusal=str(refusal).removeprefix("answer: "))
+        return Judged(*known, refusal=str(refusal))
     chances = answer.probabilities
     brier = sum((p - (option == label)) ** 2 for option, p in chances.items())
     off = _levels_off(chances, label) if kind == "score" else None
@@ -136,12 +135,10 @@ def _judge(row: Row, kind: Kind, label: str, options: frozenset[str], tolerance:
 
 
 def _noul(row: Row) -> ChoiceAnswer:
-    answer = admit({"answer": Noul("")}, {"answer": {"type": "noul", "noul": row.probability}})
-    noul = answer["answer"]
-    assert isinstance(noul, NoulAnswer)
+    chance = admit_number(row.probability, "the probability")
     # Rounded, so that 0.07 and 0.93 tie in confidence.
-    chances = {"true": noul.probability, "false": round(1 - noul.probability, 15)}
-    return ChoiceAnswer("true" if noul.probability >= 0.5 else "false", chances)
+    chances = {"true": chance, "false": round(1 - chance, 15)}
+    return ChoiceAnswer("true" if chance >= 0.5 else "false", chances)
 
 
 def _choice(row: Row, label: str, options: frozenset[str], tolerance: float) -> ChoiceAnswer:
@@ -152,11 +149,8 @@ def _choice(row: Row, label: str, options: frozenset[str], tolerance: float) -> 
     choice = row.choice
     if choice is None and all(is_number_within(p, 0, 1) for p in given.values()):
         choice = max(given, key=given.__getitem__)
-    said = {"type": "choice", "choice": _as_text(choice), "probabilities": given}
-    question = Choice("", dict.fromkeys(sorted(options), ""))
-    answer = admit({"answer": question}, {"answer": said}, tolerance)["answer"]
-    assert isinstance(answer, ChoiceAnswer)
-    return answer
+    said = {"choice": _as_text(choice), "probabilities": given}
+    return admit_choice(sorted(options), said, tolerance)
 
 
 def _levels_off(chances: Mapping[str, float], label: str) -> float | None:

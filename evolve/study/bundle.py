@@ -12,11 +12,11 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from evolve.errors import EvolveError, InputError
-from evolve.files import digest, parse_json, read_text, visible_files, write_atomically
+from evolve.files import digest, files_by_name, parse_json, read_text, write_atomically
 from evolve.journal import Journal, read_journal
 from evolve.masking import Masker
 from evolve.study import records
-from evolve.study.figures import Figures, study_figures
+from evolve.study.figures import study_figures
 from evolve.study.redaction import Redactor
 from evolve.version import __version__
 
@@ -86,7 +86,7 @@ def reproduce_bundle(folder: Path) -> dict[str, Any]:
         faults.append(f"{MANIFEST} was altered")
     if faults:
         raise _not_as_exported(folder, "; ".join(faults))
-    studies: dict[str, Figures] = {}
+    studies = {}
     for name in manifest.studies:
         studies[name] = study_figures(_read(folder / name / LEDGER))
         path = folder / name / FIGURES
@@ -141,8 +141,7 @@ def _read(path: Path) -> records.Study:
 
 
 def _hashes(folder: Path) -> dict[str, str]:
-    files = {path.relative_to(folder).as_posix(): path for path in visible_files(folder)}
-    return {name: _sha256(path) for name, path in files.items() if name != MANIFEST}
+    return {name: _sha256(path) for name, path in files_by_name(folder).items() if name != MANIFEST}
 
 
 def _sha256(path: Path) -> str:

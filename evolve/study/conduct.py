@@ -76,7 +76,7 @@ def _opened(plan: Plan) -> Iterator[DoJob]:
 
     with (
         start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(plan.open()) as worker,
+        portal.wrap_async_context_manager(plan.open(plan)) as worker,
     ):
         try:
             yield do_job

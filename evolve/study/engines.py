@@ -2,13 +2,13 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from evolve.decide import Engine
 from evolve.decide.decision import describe, root_cause
 from evolve.decide.jev import PROVIDERS, find_jev, key_variables
 from evolve.errors import InputError
 from evolve.protocol import Gap
+from evolve.study.plan import Plan
 from evolve.study.settings import JEV, EngineSettings
 from evolve.workspace.credentials import variables_of
 
@@ -38,9 +38,7 @@ def keys_of(engine: EngineSettings) -> list[str]:
 
 
 @asynccontextmanager
-async def open_engine(
-    engine: EngineSettings, connections: int, where: Path, key: str
-) -> AsyncIterator[Engine]:
+async def open_engine(engine: EngineSettings, plan: Plan, key: str) -> AsyncIterator[Engine]:
     if engine.model == JEV and (jev := find_jev(**engine.jev.model_dump())):
         yield jev
         return
@@ -51,20 +49,18 @@ async def open_engine(
 
     # With a connection for every job in flight, no call's latency includes a queue.
     sampling = engine.sampling.model_dump(exclude={"max_retries"})
-    config = GenerateConfig(**sampling, max_connections=connections)
+    config = GenerateConfig(**sampling, max_connections=plan.limits.concurrency)
     try:
         model = open_model(engine.model, config)
     except (ValueError, PrerequisiteError) as error:
         remedy = "Name `jev` or an Inspect model, such as `openai/gpt-5-mini`."
-        raise InputError(where, describe(error), remedy, key) from None
+        raise InputError(plan.layout.program, describe(error), remedy, key) from None
     async with model:
         yield LlmEngine(model)
 
 
-def outage(error: BaseException | None) -> Gap | None:
+def outage(error: BaseException) -> Gap | None:
     """The question never reached the judge. A timeout or a server error is the judge's own."""
-    if error is None:
-        return None
     error = root_cause(error)
     status = getattr(error, "status_code", None) or getattr(error, "status", None)
     if isinstance(status, int):

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from evolve.decide import STRICT_TOLERANCE
 from evolve.errors import InputError
@@ -15,8 +14,7 @@ from evolve.study.paired import Criterion
 from evolve.study.panel_figures import panel_figures, usual_baseline
 from evolve.study.records import Answer, Attempt, Episode, Missed, Study, read_study
 from evolve.study.run_figures import run_figures
-
-Figures = dict[str, Any]
+from evolve.study.text import Figures
 
 
 def study_figures(study: Study) -> Figures:
@@ -52,7 +50,6 @@ def study_figures(study: Study) -> Figures:
 
 def score_file(
     path: Path,
-    *,
     margin: float | None = None,
     alpha: float | None = None,
     tolerance: float | None = None,

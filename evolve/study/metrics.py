@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean, median
 from typing import Any
 
@@ -23,22 +23,20 @@ def engine_figures(answers: Sequence[Judged]) -> dict[str, Any]:
         "correct": correct,
         "accuracy": correct / len(answers),
         "unadmitted": len(answers) - len(admitted),
-        "brier": _mean(answer.brier for answer in admitted),
+        "brier": average(answer.brier for answer in admitted),
         "ece": gaps / len(admitted) if admitted else None,
         "error_auroc": error_auroc(admitted),
-        "median_seconds": median_of(answer.seconds for answer in answers),
-        "mean_levels_off": _mean(answer.levels_off for answer in admitted),
+        "median_seconds": average((answer.seconds for answer in answers), median),
+        "mean_levels_off": average(answer.levels_off for answer in admitted),
     }
 
 
 def engine_details(answers: Sequence[Judged]) -> dict[str, Any]:
     admitted = [answer for answer in answers if answer.refusal is None]
     mistakes = Counter((each.label, each.choice) for each in admitted if not each.correct)
+    refusals = Counter(each.refusal for each in answers if each.refusal)
     return {
-        "refusals": [
-            {"reason": reason, "n": n}
-            for reason, n in Counter(a.refusal for a in answers if a.refusal).most_common()
-        ],
+        "refusals": [{"reason": reason, "n": n} for reason, n in refusals.most_common()],
         "mistakes": [
             {"label": label, "choice": choice, "n": n}
             for (label, choice), n in mistakes.most_common()
@@ -80,14 +78,9 @@ def risk_coverage(admitted: Sequence[Judged], n: int) -> list[dict[str, float]]:
     return points
 
 
-def median_of(values: Iterable[float | None]) -> float | None:
+def average(values: Iterable[float | None], by: Callable[..., float] = fmean) -> float | None:
     known = [value for value in values if value is not None]
-    return median(known) if known else None
-
-
-def _mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return fmean(known) if known else None
+    return by(known) if known else None
 
 
 def _by_confidence(admitted: Sequence[Judged]) -> list[tuple[float, int, int]]:

@@ -9,7 +9,6 @@ from typing import Any
 
 from evolve.decide import ChoiceAnswer, Decision, Engine, NoulAnswer, ScoreAnswer, decide
 from evolve.errors import InputError
-from evolve.masking import Masker
 from evolve.money import cost_of
 from evolve.schema import parse
 from evolve.study.engines import keys_of, model_of, open_engine, outage, outage_note
@@ -42,8 +41,8 @@ def plan_panel(layout: StudyLayout, settings: StudySettings) -> Plan:
         cases=[item.model_dump(mode="json", exclude_defaults=True) for item in items],
     )
     keys = [key for engine in own.engines.values() for key in keys_of(engine)]
-    opener = partial(_open, layout, settings, own, arms, items)
-    return Plan(layout, settings, own, registered, unset([*keys, *settings.credentials]), opener)
+    missing = unset([*keys, *settings.credentials])
+    return Plan(layout, settings, own, registered, missing, partial(_open, own, items))
 
 
 def _usual_question(own: PanelSettings, layout: StudyLayout) -> Asked:
@@ -55,14 +54,8 @@ def _usual_question(own: PanelSettings, layout: StudyLayout) -> Asked:
 
 
 @asynccontextmanager
-async def _open(
-    layout: StudyLayout,
-    settings: StudySettings,
-    own: PanelSettings,
-    arms: list[str],
-    items: list[Item],
-) -> AsyncIterator[Worker]:
-    masker = Masker(settings.credentials)
+async def _open(own: PanelSettings, items: list[Item], plan: Plan) -> AsyncIterator[Worker]:
+    arms, masker = plan.registered.arms, plan.masker
     engines: dict[str, Engine] = {}
 
     async def ask(job: int) -> Answer | Missed:
@@ -79,7 +72,7 @@ async def _open(
             note = outage_note(name, own.engines[name], decision.exception)
             return Missed(arm=name, gap=gap, note=note)
         tokens = decision.usage and replace(decision.usage, model=model_of(own.engines[name]))
-        usd = cost_of(tokens, settings.prices) if tokens else None
+        usd = cost_of(tokens, plan.settings.prices) if tokens else None
         return Answer(
             state=item.id,
             source=item.source,
@@ -96,11 +89,8 @@ async def _open(
 
     async with AsyncExitStack() as stack:
         for name in arms:
-            engines[name] = await stack.enter_async_context(
-                open_engine(
-                    own.engines[name], own.concurrency, layout.program, f"panel.engines.{name}"
-                )
-            )
+            engine = open_engine(own.engines[name], plan, f"panel.engines.{name}")
+            engines[name] = await stack.enter_async_context(engine)
         yield ask
 
 
@@ -112,6 +102,5 @@ def _said(decision: Decision) -> dict[str, Any]:
             return {"probability": probability}
         case ScoreAnswer(_, levels):
             return {"probabilities": list(levels)}
-    return {
-        "error": (decision.error or "").removeprefix("inadmissible: ").removeprefix(f"{QUESTION}: ")
-    }
+    error = (decision.error or "").removeprefix("inadmissible: ")
+    return {"error": error.removeprefix(f"{QUESTION}: ")}

@@ -48,10 +48,8 @@ def usual_baseline(engines: Sequence[str]) -> str:
 def split_sources(sources: Iterable[str]) -> dict[str, Split]:
     """Half of the sources select the threshold. Only their names decide which."""
     shuffled = sorted(set(sources), key=digest)
-    return {
-        name: "selection" if place < len(shuffled) // 2 else "test"
-        for place, name in enumerate(shuffled)
-    }
+    half = len(shuffled) // 2
+    return {name: "selection" if place < half else "test" for place, name in enumerate(shuffled)}
 
 
 def _threshold(pairs: list[Pair], criterion: Criterion) -> dict[str, Any] | None:

@@ -31,7 +31,7 @@ class Plan:
     limits: Limits
     registered: Registered
     missing_credentials: list[str]
-    open: Callable[[], AbstractAsyncContextManager[Worker]]
+    open: Callable[["Plan"], AbstractAsyncContextManager[Worker]]
 
     def __post_init__(self) -> None:
         if self.limits.budget.usd is None:
@@ -90,11 +90,7 @@ class Plan:
 
 def register(settings: StudySettings, own: Limits, pinned: object, **fields: Any) -> Registered:
     """The id covers all that can change a figure, with the margin. `pinned` is hashed as well."""
-    fields |= {
-        "label": settings.label,
-        "criterion": {"margin": settings.margin, "alpha": settings.alpha},
-        "settings": own.model_dump(
-            mode="json", exclude=set(Limits.model_fields), exclude_defaults=True
-        ),
-    }
+    own_keys = own.model_dump(mode="json", exclude=set(Limits.model_fields), exclude_defaults=True)
+    criterion = {"margin": settings.margin, "alpha": settings.alpha}
+    fields |= {"label": settings.label, "criterion": criterion, "settings": own_keys}
     return Registered(id=digest([fields, pinned]), **fields)

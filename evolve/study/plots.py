@@ -10,8 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from evolve.report import words
 from evolve.report.figure import AMBER, BAD, BLUE, GOOD, INK, MUTED, PAPER, PURPLE, inline_figure
-
-Figures = dict[str, Any]
+from evolve.study.text import Figures
 
 _STYLES = ((BLUE, "o"), (AMBER, "s"), (PURPLE, "^"), (GOOD, "D"))
 _VERDICTS = {"non-inferior": GOOD, "inferior": BAD, "inconclusive": AMBER}

@@ -1,6 +1,7 @@
 """What must not leave with a bundle."""
 
 import re
+from functools import partial
 from typing import Any
 
 from evolve.masking import KEY_SHAPES, Masker
@@ -33,12 +34,10 @@ class Redactor:
 
     def _text(self, text: str) -> str:
         text = self._masker.text(text)
-        for kind in _PRIVATE:
-            text = self._replaced(kind, text)
+        for kind, pattern in _PRIVATE.items():
+            text = pattern.sub(partial(self._name, kind), text)
         return text
 
-    def _replaced(self, kind: str, text: str) -> str:
+    def _name(self, kind: str, found: re.Match[str]) -> str:
         seen = self._seen[kind]
-        return _PRIVATE[kind].sub(
-            lambda m: f"[{kind}-{seen.setdefault(m[0], len(seen) + 1)}]", text
-        )
+        return f"[{kind}-{seen.setdefault(found[0], len(seen) + 1)}]"

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from statistics import median
 from typing import Any
 
 from evolve.selection.statistics import grouped
-from evolve.study.metrics import median_of
+from evolve.study.metrics import average
 from evolve.study.paired import Criterion, compare
 from evolve.study.records import Episode
 
@@ -29,9 +30,7 @@ def run_figures(
         ours = by_route.get(name, [])
         if pairs := [(old, new) for new in ours if (old := theirs.get((new.task, new.repeat)))]:
             paired[name] = {
-                measure: compare(
-                    ((new.task, good(old), good(new)) for old, new in pairs), criterion
-                )
+                measure: compare(((a.task, good(a), good(b)) for a, b in pairs), criterion)
                 for measure, good in _MEASURES.items()
             }
     return {"routes": figures, "paired": paired, "fallback_measured": measured}
@@ -55,7 +54,7 @@ def _route(episodes: list[Episode]) -> dict[str, Any]:
         "judge_errors": sum(each.error is not None for each in judgements),
         "fallbacks": fallbacks.total(),
         "fallback_causes": dict(fallbacks),
-        "median_judge_seconds": median_of(each.seconds for each in judgements),
-        "median_seconds": median_of(each.seconds for each in episodes),
+        "median_judge_seconds": average((each.seconds for each in judgements), median),
+        "median_seconds": median(each.seconds for each in episodes),
         "usd": None if any(each.unpriced for each in episodes) else sum(e.usd for e in episodes),
     }

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -55,7 +55,7 @@ def plan_runs(layout: StudyLayout, settings: StudySettings) -> Plan:
     )
     keys = [key for model in models.values() for key in variables_of(model)]
     missing = unset([*keys, *keys_of(own.candidate), *settings.credentials])
-    return Plan(layout, settings, own, registered, missing, partial(_open, workspace, own, arms))
+    return Plan(layout, settings, own, registered, missing, partial(_open, workspace, own))
 
 
 def _workspace(layout: StudyLayout, settings: StudySettings, own: RunsSettings) -> Workspace:
@@ -95,38 +95,31 @@ def _tasks(layout: StudyLayout, own: RunsSettings) -> tuple[Seed, ...]:
 
 
 @asynccontextmanager
-async def _open(workspace: Workspace, own: RunsSettings, arms: list[str]) -> AsyncIterator[Worker]:
-    oracle, where = Oracle(workspace), workspace.layout.program
-    async with (
-        oracle.target.model,
-        open_engine(own.candidate, own.concurrency, where, "runs.candidate") as candidate,
-    ):
-        yield _Player(workspace, own, arms, oracle, candidate).attempt
+async def _open(workspace: Workspace, own: RunsSettings, plan: Plan) -> AsyncIterator[Worker]:
+    oracle = Oracle(workspace)
+    async with oracle.target.model, open_engine(own.candidate, plan, "runs.candidate") as candidate:
+        yield _Player(workspace, own, plan.registered.arms, oracle, candidate).attempt
 
 
+@dataclass(frozen=True)
 class _Player:
-    def __init__(
-        self,
-        workspace: Workspace,
-        own: RunsSettings,
-        arms: list[str],
-        oracle: Oracle,
-        candidate: Engine,
-    ) -> None:
-        self._workspace, self._own, self._arms, self._oracle = workspace, own, arms, oracle
-        llm = oracle.target.judge
-        self._judges = [(None, llm), (candidate, None), (candidate, llm)]
+    workspace: Workspace
+    own: RunsSettings
+    arms: list[str]
+    oracle: Oracle
+    candidate: Engine
 
     async def attempt(self, job: int) -> Episode | Missed:
-        own, tasks = self._own, self._workspace.seeds.search
-        case, arm = divmod(job, len(self._arms))
+        own, tasks = self.own, self.workspace.seeds.search
+        case, arm = divmod(job, len(self.arms))
         repeat, place = divmod(case, len(tasks))
-        candidate, llm = self._judges[arm]
-        route = Route(candidate, llm, own.threshold, self._workspace.masker)
-        trace = Trace(Meter(self._workspace.contract.price), own.worst_usd)
+        llm = self.oracle.target.judge
+        judges = [(None, llm), (self.candidate, None), (self.candidate, llm)]
+        route = Route(*judges[arm], own.threshold, self.workspace.masker)
+        trace = Trace(Meter(self.workspace.contract.price), own.worst_usd)
         trace.activate()
         seed_sampling(case)
-        name, limit = self._arms[arm], asyncio.timeout(own.timeout)
+        name, limit = self.arms[arm], asyncio.timeout(own.timeout)
         try:
             async with limit:
                 played = await self._play(tasks[place], route, trace)
@@ -138,18 +131,16 @@ class _Player:
             return Missed(arm=name, gap=failure.gap, note=str(failure), **cost)
         finally:
             trace.closed = True
-        cost = self._cost(
-            trace, route, unseen=any(j.error == "timed out" for j in route.judgements)
-        )
+        cost = self._cost(trace, route, any(j.error == "timed out" for j in route.judgements))
         return Episode(task=tasks[place].id, route=name, repeat=repeat, **played, **cost)
 
     async def _play(self, task: Seed, route: Route, trace: Trace) -> dict[str, Any]:
-        policy, started = self._workspace.policy, time.perf_counter()
+        policy, started = self.workspace.policy, time.perf_counter()
         job = Job(id=task.id, seed=task.id, text=task.text, metadata=task.metadata)
-        episode = await self._oracle.play(job, policy, route)
+        episode = await self.oracle.play(job, policy, route)
         for role, error in route.outages.items():
-            llm = EngineSettings(model=self._own.models.verifier)
-            note = outage_note(role, self._own.candidate if role == "candidate" else llm, error)
+            llm = EngineSettings(model=self.own.models.verifier)
+            note = outage_note(role, self.own.candidate if role == "candidate" else llm, error)
             raise GapError(outage(error) or Gap.ERROR, note)
         # A judge that was asked and failed has withheld the answer. That is a result, not a gap.
         trace.failures = {
@@ -157,7 +148,7 @@ class _Player:
             for key, failure in trace.failures.items()
             if key[0] == "target" or failure.gap is Gap.CUT_OFF
         }
-        check_evidence(trace, policy, episode.tools, self._oracle.target.setup)
+        check_evidence(trace, policy, episode.tools, self.oracle.target.setup)
         result = episode.result
         return {
             "correct": bool(result.candidate.strip()) and all(episode.scores.values()),
@@ -169,9 +160,9 @@ class _Player:
             "note": episode.note,
         }
 
-    def _cost(self, trace: Trace, route: Route, *, unseen: bool) -> dict[str, Any]:
+    def _cost(self, trace: Trace, route: Route, unseen: bool) -> dict[str, Any]:
         """`unseen` says that a request was abandoned, so its tokens were never reported."""
-        meter, model = trace.meter, model_of(self._own.candidate)
+        meter, model = trace.meter, model_of(self.own.candidate)
         if "candidate" in route.outages:
             route.candidate_usage.pop()
         for tokens in route.candidate_usage:

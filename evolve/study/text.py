@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from evolve.events.records import Spent
 from evolve.report import words
 from evolve.study.paired import POWER
 from evolve.tables import table
@@ -127,35 +128,30 @@ def route_table(routes: Figures) -> Table:
         "Median episode": lambda each: seconds(each["median_seconds"]),
         "Cost": lambda each: "unknown" if each["usd"] is None else words.usd(each["usd"]),
     }
-    return Table(
-        ["Route", *routes], [[k, *map(cell, routes.values())] for k, cell in cells.items()]
-    )
+    rows = [[title, *map(cell, routes.values())] for title, cell in cells.items()]
+    return Table(["Route", *routes], rows)
 
 
 def notes(figures: Figures) -> list[str]:
     """What a reader must know before trusting the figures."""
-    study, found = figures["study"], []
-    if study is None:
-        found.append("This file does not show that the margin was chosen before its answers.")
-    else:
-        if study["status"] == "interrupted":
-            done = share(study["done"], study["planned"])
-            found.append(f"This study was interrupted after {done} rollouts. It is provisional.")
-        if study["label"]:
-            found.append(study["label"])
-        if count := study["model_labelled"]:
-            noun = (
-                "states are model-labelled"
-                if figures["kind"] == "panel"
-                else "tasks are model-written"
-            )
-            found.append(f"{share(count, study['cases'])} {noun}.")
-        if study["gaps"]:
-            gaps = ", ".join(f"{n:,} {gap}" for gap, n in study["gaps"].items())
-            found.append(f"Attempts that measured nothing are in no denominator: {gaps}.")
-    return found + list(
-        _panel_notes(figures) if figures["kind"] == "panel" else _run_notes(figures)
-    )
+    if figures["kind"] == "panel":
+        return [*_study_notes(figures, "states are model-labelled"), *_panel_notes(figures)]
+    return [*_study_notes(figures, "tasks are model-written"), *_run_notes(figures)]
+
+
+def _study_notes(figures: Figures, by_models: str) -> Iterator[str]:
+    if (study := figures["study"]) is None:
+        yield "This file does not show that the margin was chosen before its answers."
+        return
+    if study["status"] == "interrupted":
+        done = share(study["done"], study["planned"])
+        yield f"This study was interrupted after {done} rollouts. It is provisional."
+    if study["label"]:
+        yield study["label"]
+    if count := study["model_labelled"]:
+        yield f"{share(count, study['cases'])} {by_models}."
+    if gaps := ", ".join(f"{n:,} {gap}" for gap, n in study["gaps"].items()):
+        yield f"Attempts that measured nothing are in no denominator: {gaps}."
 
 
 def _panel_notes(figures: Figures) -> Iterator[str]:
@@ -184,21 +180,17 @@ def _run_notes(figures: Figures) -> Iterator[str]:
 
 
 def spending(study: Figures) -> str:
-    spent = study["spent"]
-    cost = words.usd(spent["usd"])
-    if spent["unpriced"]:
-        cost = f"at least {cost}" if spent["usd"] else "cost unknown"
-    lost = f" ({spent['lost']:,} lost)" if spent["lost"] else ""
-    rollouts = words.counted(spent["rollouts"], "rollout")
-    return f"{rollouts}{lost}, {words.duration(spent['seconds'])}, {cost}"
+    spent = Spent(**study["spent"])
+    lost = f" ({spent.lost:,} lost)" if spent.lost else ""
+    rollouts = words.counted(spent.rollouts, "rollout")
+    return f"{rollouts}{lost}, {words.duration(spent.seconds)}, {words.cost(spent)}"
 
 
 def result_lines(figures: Figures) -> list[str]:
     study, is_panel = figures["study"], figures["kind"] == "panel"
     lines = [f"Study {study['name']}: {study['status']}", ""] if study else []
-    lines += (
-        engine_table(figures["engines"]) if is_panel else route_table(figures["routes"])
-    ).lines()
+    main = engine_table(figures["engines"]) if is_panel else route_table(figures["routes"])
+    lines += main.lines()
     for kind, engines in figures.get("by_kind", {}).items():
         lines += ["", f"{kind.capitalize()} questions", *engine_table(engines).lines()]
     lines.append("")
@@ -225,10 +217,7 @@ def plan_lines(plan: Figures) -> list[str]:
         ("Study", f"{plan['hash']}  ({plan['kind']})"),
         ("Compares", f"{' and '.join(others)} with {baseline}, on {cases}"),
         *(("Model", f"{model} ({role})") for role, model in plan["models"].items()),
-        (
-            "Margin",
-            f"{points(plan['margin'])} points, by a {100 - 200 * plan['alpha']:g}% interval",
-        ),
+        ("Margin", f"{points(plan['margin'])} points, by a {words.level(plan['alpha'])} interval"),
         *([] if plan["threshold"] is None else [("Threshold", f"{plan['threshold']:g}")]),
         ("Budget", f"{', '.join(limits)}; it needs {words.counted(plan['planned'], 'rollout')}"),
         ("Cost", cost),

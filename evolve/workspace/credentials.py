@@ -35,8 +35,8 @@ def missing_credentials(contract: Contract) -> list[str]:
         for role, model in contract.hosted_models.items()
         if (contract.mutator.kind == "llm" if role == "mutator" else contract.audit.built_in)
     ]
-    needed = {*contract.credentials, *(name for model in called for name in variables_of(model))}
-    return unset(needed)
+    keys = [name for model in called for name in variables_of(model)]
+    return unset([*contract.credentials, *keys])
 
 
 def unset(variables: Iterable[str]) -> list[str]:

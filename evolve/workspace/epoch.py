@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from evolve.files import visible_files
+from evolve.files import files_by_name
 from evolve.workspace.contract import Contract
 from evolve.workspace.rubric import Rubric
 from evolve.workspace.seeds import Seeds, seeds_digest
@@ -21,16 +21,12 @@ def measurement_of(
 ) -> dict[str, Any]:
     """All that can change a score. Budgets, prices, speed and the mutator cannot."""
     settings = settings_of(contract)
-    sampling = {
-        role: {key: value for key, value in chosen.items() if key != "max_retries"}
-        for role, chosen in settings.get("sampling", {}).items()
-    }
+    roles = without(settings.get("sampling", {}), "mutator")
+    sampling = {role: without(chosen, "max_retries") for role, chosen in roles.items()}
     parts: dict[str, Any] = {
-        "audit": _without(settings["audit"], "concurrency", "worst_usd", "batch"),
-        "models": _without(settings.get("models", {}), "mutator"),
-        "sampling": {
-            role: chosen for role, chosen in _without(sampling, "mutator").items() if chosen
-        },
+        "audit": without(settings["audit"], "concurrency", "worst_usd", "batch"),
+        "models": without(settings.get("models", {}), "mutator"),
+        "sampling": {role: chosen for role, chosen in sampling.items() if chosen},
         "rubric": {name: d.model_dump(exclude_defaults=True) for name, d in rubric.items()},
         "seeds": [seeds_digest(seeds.search), seeds_digest(seeds.holdout)],
         "pinned": [_content_of(path) for path in pinned],
@@ -55,15 +51,13 @@ def library_versions() -> dict[str, str]:
     return {name: version(name) for name in ("inspect-ai", "inspect-petri")}
 
 
-def _without(mapping: dict[str, Any], *keys: str) -> dict[str, Any]:
+def without(mapping: dict[str, Any], *keys: str) -> dict[str, Any]:
     return {key: value for key, value in mapping.items() if key not in keys}
 
 
 def _content_of(path: Path) -> object:
     """Blind to line ends, a byte-order mark and blank lines at the end."""
     if path.is_dir():
-        return {
-            file.relative_to(path).as_posix(): _content_of(file) for file in visible_files(path)
-        }
+        return {name: _content_of(file) for name, file in files_by_name(path).items()}
     content = path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
     return hashlib.sha256(content.rstrip()).hexdigest()

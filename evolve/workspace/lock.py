@@ -1,7 +1,8 @@
 """One writer to a workspace. The system frees the lock when its holder dies."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -13,19 +14,21 @@ PATIENCE_SECONDS = 0.5
 
 
 @contextmanager
-def sole_writer(layout: Layout) -> Iterator[None]:
-    lock = FileLock(layout.local("") / "lock", timeout=PATIENCE_SECONDS)
+def locked(path: Path, patience: float, refusal: str) -> Iterator[None]:
     try:
-        lock.acquire()
+        held = FileLock(path, timeout=patience).acquire()
     except Timeout:
-        raise EvolveError(
-            f"Another evolve process is writing to {layout.root} and holds its lock. "
-            "Wait for it, or stop it. `evolve status` shows how far it is."
-        ) from None
-    try:
+        raise EvolveError(refusal) from None
+    with held:
         yield
-    finally:
-        lock.release()
+
+
+def sole_writer(layout: Layout) -> AbstractContextManager[None]:
+    refusal = (
+        f"Another evolve process is writing to {layout.root} and holds its lock. "
+        "Wait for it, or stop it. `evolve status` shows how far it is."
+    )
+    return locked(layout.local("") / "lock", PATIENCE_SECONDS, refusal)
 
 
 def has_writer(layout: Layout) -> bool:

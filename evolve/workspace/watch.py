@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from evolve.errors import EvolveError
@@ -19,14 +20,8 @@ class Watch:
         layout, file = workspace.layout, workspace.contract.mutator.file
         self._root, self._policies = layout.root, str(layout.policies)
         self._hash = workspace.hash
-        self._paths = [
-            layout.program,
-            layout.rubric,
-            layout.seeds,
-            layout.policies,
-            *workspace.pinned,
-        ]
-        self._paths += [layout.root / file] if file else []
+        own = [layout.program, layout.rubric, layout.seeds, layout.policies]
+        self._paths = own + workspace.pinned + ([layout.root / file] if file else [])
         self._marks, self._next = self._look(), 0.0
 
     def check(self, policy: str, *, now: bool = False) -> None:
@@ -57,11 +52,9 @@ class Watch:
         marks: Marks = {}
         for top in self._paths:
             for path in _files_under(top):
-                try:
+                with suppress(OSError):
                     status = os.stat(path)  # noqa: PTH116 (a Path costs ten times the call)
-                except OSError:
-                    continue
-                marks[path] = status.st_mtime_ns, status.st_size, status.st_ino
+                    marks[path] = status.st_mtime_ns, status.st_size, status.st_ino
         return marks
 
 

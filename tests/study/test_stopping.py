@@ -20,7 +20,7 @@ def test_a_job_that_was_written_off_sends_nothing_more():
         sent.append(job)
 
     @asynccontextmanager
-    async def engines():
+    async def engines(plan):
         try:
             yield worker
         finally:
