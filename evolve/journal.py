@@ -40,13 +40,13 @@ def read_journal(
     """
     if not path.exists():
         return
-    start = b'{"format":%d,"type":"' % version
-    wanted = tuple(start + name.encode() + b'"' for name in (*(only or ()), "torn"))
+    starts = tuple(b'{"format":%d,"type":"' % known for known in range(1, version + 1))
+    wanted = tuple(s + name.encode() + b'"' for s in starts for name in (*(only or ()), "torn"))
     unreadable: list[int] = []
     line = b"\n"
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
-            whole = line.startswith(start) and line.endswith(b"}\n")
+            whole = line.startswith(starts) and line.endswith(b"}\n")
             if only and whole and not unreadable and not line.startswith(wanted):
                 continue
             if not (text := line.removeprefix(b"\xef\xbb\xbf").strip()):

@@ -1,6 +1,7 @@
 """Making and undoing the change of one section. No I/O."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Any, Literal
 
 from evolve.events.records import Changed, Proposed
 from evolve.policy import Policy, Surface
@@ -18,14 +19,36 @@ def added_items(previous: Value, value: Value) -> list[str] | None:
 def rebased(proposed: Proposed, policy: Policy) -> tuple[Surface, str, Value]:
     """The change that a mutation makes to this policy. Items for a list go at its present end."""
     surface, section, value = proposed.mutation.change
-    if proposed.added:
-        present = policy.get(surface, section) or []
-        value = present + [item for item in proposed.added if item not in present]
-    return surface, section, value
+    return (
+        surface,
+        section,
+        _extended(policy.get(surface, section), proposed) if proposed.added else value,
+    )
+
+
+def _extended(present: list[str] | None, proposed: Proposed) -> list[str]:
+    items = present or []
+    return items + [item for item in proposed.added or () if item not in items]
+
+
+def combined(proposals: Iterable[Proposed], policy: Policy) -> Policy:
+    """The policy with all of them, in this order. Additions to one list add up."""
+    values: dict[tuple[Surface, str], Any] = {}
+    for proposed in proposals:
+        surface, section, value = proposed.mutation.change
+        if proposed.added:
+            place = surface, section
+            value = _extended(values[place] if place in values else policy.get(*place), proposed)
+        values[surface, section] = value
+    return policy.with_sections(*((*place, value) for place, value in values.items()))
 
 
 def making(
-    proposed: Proposed, policy: Policy, kind: Literal["keep", "apply"], live: bool
+    proposed: Proposed,
+    policy: Policy,
+    kind: Literal["keep", "apply"],
+    live: bool,
+    set_size: int = 1,
 ) -> Changed:
     surface, section, value = rebased(proposed, policy)
     after = proposed.mutation.model_copy(update={"value": value}).apply(policy)
@@ -38,6 +61,7 @@ def making(
         previous=policy.get(surface, section),
         value=after.get(surface, section),
         position=list(policy.prompt).index(section) if section in policy.prompt else None,
+        set_size=set_size,
         policy=after.hash,
         hypothesis=proposed.mutation.hypothesis,
     )

@@ -30,10 +30,14 @@ def fates_after(event: records.Event) -> dict[str, Fate]:
         case records.Screened():
             status: Status = "screening" if event.status == "recalled" else event.status
             return {event.id: Fate(status, event.reason)}
-        case records.TrialOpened(mutation=str(name)):
-            return {name: Fate("testing")}
-        case records.TrialClosed(mutation=str(name)):
-            return {name: fate_of(event.decision)}
+        case records.TrialOpened():
+            return dict.fromkeys(event.ids, Fate("testing"))
+        case records.TrialClosed(decision=decision):
+            fate = fate_of(decision)
+            # A set that fails convicts none of its members. They may return in another.
+            if len(event.ids) > 1 and not decision.keep and decision.cause != "coin":
+                fate = Fate("screening", f"Its set was not kept. {decision.reason}")
+            return dict.fromkeys(event.ids, fate)
         case records.Changed(kind="apply"):
             return {event.id: Fate("applied", "Applied by the operator, unmeasured.")}
         case records.Changed(kind="revert"):

@@ -8,12 +8,13 @@ from evolve.money import Tokens
 from evolve.policy import Mutation, Policy, Surface
 from evolve.policy.mutation import Value
 from evolve.protocol import Gap
+from evolve.workspace.contract import Keep
 from evolve.workspace.rubric import Rubric
 
 SearchArm = Literal["gate", "never", "random"]
 ArmName = Literal["gate", "never", "random", "measure", "replicate"]
 RunVerdict = Literal["confirmed", "unconfirmed", "unchanged", "reverted"]
-RuleName = Literal["sequential", "exact", "coin", "holdout"]
+RuleName = Literal["sequential", "exact", "coin", "holdout", "sequential-2", "by-seed", "holdout-2"]
 Move = Literal["set_aside", "recalled", "dropped", "undecided"]
 Purpose = Literal["baseline", "probe", "screen", "trial", "holdout"]
 Cause = Literal[
@@ -42,12 +43,13 @@ class Look(Record):
 
 
 class Plan(Record):
-    """A paired comparison, fixed before its first rollout."""
+    """A paired comparison, fixed before its first rollout. A set of changes has `sections`."""
 
     rule: RuleName
     before: str
     after: str
     section: str = ""
+    sections: list[str] = Field(default_factory=list)
     seeds: list[str]
     weights: list[float]
     alpha: float
@@ -143,21 +145,46 @@ class RunStarted(Record):
     prose: str
     holdout: str
     caveats: list[str] = Field(default_factory=list)
+    keep: Keep = "single"
     audit_settings: dict[str, str] = Field(default_factory=dict)
 
 
+class Member(Record):
+    """What the screen made of one mutation in a set: estimates, and no proof.
+
+    `gain` is in the goal's units, and `chance` is that of helping at all.
+    """
+
+    id: str
+    rollouts: int = 0
+    gain: float | None = None
+    chance: float | None = None
+
+
 class TrialOpened(Record):
+    """`mutation` is None in a test of several, which `members` lists, and in one of none."""
+
     type: Literal["trial_opened"] = "trial_opened"
     trial: int
     mutation: str | None
+    members: list[Member] = Field(default_factory=list)
     plan: Plan
+
+    @property
+    def ids(self) -> list[str]:
+        return [self.mutation] if self.mutation else [member.id for member in self.members]
 
 
 class TrialClosed(Record):
     type: Literal["verdict"] = "verdict"
     trial: int
     mutation: str | None
+    members: list[str] = Field(default_factory=list)
     decision: Decision
+
+    @property
+    def ids(self) -> list[str]:
+        return [self.mutation] if self.mutation else self.members
 
 
 class SearchEnded(Record):
@@ -270,7 +297,10 @@ class Screened(Record):
 
 
 class Changed(Record):
-    """A section is about to change. For the live policy, `Written` says that it has."""
+    """A section is about to change. For the live policy, `Written` says that it has.
+
+    A `set_size` above 1 means that its test proved the set, and not this change alone.
+    """
 
     type: Literal["changed"] = "changed"
     id: str
@@ -281,9 +311,14 @@ class Changed(Record):
     previous: Value
     value: Value
     position: int | None = None
+    set_size: int = 1
     policy: str
     hypothesis: str = ""
     reason: str = ""
+
+    @property
+    def place(self) -> tuple[Surface, str]:
+        return self.surface, self.section
 
 
 class Written(Record):

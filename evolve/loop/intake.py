@@ -20,7 +20,8 @@ WORST_SHOWN = 8
 ATTEMPTS_SHOWN = 100
 REFUSALS_SHOWN = 10
 PROPOSAL_CHARS = 2_000
-CLOSED = ("set_aside", "dropped", "rejected", "reverted")
+# An idea that was only set aside may come again.
+CLOSED = ("dropped", "rejected", "reverted")
 
 
 @dataclass

@@ -5,7 +5,11 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from evolve.events.records import Rollout
+from evolve.selection.luck import few_differ
 from evolve.workspace.rubric import Objective
+
+# An audit that differs once in so many repeats, or less, is planned for as if it had no noise.
+RARE_DIFFERENCE = 30
 
 
 class Observations:
@@ -19,8 +23,15 @@ class Observations:
         self.level: float | None = None
         self.worst: dict[str, Rollout] = {}
         self.later: dict[str, list[float]] = {}
-        self.same_repeats, self.noisy = 0, False
+        self.repeats = self.differing = 0
+        self.noise_seen = self._rarely = False
+        self._baseline: list[float | None] = []
         self._first: dict[tuple[str, str], dict[str, float] | None] = {}
+
+    @property
+    def noisy(self) -> bool:
+        """Whether repeats differ, and not just once in a long while."""
+        return self.noise_seen or bool(self.differing and not self._rarely)
 
     def add(self, rollout: Rollout, of_champion: bool) -> None:
         self.purposes[rollout.purpose] += 1
@@ -29,13 +40,19 @@ class Observations:
         if rollout.purpose == "holdout" or rollout.gap:
             return
         if (key := (rollout.policy, rollout.seed)) in self._first:
-            self.same_repeats += 1
-            self.noisy |= self._first[key] != rollout.scores
-        elif not self.noisy:
+            self.repeats += 1
+            self.differing += self._first[key] != rollout.scores
+        elif not rollout.on or rollout.purpose == "trial" or not self.differing:
             self._first[key] = rollout.scores
         if of_champion:
             self._note_if_worst(rollout)
         value = self._value(rollout.scores)
+        if rollout.purpose == "baseline":
+            self._baseline.append(value)
+        if self.differing and key in self._first:
+            self._rarely = self.differing * RARE_DIFFERENCE <= self.repeats and few_differ(
+                self.differing, self.repeats, self._baseline
+            )
         if rollout.purpose == "trial" and not rollout.on and value is not None:
             self.later.setdefault(rollout.seed, []).append(value)
 

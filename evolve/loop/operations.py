@@ -52,9 +52,9 @@ def revert(workspace: Workspace, name: str, *, keep_file: bool = False) -> Chang
             recorder.record(records.Settled(id=name))
             return None
         pending = history.unwritten
-        recorder.finish_writing(history)
+        recorder.write(pending)
         change, policy = _last_change(history, name), load_policy(layout.policies)
-        if change.kind == "revert" and pending and pending.event is change:
+        if change.kind == "revert" and change in pending:
             return change
         if change.kind == "revert":
             raise InputError(name, "it has been reverted already", "See `evolve log`.")
@@ -70,7 +70,7 @@ def settle_first(workspace: Workspace, ledger: Ledger) -> History:
     """The history, once every recorded change is in the files and none is in doubt."""
     history = load_history(workspace.layout)
     if history.unwritten:
-        _recorder(workspace, ledger).finish_writing(history)
+        _recorder(workspace, ledger).write(history.unwritten)
         history = load_history(workspace.layout)
     for name, reason in history.unsettled.items():
         raise unsettled_error(name, reason)

@@ -2,12 +2,15 @@
 
 import math
 import random
+from collections.abc import Sequence
+from itertools import takewhile
 
-from evolve.events.records import Changed, Decision, Plan, TrialOpened
+from evolve.events.records import Changed, Decision, Member, Plan, TrialOpened
 from evolve.loop.state import ArmState
 from evolve.selection.boundary import Prior
+from evolve.selection.fitness import Floats
 from evolve.selection.holdout import HOLDOUT
-from evolve.selection.rules import EXACT, SEQUENTIAL, Question, Rule
+from evolve.selection.rules import BY_SEED, SEQUENTIAL, Question, Rule
 
 # Budget that the search leaves unused goes to the holdout, up to this multiple of its reserve.
 HOLDOUT_STRETCH = 2
@@ -21,38 +24,57 @@ class Planner:
 
     def pairs_for(self, gain: float) -> int:
         """The horizon at which a gain of so many SDs a pair is likely to be kept."""
-        sizes = self._sizes
-        blur = math.sqrt(2) * self._state.pool.screen.critical_noise / SEQUENTIAL.gate.blind_spot
-        to_prove = ((sizes.level + POWER_Z) / gain) ** 2
-        to_clear = ((sizes.level + 2 * POWER_Z) * blur) ** 2
-        return math.ceil(max(to_prove, to_clear, 2 * sizes.least_pairs))
+        to_prove = ((self._sizes.level + POWER_Z) / gain) ** 2
+        return math.ceil(max(to_prove, self.pairs_to_clear(), 2 * self._sizes.least_pairs))
 
-    def exact(self, name: str | None) -> TrialOpened | None:
+    def pairs_to_clear(self) -> float:
+        """The pairs in which harm is likely to be ruled out, for all the critical noise."""
+        blur = math.sqrt(2) * self._state.pool.screen.critical_noise / SEQUENTIAL.gate.blind_spot
+        return ((self._sizes.level + 2 * POWER_Z) * blur) ** 2
+
+    def one_pass(self, members: Sequence[Member], retries: int = 0) -> TrialOpened | None:
         """With no noise a pass over every seed decides, unless they are too many for that."""
         state, sizes = self._state, self._sizes
         most = max(state.room // 6, min(sizes.least_pairs, state.room // 2))
         if state.noiseless and sizes.exact_pairs <= most:
-            return self.trial(EXACT, name, sizes.search_seeds * sizes.replicates)
+            pairs = sizes.search_seeds * sizes.replicates
+            return self.trial(BY_SEED, members, pairs, retries=retries)
         return None
 
     def trial(
-        self, rule: Rule[Decision], name: str | None, pairs: int, prior: Prior | None = None
+        self,
+        rule: Rule[Decision],
+        members: Sequence[Member],
+        pairs: int,
+        prior: Prior | None = None,
+        chances: Floats | None = None,
+        retries: int = 0,
     ) -> TrialOpened:
-        state, seeds = self._state, self._state.setup.search
-        before, after = state.sides([name] if name else [])
+        state, names = self._state, [member.id for member in members]
+        before, after = state.sides(names)
         question = Question(
             before.hash,
             after.hash,
-            seeds,
+            state.setup.search,
             pairs,
             self._sizes,
-            section=self._section(name),
+            sections=[self._section(name) for name in names],
+            retries=retries,
             margin=state.contract.promotion.margin,
-            chances=state.pool.screen.stats.testing_chances(seeds),
+            chances=chances,
             prior=prior or Prior(),
         )
-        plan = rule.plan(question, self._rng)
-        return TrialOpened(trial=len(state.verdicts) + 1, mutation=name, plan=plan)
+        return TrialOpened(
+            trial=len(state.verdicts) + 1,
+            mutation=names[0] if len(names) == 1 else None,
+            members=list(members),
+            plan=rule.plan(question, self._rng),
+        )
+
+    def retries(self) -> int:
+        """The tests since the last KEEP that had their chance to show a gain."""
+        since = takewhile(lambda closed: not closed.decision.keep, reversed(self._state.verdicts))
+        return sum(closed.decision.cause == "no_gain" for closed in since)
 
     def holdout(self) -> Plan:
         state, left = self._state, self._state.budget.outlook()[0]
@@ -62,9 +84,7 @@ class Planner:
         question = Question(state.setup.start.hash, state.champion.hash, seeds, pairs, self._sizes)
         return HOLDOUT.plan(question, self._rng)
 
-    def _section(self, name: str | None) -> str:
+    def _section(self, name: str) -> str:
         if isinstance(subject := self._state.setup.subject, Changed):
             return f"{subject.surface}.{subject.section}"
-        return (
-            (subject or self._state.pool.candidates[name].proposed).mutation.label if name else ""
-        )
+        return (subject or self._state.pool.candidates[name].proposed).mutation.label

@@ -53,6 +53,8 @@ class Pool:
                 self.mutator_errors += [event.error] if event.error else []
             case records.Resumed():
                 self.mutator_errors = []
+            case records.Changed():
+                self.refused_in_a_row = 0
             case records.TrialClosed(mutation=str(name)) if event.decision.cause == "noise":
                 if name in self.candidates:
                     self.candidates[name].fate = Fate(
@@ -62,13 +64,15 @@ class Pool:
                 for name, fate in fates_after(event).items():
                     self._move(name, fate)
         while self.waiting and len(self.screen.alive) < self.screen.size:
-            self.screen.admit(self.waiting.popleft())
+            candidate = self.candidates[self.waiting.popleft()]
+            self.screen.admit(candidate.proposed, candidate.generation)
 
     def _move(self, name: str, fate: Fate) -> None:
         if not (candidate := self.candidates.get(name)):
             return
         if fate.status == "testing":
             candidate.fate = Fate("testing", candidate.fate.reason)
+            self.set_aside.pop(name, None)
             return
         lost = fate.status in ("set_aside", "dropped", "rejected")
         self.lost_since_keep += lost and not candidate.fate.reason

@@ -12,7 +12,7 @@ from evolve.events.records import Changed, Event
 from evolve.loop.state import ArmState
 from evolve.policy import load_policy
 from evolve.policy.store import surface_file, write_section
-from evolve.store.history import History
+from evolve.selection.statistics import grouped
 from evolve.store.ledger import ROLLOUT_TYPES, Ledger
 from evolve.store.vcs import head_commit
 from evolve.version import __version__
@@ -23,7 +23,7 @@ from evolve.workspace.watch import Watch
 Observer = Callable[[ArmState, Event], None]
 
 # Each rests on all that came before it, which must be on disk and come from an unedited workspace.
-_CONCLUSIONS = (records.TrialClosed, Changed, records.HoldoutOpened, records.ArmFinished)
+_CONCLUSIONS = (records.TrialClosed, records.HoldoutOpened, records.ArmFinished)
 
 
 def new_run_id() -> str:
@@ -74,42 +74,49 @@ class Recorder:
             self.record(event)
 
     def change_policy(self, made: Iterable[Changed]) -> None:
-        """Record each change, and then write it to the policy files if it is live."""
+        """Record the changes, and then write those that are live to the policy files."""
+        recorded: list[Changed] = []
         for change in made:
+            if not recorded:
+                self.check_for_edits(now=True)
+                self.ledger.sync()
             self.record(change)
-            if change.live:
-                self.write(change)
+            recorded.append(change)
+        self.write([change for change in recorded if change.live])
 
     def check_for_edits(self, now: bool = False) -> None:
         if self.watch:
             self.watch.check(self.policy, now=now)
 
-    def write(self, change: Changed) -> None:
-        """Bring the policy files in line with a recorded change, unless that would undo an edit."""
-        folder = self.layout.policies
+    def write(self, made: list[Changed]) -> None:
+        """Bring the policy files in line with recorded changes, unless that would undo an edit."""
+        if not made:
+            return
+        self.ledger.sync()
+        folder, change = self.layout.policies, made[0]
         try:
-            live = load_policy(folder)
-            present = live.get(change.surface, change.section)
-            if present not in (change.previous, change.value):
-                raise EvolveError("it was edited meanwhile, and the edit is kept")
-            if present != change.value:
-                write_section(folder, changes.applied(change, live), change.surface, change.section)
+            target = live = load_policy(folder)
+            final = {each.place: each.value for each in made}
+            due = [each for each in made if live.get(*each.place) != final[each.place]]
+            for change in due:
+                if target.get(*change.place) not in (change.previous, change.value):
+                    raise EvolveError("it was edited meanwhile, and the edit is kept")
+                target = changes.applied(change, target)
+            for surface, same_file in grouped((each.surface, each) for each in due).items():
+                change = same_file[0]
+                write_section(folder, target, surface, *(each.section for each in same_file))
         except (EvolveError, OSError) as error:
             where = f"{surface_file(folder, change.surface)}: {change.section}"
             reason = f"{where}: the {change.kind} of {change.id} could not be written: {error}"
             self.flag(change.id, reason)
-        self.policy = change.policy
-        self._append(records.Written(id=change.id))
+        self.policy = made[-1].policy
+        for change in made:
+            self._append(records.Written(id=change.id))
         self.ledger.sync()
 
     def flag(self, name: str, reason: str) -> None:
         self._append(records.Unsettled(id=name, reason=reason))
         raise unsettled_error(name, reason)
-
-    def finish_writing(self, history: History) -> None:
-        """Complete a change that a crash, or a full disk, cut short."""
-        if (row := history.unwritten) and isinstance(change := row.event, Changed):
-            self.write(change)
 
     def _append(self, event: Event) -> None:
         self.seq += 1

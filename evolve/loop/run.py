@@ -13,7 +13,8 @@ from evolve.files import digest
 from evolve.loop.arms.base import Arm, ProposingArm
 from evolve.loop.arms.controls import NeverArm, RandomArm
 from evolve.loop.arms.manual import MeasureArm, ReplicateArm
-from evolve.loop.arms.single import GateArm
+from evolve.loop.arms.sets.arm import SetArm
+from evolve.loop.arms.single import SingleArm
 from evolve.loop.check import caveats, open_mutator, require_runnable
 from evolve.loop.improve import improve
 from evolve.loop.intake import Intake, Past, load_past
@@ -40,7 +41,7 @@ from evolve.workspace.seeds import seeds_digest
 from evolve.workspace.watch import Watch
 
 _STRATEGIES: dict[ArmName, type[Arm]] = {
-    "gate": GateArm,
+    "gate": SingleArm,
     "never": NeverArm,
     "random": RandomArm,
     "measure": MeasureArm,
@@ -133,6 +134,7 @@ class _Session:
             prose=workspace.prose,
             holdout=seeds_digest(workspace.seeds.holdout),
             caveats=caveats(workspace.contract),
+            keep=workspace.contract.promotion.rule,
             audit_settings=identity.settings if identity else {},
         )
         asked = {"seed": request.seed, "replicate": request.replicate}
@@ -200,6 +202,7 @@ class _Session:
             replicate=started.replicate,
             rng=f"{started.seed} {started.ordinal} {name}",
             panel_rng=self.source_epoch,
+            keep=started.keep,
             subject=self.subject,
         )
         state, recorder.arm, recorder.state = ArmState(setup), name, None
@@ -213,7 +216,8 @@ class _Session:
         self.history.torn.clear()
         recorder.follow(state)
         recorder.record_all(events)
-        arm, intake = _STRATEGIES[name](state), None
+        strategy = SetArm if (name, setup.keep) == ("gate", "sets") else _STRATEGIES[name]
+        arm, intake = strategy(state), None
         if isinstance(arm, ProposingArm):
             mutator = open_mutator(workspace, self.request.propose, random.Random(setup.rng))
             intake = Intake(state, mutator, past)

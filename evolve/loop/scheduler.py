@@ -100,8 +100,11 @@ class Scheduler:
     def _failure(self) -> str | None:
         """Why the run must halt: the audit or the mutator keeps failing."""
         state, most = self._state, self._state.contract.stop.failures_in_a_row
-        if len(state.failures.in_a_row) >= most:
-            last = state.failures.in_a_row[-1]
+        failed = state.failures.in_a_row
+        # Mutations may be to blame, until the champion fails alone or has had time to run.
+        enough = most + 2 * state.budget.slots * all(rollout.on for rollout in failed)
+        if len(failed) >= enough:
+            last = failed[-1]
             cause = (
                 f"{last.gap}: {last.note}" if last.gap else f"no score for {state.objective.goal}"
             )

@@ -19,6 +19,9 @@ from evolve.policy import Policy
 from evolve.selection.pairs import Block
 from evolve.selection.plans import Sizes, sizes_of
 from evolve.selection.screen import Screen
+from evolve.selection.set_screen import SetScreen
+from evolve.selection.single_screen import SingleScreen
+from evolve.workspace.contract import Keep
 from evolve.workspace.loading import Workspace
 
 
@@ -33,6 +36,7 @@ class Setup:
     replicate: int
     rng: str
     panel_rng: str
+    keep: Keep
     subject: Changed | Proposed | None = None
 
     @property
@@ -53,6 +57,15 @@ class Setup:
         """The seeds of an audit. Arms and runs pick the same, so that they share a baseline."""
         return sorted(random.Random(self.panel_rng).sample(self.search, self.sizes.panel))
 
+    def screen(self) -> Screen:
+        objective, promotion = self.workspace.objective, self.workspace.contract.promotion
+        if self.keep == "single" or self.arm not in ("gate", "random"):
+            pooled = promotion.screen == "pooled"
+            return SingleScreen(self.panel, objective, pooled, self.sizes.rollouts)
+        others = sorted(set(self.search) - set(self.panel))
+        more = random.Random(self.panel_rng).sample(others, self.sizes.screened - len(self.panel))
+        return SetScreen([*self.panel, *more], objective)
+
 
 class Trial(NamedTuple):
     opened: TrialOpened
@@ -67,8 +80,7 @@ class ArmState:
         self.contract = contract = setup.workspace.contract
         worst = (contract.audit.worst_usd or 0.0) if contract.audit_may_cost else 0.0
         self.budget = Budget(contract.budget, worst, contract.audit.concurrency)
-        pooled = contract.promotion.screen == "pooled"
-        self.pool = Pool(Screen(setup.panel, self.objective, pooled, setup.sizes.rollouts))
+        self.pool = Pool(setup.screen())
         self.seen = Observations(self.objective)
         self.failures = Failures(contract.stop.failures_in_a_row)
         self.champion, self.generation = setup.start, 0
@@ -93,7 +105,7 @@ class ArmState:
                 self.baseline = event
                 self.seen.set_level(repeat(1.0), self.baseline_block.results.values())
             case TrialOpened():
-                on = (event.mutation,) if event.mutation else ()
+                on = tuple(event.ids)
                 sides = self.sides(on)
                 self.trial = Trial(event, self._comparison(event.plan, *sides, event.trial, on))
             case TrialClosed():
@@ -124,11 +136,11 @@ class ArmState:
         if isinstance(subject, Changed):
             return changes.applied(changes.undoing(subject, champion, ""), champion), champion
         added = [subject] if subject else [self.pool.candidates[name].proposed for name in on]
-        return champion, champion.with_sections(*(changes.rebased(m, champion) for m in added))
+        return champion, changes.combined(added, champion)
 
     @property
     def noiseless(self) -> bool:
-        return not self.seen.noisy and self.seen.same_repeats >= self.setup.sizes.probes
+        return not self.seen.noisy and self.seen.repeats >= self.setup.sizes.probes
 
     @property
     def probing(self) -> bool:
@@ -156,7 +168,8 @@ class ArmState:
     def holdout_pairs(self, rollouts: int) -> int:
         if self.setup.arm in ("never", "replicate"):
             return 0
-        return self.setup.sizes.holdout_pairs(rollouts, self.noiseless, len(self.changes))
+        several = len(self.changes) > 1 or self.setup.keep == "sets"
+        return self.setup.sizes.holdout_pairs(rollouts, self.noiseless, several)
 
     def _comparison(
         self,
@@ -177,9 +190,8 @@ class ArmState:
         self.failures.add(rollout, scored=self.objective.value(rollout.scores) is not None)
         if rollout.slot is not None and (block := self._block_of(rollout)):
             block.put(rollout.slot, rollout)
-        if current:
-            mixed = rollout.purpose == "screen"
-            self.pool.screen.observe(rollout.seed, rollout.on, rollout.scores, mixed)
+        if rollout.purpose != "holdout":
+            self.pool.screen.observe(rollout, current)
 
     def _block_of(self, rollout: Rollout) -> Block | None:
         if rollout.purpose == "trial":
@@ -190,8 +202,8 @@ class ArmState:
     def _close(self, closed: TrialClosed) -> None:
         trial, self.trial = self.trial, None
         self.verdicts.append(closed)
-        self.seen.noisy |= closed.decision.cause == "noise"
-        if trial and closed.decision.keep and closed.mutation in self.pool.candidates:
-            self.proven = [closed.mutation]
+        self.seen.noise_seen |= closed.decision.cause == "noise"
+        if trial and closed.decision.keep and closed.ids and not self.setup.subject:
+            self.proven = list(closed.ids)
             candidate = [after for _, after in trial.pairs.measured]
             self.seen.new_champion(trial.pairs.plan.weights, candidate)

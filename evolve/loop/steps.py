@@ -14,9 +14,7 @@ from evolve.events.records import Changed, Event
 from evolve.loop.planner import Planner
 from evolve.loop.state import ArmState
 from evolve.selection import statistics
-from evolve.selection.holdout import HOLDOUT
-
-REFUTATIONS = ("no_gain", "critical", "auxiliary", "unreached")
+from evolve.selection.holdout import HOLDOUT_RULES
 
 
 def close_baseline(state: ArmState) -> Iterator[Event]:
@@ -46,20 +44,32 @@ def confirm(state: ArmState) -> Iterator[Event]:
         reason = f"The budget of {state.budget.outlook()[1]} ran out before the test could decide."
         decision = pairs.evidence().decision("stopped", reason)
     if decision:
-        yield records.TrialClosed(trial=opened.trial, mutation=opened.mutation, decision=decision)
+        members = [member.id for member in opened.members]
+        yield records.TrialClosed(
+            trial=opened.trial, mutation=opened.mutation, members=members, decision=decision
+        )
 
 
 def keep(state: ArmState) -> Iterator[Changed]:
     """The changes that bring the champion in line with the verdicts."""
     for name in list(state.proven):
         proposed = state.pool.candidates[name].proposed
-        yield changes.making(proposed, state.champion, "keep", state.setup.live)
+        yield changes.making(
+            proposed, state.champion, "keep", state.setup.live, len(state.verdicts[-1].ids)
+        )
     if isinstance(subject := state.setup.subject, Changed) and not state.generation:
         for decision in (closed.decision for closed in state.verdicts):
-            if decision.cause in REFUTATIONS:
+            if _refutes(decision, subject):
                 yield changes.undoing(subject, state.champion, f"Overturned. {decision.reason}")
     while state.finding and state.finding.verdict == "reverted" and state.changes:
         yield changes.undoing(state.changes[-1], state.champion, state.finding.reason)
+
+
+def _refutes(decision: records.Decision, subject: Changed) -> bool:
+    """A member of a set never claimed a gain that shows alone, so only harm overturns it."""
+    if decision.cause == "no_gain" and subject.set_size > 1:
+        return bool(decision.estimate and (decision.estimate.high or 0.0) < 0)
+    return decision.cause in ("no_gain", "critical", "auxiliary", "unreached")
 
 
 def check_on_holdout(state: ArmState, planner: Planner) -> Iterator[Event]:
@@ -69,7 +79,9 @@ def check_on_holdout(state: ArmState, planner: Planner) -> Iterator[Event]:
         yield records.HoldoutOpened(plan=planner.holdout())
     if (pairs := state.holdout) and not state.finding:
         if not pairs.running and (not pairs.unstarted or state.budget.stalled):
-            yield records.HoldoutClosed(finding=HOLDOUT.decide(pairs.evidence(in_order=False)))
+            yield records.HoldoutClosed(
+                finding=HOLDOUT_RULES[pairs.plan.rule].decide(pairs.evidence(in_order=False))
+            )
     elif not state.budget.running and state.budget.asking is None:
         yield _summary(state)
 

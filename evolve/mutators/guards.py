@@ -53,8 +53,8 @@ def proposal(mutation: Mutation, champion: Policy) -> Proposed:
 
 def oversized(candidate: Policy, champion: Policy, caps: Caps) -> str | None:
     """A policy that is over a cap already may still shrink."""
-    before = {key: _length(value) for key, value in champion.sections().items()}
-    after = {key: _length(value) for key, value in candidate.sections().items()}
+    before = {key: length_of(value) for key, value in champion.sections().items()}
+    after = {key: length_of(value) for key, value in candidate.sections().items()}
     for (surface, section), length in after.items():
         if length > max(caps.section_chars, before.get((surface, section), 0)):
             limit = f"caps.section_chars is {caps.section_chars:,}"
@@ -158,5 +158,5 @@ def _texts(value: Value) -> list[str]:
     return [value] if isinstance(value, str) else value if isinstance(value, list) else []
 
 
-def _length(value: Value) -> int:
+def length_of(value: Value) -> int:
     return sum(map(len, _texts(value)))

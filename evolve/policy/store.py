@@ -40,16 +40,16 @@ def parse_surface(surface: Surface, content: object, where: Path) -> Policy:
         raise InputError(where, error.cause, error.remedy, key) from None
 
 
-def write_section(folder: Path, target: Policy, surface: Surface, section: str) -> None:
-    """Make one section of the files match `target`, and touch nothing else."""
+def write_section(folder: Path, target: Policy, surface: Surface, *sections: str) -> None:
+    """Make some sections of one file match `target`, all or none, and touch nothing else."""
     path = surface_file(folder, surface)
     text = read_text(path) if path.exists() else ""
-    value = target.get(surface, section)
-    expected = _parse(surface, text, path).with_sections((surface, section, value))
     order = list(target.prompt) if surface == "prompt" else []
+    values = {name: target.get(surface, name) for name in sections}
+    expected = _parse(surface, text, path).with_sections(*((surface, *v) for v in values.items()))
     # Block style reads best but cannot hold every text, so the result is read back first.
     for style in (_readable, _quoted):
-        edited = _edit(text, section_path(surface, section), style(value), order)
+        edited = _edit(text, surface, {name: style(v) for name, v in values.items()}, order)
         try:
             faithful = _parse(surface, edited, path).data() == expected.data()
         except InputError:
@@ -59,7 +59,7 @@ def write_section(folder: Path, target: Policy, surface: Surface, section: str) 
             write_atomically(path, edited.replace("\n", "\r\n") if windows else edited)
             return
     raise EvolveError(
-        f"{path}: `{section}` cannot be changed without changing another section. "
+        f"{path}: `{', '.join(sections)}` cannot be changed without changing another section. "
         "Write out the YAML anchors and aliases in this file, then run again."
     )
 
@@ -69,7 +69,7 @@ def _parse(surface: Surface, text: str, where: Path) -> Policy:
     return parse_surface(surface, {} if content is None else content, where)
 
 
-def _edit(text: str, keys: list[str], value: Any, order: list[str]) -> str:
+def _edit(text: str, surface: Surface, values: dict[str, Any], order: list[str]) -> str:
     yaml = YAML()
     yaml.preserve_quotes = True
     yaml.width = 1 << 20
@@ -78,6 +78,17 @@ def _edit(text: str, keys: list[str], value: Any, order: list[str]) -> str:
     if not document:  # ruamel drops the comments of a file that holds nothing else
         document = CommentedMap()
         header = "".join(f"{line}\n" for line in text.splitlines() if line.startswith("#"))
+    # In their final order, so that each new section finds those before it in place.
+    for name in sorted(values, key=lambda name: order.index(name) if name in order else -1):
+        _set(document, section_path(surface, name), values[name], order)
+    if not document:
+        return "".join(f"{line}\n" for line in text.splitlines() if line.startswith("#"))
+    out = io.StringIO()
+    yaml.dump(document, out)
+    return header + out.getvalue()
+
+
+def _set(document: CommentedMap, keys: list[str], value: Any, order: list[str]) -> None:
     *parents, key = keys
     holder = document
     for parent in parents:
@@ -91,11 +102,6 @@ def _edit(text: str, keys: list[str], value: Any, order: list[str]) -> str:
         holder[key] = value
     else:
         holder.insert(order.index(key), key, value)
-    if not document:
-        return "".join(f"{line}\n" for line in text.splitlines() if line.startswith("#"))
-    out = io.StringIO()
-    yaml.dump(document, out)
-    return header + out.getvalue()
 
 
 def _as_written(mapping: CommentedMap, name: str) -> Any:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -22,6 +22,7 @@ Surface = Literal[
 SURFACES: tuple[Surface, ...] = get_args(Surface)
 
 
+@lru_cache(maxsize=4096)
 def check_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w .:-]{0,127}", name) or ".." in name:
         remedy = "Use up to 128 letters, digits, spaces and `_ - . :`, starting with a letter."

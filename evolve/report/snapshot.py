@@ -58,8 +58,10 @@ def snapshot(state: ArmState) -> Snapshot:
     screening = []
     for name in state.pool.screening if state.setup.arm == "gate" else []:
         mutation, screen = state.pool.candidates[name].proposed.mutation, state.pool.screen
-        gain, rollouts = screen.gain(name), screen.effect(name).rollouts
-        screening.append(Screening(name, mutation.label, mutation.hypothesis, gain, rollouts))
+        gain, rollouts = screen.estimate(name)
+        screening.append(
+            Screening(name, mutation.label, mutation.hypothesis, gain or 0.0, rollouts)
+        )
     tallies = (
         f"{len(state.pool.candidates):,} proposed, {len(state.verdicts):,} tested, "
         f"{len(state.changes):,} kept, {words.counted(state.seen.gaps.total(), 'gap')}"

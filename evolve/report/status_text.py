@@ -44,8 +44,8 @@ def _warnings(
         f"`evolve revert {name}`, or keep the file with `evolve revert {name} --keep-file`."
         for name, reason in unsettled.items()
     ]
-    if edited and not unsettled and (row := history.unwritten):
-        found.append(f"{row.data['id']} is recorded, and is not yet in state/policies.")
+    if edited and not unsettled and (pending := history.unwritten):
+        found.append(f"{pending[0].id} is recorded, and is not yet in state/policies.")
     elif edited:
         found.append(
             "state/policies was edited by hand. It differs from the ledger's champion, and no "

@@ -56,7 +56,8 @@ class Evidence:
 
     @property
     def reached(self) -> bool:
-        return any(a.scores and self.plan.section not in a.unreached for _, a in self.measured)
+        sections = set(self.plan.sections or [self.plan.section])
+        return any(after.scores and sections - set(after.unreached) for _, after in self.measured)
 
     @property
     def gain_in_words(self) -> str:
@@ -100,7 +101,9 @@ class Gate:
             reason = f"Only {evidence.complete} of {count} pairs had scores for all of: {needed}."
             return evidence.decision("incomplete", reason)
         if settled and not evidence.reached:
-            reason = f"No rollout shows that {evidence.plan.section} reached the model."
+            reason = (
+                f"No rollout shows that {evidence.plan.section or 'the set'} reached the model."
+            )
             return evidence.decision("unreached", reason)
         return None
 

@@ -2,14 +2,13 @@
 
 import random
 from collections.abc import Sequence
-from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from evolve.events.records import Finding, RunVerdict, Shift
 from evolve.selection import fitness, statistics
-from evolve.selection.fitness import Floats, Pair
+from evolve.selection.fitness import Pair
 from evolve.selection.gate import Evidence, Gate, Measured
 from evolve.selection.rules import Question, Rule
 from evolve.workspace.rubric import Objective, Reader
@@ -27,7 +26,32 @@ class Holdout(Rule[Finding]):
         return super()._design(question, rng) | {"weights": []}
 
 
-HOLDOUT = Holdout("holdout", "one test over the holdout's seeds")
+class OpenHoldout(Holdout):
+    """The same verdict. Seeds that all moved alike, or not at all, still leave room for doubt."""
+
+    def decide(self, evidence: Evidence) -> Finding:
+        found, objective = super().decide(evidence), evidence.objective
+        pairs = [Pair(old.seed, 1.0, old.scores, new.scores) for old, new in evidence.measured]
+
+        def opened(shift: Shift, moves: Changes, span: float) -> Shift:
+            units = statistics.by_seed(moves)
+            step = float(np.abs(units).max()) or span
+            estimate = statistics.open_interval(units, evidence.plan.alpha, step)
+            return shift.model_copy(update={"estimate": estimate})
+
+        gains = fitness.charged_changes(pairs, objective.value)
+        dimensions = {
+            name: opened(
+                shift, fitness.changes(pairs, objective.reader(name)), objective.rubric[name].span
+            )
+            for name, shift in found.dimensions.items()
+        }
+        goal = found.goal and opened(found.goal, gains, objective.span)
+        return found.model_copy(update={"goal": goal, "dimensions": dimensions})
+
+
+HOLDOUT = OpenHoldout("holdout-2", "one test over the holdout's seeds")
+HOLDOUT_RULES = {rule.name: rule for rule in (HOLDOUT, Holdout("holdout", HOLDOUT.description))}
 
 
 def examine(
@@ -37,7 +61,9 @@ def examine(
     gains = fitness.charged_changes(pairs, objective.value)
     goal = _shift(pairs, objective.value, objective.sign, alpha)
     if goal:
-        goal = goal.model_copy(update={"estimate": statistics.interval(_by_seed(gains), alpha)})
+        goal = goal.model_copy(
+            update={"estimate": statistics.interval(statistics.by_seed(gains), alpha)}
+        )
     shifts = {
         name: _shift(pairs, objective.reader(name), dimension.sign, alpha)
         for name, dimension in objective.rubric.items()
@@ -77,7 +103,7 @@ def _verdict(
 
 def _p_value(found: Changes) -> float:
     """The seed is the unit. The exact test guards the t test where few scores moved at all."""
-    means = _by_seed(found)
+    means = statistics.by_seed(found)
     if len(set(means)) == 1:
         return statistics.sign_flip_test(means)
     repeats = statistics.grouped((pair.seed, change) for pair, change in found)
@@ -85,14 +111,11 @@ def _p_value(found: Changes) -> float:
     return max(statistics.t_test(means), statistics.sign_flip_test(terms))
 
 
-def _by_seed(found: Changes) -> Floats:
-    groups = statistics.grouped((pair.seed, change) for pair, change in found)
-    return np.array([fmean(group) for group in groups.values()])
-
-
 def _shift(pairs: Sequence[Pair], read: Reader, sign: int, alpha: float) -> Shift | None:
     if not (found := fitness.changes(pairs, read)):
         return None
-    before = float(_by_seed([(pair, read(pair.before) or 0.0) for pair, _ in found]).mean())
-    estimate = statistics.interval(_by_seed(found), alpha)
+    before = float(
+        statistics.by_seed([(pair, read(pair.before) or 0.0) for pair, _ in found]).mean()
+    )
+    estimate = statistics.interval(statistics.by_seed(found), alpha)
     return Shift(before=sign * before, after=sign * (before + estimate.gain), estimate=estimate)

@@ -19,11 +19,13 @@ FEWEST_PAIRS = 16
 MOST_RECHECKS = 6
 LARGEST_REPLICATE = 32
 PANEL_SIZES = (50, 200)
+ROLLOUTS_A_SCREENED_SEED = 8
+MOST_SCREENED_SEEDS = 500
 PROBES = (5, 12)
 BASELINE_SHARE = 0.05
 HOLDOUT_SHARE = 0.12
 # Several kept changes add up to a gain that fewer pairs can show.
-HOLDOUT_SHARE_AFTER_TWO_KEEPS = 0.08
+HOLDOUT_SHARE_FOR_SEVERAL = 0.08
 # The seed is the unit of the holdout test, so more repeats than this add little.
 MOST_HOLDOUT_REPEATS = 24
 USUAL_SHARE_OF_WORST = 0.5
@@ -54,6 +56,12 @@ class Sizes:
         return self.panel * self.audits
 
     @property
+    def screened(self) -> int:
+        """The seeds that a screen for sets draws from. It must meet each a few times."""
+        wanted = min(self.rollouts // ROLLOUTS_A_SCREENED_SEED, MOST_SCREENED_SEEDS)
+        return min(self.search_seeds, max(self.panel, wanted))
+
+    @property
     def probes(self) -> int:
         """Repeats that must all match before the audit is taken to have no noise."""
         return min(max(self.panel, PROBES[0]), PROBES[1])
@@ -77,9 +85,9 @@ class Sizes:
         """The most that a test takes when there is no noise."""
         return self.search_seeds * self.replicates + MOST_RECHECKS
 
-    def holdout_pairs(self, rollouts: int, noiseless: bool = False, keeps: int = 0) -> int:
+    def holdout_pairs(self, rollouts: int, noiseless: bool = False, several: bool = False) -> int:
         """Pairs to reserve for the holdout, out of so many rollouts in all."""
-        share = HOLDOUT_SHARE if keeps < 2 else HOLDOUT_SHARE_AFTER_TWO_KEEPS
+        share = HOLDOUT_SHARE_FOR_SEVERAL if several else HOLDOUT_SHARE
         pairs = max(FEWEST_HOLDOUT_PAIRS, round(rollouts * share / 2))
         return min(pairs, self.holdout_seeds * (1 if noiseless else MOST_HOLDOUT_REPEATS))
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from evolve.events.records import Decision, Look, Plan, RuleName
-from evolve.selection import fitness
+from evolve.selection import fitness, luck, statistics
 from evolve.selection.boundary import Prior, crossing_chance, plan_looks
 from evolve.selection.fitness import Floats
 from evolve.selection.gate import Evidence, Gate
@@ -34,10 +34,16 @@ class Question:
     seeds: Sequence[str]
     pairs: int
     sizes: Sizes
-    section: str = ""
+    sections: Sequence[str] = ()
+    retries: int = 0
     margin: float = 0.0
     chances: Floats | None = None
     prior: Prior = field(default_factory=Prior)
+
+    @property
+    def alpha(self) -> float:
+        """Each of the `retries` has had its own chance to be lucky, so the next gets less."""
+        return self.sizes.alpha / (1 + self.retries)
 
 
 @dataclass(frozen=True)
@@ -51,8 +57,9 @@ class Rule[Verdict]:
             rule=self.name,
             before=question.before,
             after=question.after,
-            section=question.section,
-            alpha=question.sizes.alpha,
+            section=question.sections[0] if len(question.sections) == 1 else "",
+            sections=list(question.sections) if len(question.sections) > 1 else [],
+            alpha=question.alpha,
             margin=question.margin,
             exposure=question.sizes.exposure,
             **self._design(question, rng),
@@ -91,7 +98,7 @@ class Sequential(Rule[Decision]):
         return {
             "seeds": [seeds[i] for i in drawn],
             "weights": [round(weight, 5) for weight in weights],
-            "looks": plan_looks(sizes.least_pairs, pairs, sizes.alpha, question.prior),
+            "looks": plan_looks(sizes.least_pairs, pairs, question.alpha, question.prior),
         }
 
     def decide(self, evidence: Evidence) -> Decision | None:
@@ -176,10 +183,7 @@ class Exact(Rule[Decision]):
 
     def extra_seeds(self, evidence: Evidence) -> list[str]:
         """To see that what changed changes every time."""
-        planned = evidence.pairs[: len(evidence.plan.seeds)]
-        changes = fitness.changes(planned, evidence.objective.value)
-        moved = dict.fromkeys(pair.seed for pair, change in changes if change)
-        return (list(moved) * 2)[:MOST_RECHECKS]
+        return _rechecks(evidence)
 
 
 class Coin(Rule[Decision]):
@@ -191,11 +195,101 @@ class Coin(Rule[Decision]):
         return evidence.decision("coin", reason, keep=heads)
 
 
-SEQUENTIAL = Sequential("sequential", "a sequential test, which stays valid when it stops early")
-EXACT = Exact(
-    "exact",
-    "one pass over every search seed, as the audit showed no noise",
-    Gate(noise_allowance=0),
+class SeedAwareSequential(Sequential):
+    """Where repeats give the same scores they add nothing, so the seeds must agree as well."""
+
+    def _at_look(self, evidence: Evidence, look: Look) -> Decision | None:
+        decision = super()._at_look(evidence, look)
+        if not decision or not luck.repeats_itself(evidence):
+            return decision and luck.with_open_interval(decision, evidence, per_seed=False)
+        if decision.keep and (p := luck.p_value(evidence)) > evidence.plan.alpha:
+            if {pair.seed for pair in evidence.pairs} != set(evidence.plan.seeds):
+                return None
+            decision = _too_few_seeds(evidence, p)
+        return luck.with_open_interval(decision, evidence, per_seed=True)
+
+
+class BySeed(Rule[Decision]):
+    """With no noise one pass tells all. Which seeds flip is still luck, so the seed is the unit."""
+
+    def decide(self, evidence: Evidence) -> Decision | None:
+        planned = len(evidence.plan.seeds)
+        if len(evidence.measured) != planned + len(self.extra_seeds(evidence)):
+            return None
+        first_pass = replace(evidence, measured=evidence.measured[:planned])
+        decision = self._after_pass(first_pass)
+        if len(evidence.measured) > planned and luck.differing(evidence) >= luck.DIFFERING_IS_NOISE:
+            reason = "Rollouts did not repeat, so one pass cannot decide."
+            decision = first_pass.decision("noise", reason)
+        decision = luck.with_open_interval(decision, first_pass, per_seed=True)
+        return decision.model_copy(update={"pairs": len(evidence.measured)})
+
+    def extra_seeds(self, evidence: Evidence) -> list[str]:
+        """A gain that falls short is run again: if the audit is noisy after all, it is retested."""
+        first_pass = replace(evidence, measured=evidence.measured[: len(evidence.plan.seeds)])
+        if len(first_pass.measured) < len(evidence.plan.seeds) or first_pass.gains.sum() <= 0:
+            return []
+        return _rechecks(first_pass) if self._after_pass(first_pass).cause == "no_gain" else []
+
+    def _after_pass(self, evidence: Evidence) -> Decision:
+        gained, objective = evidence.gain_in_words, evidence.objective
+        if flaw := self.gate.flaw(evidence, settled=True):
+            return flaw
+        for name, harm in fitness.critical_regressions(evidence.pairs, objective).items():
+            best, moves = (
+                objective.rubric[name].best,
+                fitness.changes(evidence.pairs, objective.reader(name)),
+            )
+            new = sum(change < 0 and (pair.before or {})[name] == best for pair, change in moves)
+            if new and harm.mean() > 0:
+                reason = f"The critical dimension {name} failed in {new} pairs where it had not."
+                return evidence.decision("critical", reason)
+        for concern in self.gate.concerns(evidence):
+            return evidence.decision(concern.cause, f"{gained}, but {concern.words}.")
+        charges = self.gate.charges(evidence)
+        if collapse := charges.collapse():
+            return collapse
+        if (p := luck.p_value(evidence)) > evidence.plan.alpha:
+            return _too_few_seeds(evidence, p)
+        if (p := luck.p_value(evidence, charges.cost)) > evidence.plan.alpha:
+            return charges.outweigh()
+        reason = f"{gained}, on more seeds than luck explains (p = {p:.2g})."
+        return evidence.decision("gain", reason, penalty=charges.cost)
+
+    def plan(self, question: Question, rng: random.Random) -> Plan:
+        # Repeats would expose nothing new.
+        return super().plan(question, rng).model_copy(update={"exposure": 0})
+
+
+def _too_few_seeds(evidence: Evidence, p: float) -> Decision:
+    moves = statistics.by_seed(fitness.changes(evidence.pairs, evidence.objective.value))
+    seeds = f"{(moves > 0).sum()} of {len(moves)} seeds got better and {(moves < 0).sum()} worse"
+    bar = f"the margin of {evidence.plan.margin:g}" if evidence.plan.margin else "luck"
+    reason = (
+        f"{evidence.gain_in_words}. Scores repeat, and {seeds}: not clear of {bar} (p = {p:.2g})."
+    )
+    return evidence.decision("no_gain", reason)
+
+
+def _rechecks(evidence: Evidence) -> list[str]:
+    planned = evidence.pairs[: len(evidence.plan.seeds)]
+    changes = fitness.changes(planned, evidence.objective.value)
+    moved = dict.fromkeys(pair.seed for pair, change in changes if change)
+    return (list(moved) * 2)[:MOST_RECHECKS]
+
+
+SEQUENTIAL = SeedAwareSequential(
+    "sequential-2", "a sequential test, which stays valid when it stops early"
 )
+BY_SEED = BySeed("by-seed", "one pass that counts each seed once, as the audit showed no noise")
 COIN = Coin("coin", "a coin flip")
-RULES: dict[str, Rule[Decision]] = {rule.name: rule for rule in (SEQUENTIAL, EXACT, COIN)}
+# These took repeats for fresh evidence. They plan no more tests, and still decide stored ones.
+_RETIRED = (
+    Sequential("sequential", SEQUENTIAL.description),
+    Exact(
+        "exact",
+        "one pass over every search seed, as the audit showed no noise",
+        Gate(noise_allowance=0),
+    ),
+)
+RULES: dict[str, Rule[Decision]] = {r.name: r for r in (SEQUENTIAL, BY_SEED, COIN, *_RETIRED)}

@@ -8,7 +8,7 @@ import numpy as np
 
 from evolve.events.records import Estimate, Rollout, Spread
 from evolve.selection.boundary import NORMAL
-from evolve.selection.fitness import Floats, standard_error, z_score
+from evolve.selection.fitness import Floats, Pair, standard_error, z_score
 from evolve.workspace.rubric import Objective
 
 LARGEST_EXACT_TEST = 300
@@ -83,3 +83,17 @@ def spreads(rollouts: Sequence[Rollout], objective: Objective) -> dict[str, Spre
         if groups := grouped((key, sign * value) for key, value in values if value is not None):
             found[name] = spread(list(groups.values()))
     return found
+
+
+def by_seed(found: Sequence[tuple[Pair, float]]) -> Floats:
+    groups = grouped((pair.seed, change) for pair, change in found)
+    return np.array([fmean(group) for group in groups.values()])
+
+
+def open_interval(units: Floats, alpha: float, step: float) -> Estimate:
+    """`interval`, but never so narrow as to deny that one more unit might move by `step`."""
+    found = interval(units, alpha)
+    if found.low is None:
+        return found
+    half = max(found.gain - found.low, NORMAL.inv_cdf(1 - alpha) * step / len(units))
+    return Estimate(gain=found.gain, low=found.gain - half, high=found.gain + half)

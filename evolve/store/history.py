@@ -105,10 +105,15 @@ class History:
         return [row.event for row in self.change_rows if isinstance(row.event, Changed)]
 
     @property
-    def unwritten(self) -> Row | None:
-        """A change that was recorded, and may or may not have reached the policy files."""
-        marks = [row for row in self.change_rows if row.type != "unsettled"]
-        return marks[-1] if marks and marks[-1].type == "changed" else None
+    def unwritten(self) -> list[Changed]:
+        """Changes that were recorded, and may or may not have reached the policy files."""
+        pending: dict[str, Row] = {}
+        for row in self.change_rows:
+            if row.type == "changed":
+                pending[row.data["id"]] = row
+            elif row.type != "unsettled":
+                pending.pop(row.data["id"], None)
+        return [cast(Changed, row.event) for row in pending.values()]
 
     @property
     def unsettled(self) -> dict[str, str]:

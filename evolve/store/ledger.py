@@ -15,7 +15,7 @@ from evolve.workspace.layout import Layout
 
 __all__ = ["Ledger", "LedgerError", "Row", "read_rows"]
 
-FORMAT = 1
+FORMAT = 2
 ROLLOUT_TYPES = ("launched", "lost", "rollout")
 CHANGE_TYPES = ("changed", "written", "unsettled", "settled")
 MUTATION_TYPES = ("proposed", "refused", "asked", "answered", "screened", *CHANGE_TYPES)
@@ -81,7 +81,7 @@ def read_rows(
     The places of lines that a crash tore are added to `torn`. Any other damage is an error.
     """
     for number, data in read_journal(path, FORMAT, torn, only):
-        if data.get("format") != FORMAT or not data.keys() >= _HEADER:
+        if data.get("format") not in range(1, FORMAT + 1) or not data.keys() >= _HEADER:
             raise LedgerError(f"{path}:{number}", "damaged row, with parts of its header missing")
         if not only or str(data["type"]) in only:
             yield Row(data, path, number)

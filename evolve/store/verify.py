@@ -9,7 +9,7 @@ from evolve.events import changes, records
 from evolve.events.records import Plan, Record, Rollout
 from evolve.selection import statistics
 from evolve.selection.gate import Evidence, Measured
-from evolve.selection.holdout import HOLDOUT
+from evolve.selection.holdout import HOLDOUT_RULES
 from evolve.selection.pairs import PairedBlock
 from evolve.selection.rules import RULES
 from evolve.store.history import History, Run, open_history
@@ -53,7 +53,8 @@ class _ArmAudit:
         self._groups = statistics.grouped(((r.purpose, r.trial), r) for r in rollouts)
         self._champion = run.started.policy
         self._plans: dict[int | None, Plan] = {}
-        self._kept: dict[str | None, Plan] = {}
+        self._proven: list[str] = []
+        self._proven_policy = ""
         self._finding: records.Finding | None = None
 
     def check(self, rows: list[Row]) -> None:
@@ -79,13 +80,20 @@ class _ArmAudit:
             case records.HoldoutClosed():
                 return self._holdout(event.finding)
             case records.Changed():
-                self._champion = changes.applied(event, self._champion)
-                plan = self._kept.get(event.id)
-                if event.kind == "keep" and (not plan or plan.after != self._champion.hash):
-                    return f"{event.id} was kept, but no test of that policy gave a KEEP"
+                return self._change(event)
             case records.ArmFinished():
                 return self._summary(event)
         return None
+
+    def _change(self, change: records.Changed) -> str | None:
+        """The last member of a set must complete the very policy that was tested."""
+        self._champion = changes.applied(change, self._champion)
+        if change.kind != "keep":
+            return None
+        expected, self._proven = self._proven[:1], self._proven[1:]
+        if expected == [change.id] and (self._proven or self._champion.hash == self._proven_policy):
+            return None
+        return f"{change.id} was kept, but no test of that policy gave a KEEP"
 
     def _trial(self, closed: records.TrialClosed) -> str | None:
         self._result.verdicts += 1
@@ -93,7 +101,7 @@ class _ArmAudit:
         if plan is None:
             return f"test {closed.trial} has no plan"
         if stored.keep:
-            self._kept[closed.mutation] = plan
+            self._proven, self._proven_policy = list(closed.ids), plan.after
         pairs = _block(plan, self._groups.get(("trial", closed.trial), [])).measured
         found = RULES[plan.rule].first_verdict(self._evidence(plan, pairs[: stored.pairs]))
         if found is None and stored.cause == "stopped" and not stored.keep:
@@ -112,7 +120,7 @@ class _ArmAudit:
         if plan is None:
             return "the holdout has no plan"
         pairs = _block(plan, self._groups.get(("holdout", None), [])).whole_pairs()
-        found = HOLDOUT.decide(self._evidence(plan, pairs))
+        found = HOLDOUT_RULES[plan.rule].decide(self._evidence(plan, pairs))
         if not _alike(_figures(found), _figures(stored)):
             return f"the holdout does not match its rollouts, which say: {found.reason[:-1]}"
         return None
@@ -128,6 +136,8 @@ class _ArmAudit:
             return f"the verdict is {finished.verdict}, which is not what the holdout's row says"
         if finished.champion.hash != self._champion.hash:
             return "the champion is not the starting policy with the kept changes"
+        if self._proven and self._run.is_search:
+            return f"only a part of a proven set was kept: {self._proven[0]} is missing"
         if (recorded := finished.spent.rollouts - finished.spent.lost) != self._stored:
             return f"{recorded} rollouts were recorded, but {self._stored} are stored"
         return None

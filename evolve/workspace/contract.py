@@ -26,6 +26,7 @@ AUDIT_KINDS: dict[str, type[AuditSettings]] = {
 }
 
 Role = Literal["target", "auditor", "judge", "verifier", "mutator"]
+Keep = Literal["sets", "single"]
 
 
 class Sampling(Strict):
@@ -65,7 +66,13 @@ class Promotion(Strict):
     alpha: float = Field(0.05, ge=1e-6, le=0.25)
     margin: float = Field(0.0, ge=0)
     replicate: int = Field(1, ge=1)
+    keep: Keep = "sets"
     screen: Literal["pooled", "single"] = "pooled"
+
+    @property
+    def rule(self) -> Keep:
+        """Mutations that must not be mixed in the screen are not kept together either."""
+        return "single" if self.screen == "single" else self.keep
 
 
 class Caps(Strict):

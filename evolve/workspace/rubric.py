@@ -78,6 +78,10 @@ class Objective:
     def best(self) -> float:
         return 1.0 if self.goal == FITNESS else self.sign * self.rubric[self.goal].best
 
+    @cached_property
+    def span(self) -> float:
+        return 1.0 if self.goal == FITNESS else self.rubric[self.goal].span
+
     def value(self, scores: Scores | None) -> float | None:
         if scores is None:
             return None

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from evolve.events.records import Event, SearchEnded
-from evolve.loop.arms.base import Arm
+from evolve.events.records import Event, Member, SearchEnded
+from evolve.loop.arms.base import Arm, LoneArm
 from evolve.selection.boundary import Prior
-from evolve.selection.rules import SEQUENTIAL
 
 # A second look must not overturn a real gain lightly, so it is long and slow to give up.
 REPLICATION_STRETCH = 2
@@ -19,7 +18,7 @@ class MeasureArm(Arm):
         yield SearchEnded(reason="The live policy was measured.")
 
 
-class ReplicateArm(Arm):
+class ReplicateArm(LoneArm):
     """Tests one mutation afresh. If the policy holds it and the gate rejects it, it is undone."""
 
     def search(self) -> Iterator[Event]:
@@ -28,12 +27,12 @@ class ReplicateArm(Arm):
             return
         if state.verdicts and (decision := state.verdicts[-1].decision).cause != "noise":
             yield SearchEnded(reason=decision.reason)
-        elif exact := self.planner.exact(subject.id):
+        elif exact := self.planner.one_pass([Member(id=subject.id)]):
             yield exact
         elif pairs < self.sizes.least_pairs:
             yield self.out_of_budget()
         else:
-            gain = state.pool.screen.scale / 2**0.5
+            gain = self.screen.scale / 2**0.5
             horizon = min(pairs, REPLICATION_STRETCH * self.planner.pairs_for(gain))
             prior = Prior(gain, gain, REPLICATION_FUTILITY)
-            yield self.planner.trial(SEQUENTIAL, subject.id, horizon, prior)
+            yield self.sequential([Member(id=subject.id)], horizon, prior)

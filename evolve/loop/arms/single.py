@@ -1,4 +1,4 @@
-"""The `gate` arm: screen many mutations, and test the most promising one alone.
+"""The `gate` arm under `keep: single`: screen many mutations, and test the best one alone.
 
 Effects here are in SDs of the noise, and the bars are shares of the screen's scale. These
 choices spend the budget well or badly, but none of them can make a KEEP less valid.
@@ -9,8 +9,8 @@ from bisect import insort
 from collections.abc import Iterator
 
 from evolve.events import changes
-from evolve.events.records import Event, SearchEnded, TrialOpened
-from evolve.loop.arms.base import ProposingArm
+from evolve.events.records import Event, Member, TrialOpened
+from evolve.loop.arms.base import LoneArm, ProposingArm
 from evolve.loop.state import ArmState
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import Order
@@ -40,7 +40,7 @@ PATIENT_STRETCH = 4
 SCREEN_VETO = 2.3
 
 
-class GateArm(ProposingArm):
+class SingleArm(ProposingArm, LoneArm):
     def __init__(self, state: ArmState) -> None:
         super().__init__(state)
         self._reviewed: tuple[object, ...] = ()
@@ -66,7 +66,7 @@ class GateArm(ProposingArm):
         yield from self._recall()
         if state.trial or (state.probing and state.room > 0):
             return
-        if ended := self._stop_condition():
+        if ended := self.nothing_to_seek() or self.out_of_patience():
             yield from self.end(ended)
         elif step := self._next_trial():
             yield step
@@ -76,14 +76,11 @@ class GateArm(ProposingArm):
             yield from self.end(self.out_of_proposals())
 
     def proposals_wanted(self) -> int:
-        state, baseline = self.state, self.state.baseline_block
+        state = self.state
         # With several slots the mutator works ahead, so that the pool never waits for it.
-        ahead = self.pool.screen.size if state.contract.audit.concurrency > 1 else 0
-        wanted = (
-            self.pool.screen.size + ahead - len(self.pool.screen.alive) - len(self.pool.waiting)
-        )
-        informed = len(baseline.results) >= self.sizes.panel * (1 if baseline.unstarted else 0.5)
-        if wanted <= 0 or state.search_ended or not informed or not state.supplied:
+        ahead = self.screen.size if state.contract.audit.concurrency > 1 else 0
+        wanted = self.screen.size + ahead - len(self.screen.alive) - len(self.pool.waiting)
+        if wanted <= 0 or state.search_ended or not self.informed or not state.supplied:
             return 0
         return wanted if self._spare() > 0 else 0
 
@@ -101,17 +98,17 @@ class GateArm(ProposingArm):
         # After a row of gaps the champion runs alone, to tell a broken audit from a bad mutation.
         if len(state.failures.in_a_row) >= state.contract.stop.failures_in_a_row / 2:
             groups = []
-        seed, on = self.pool.screen.draw(groups, self.rng, state.noiseless)
+        seed, on = self.screen.draw(groups, self.rng, state.noiseless)
         if state.noiseless and groups:
             for _ in range(50):
                 if on and (state.generation, seed, *on) not in self._drawn:
                     break
-                seed, on = self.pool.screen.draw(groups, self.rng, noiseless=True)
+                seed, on = self.screen.draw(groups, self.rng, noiseless=True)
             self._drawn.add((state.generation, seed, *on))
         return Order(Variant(state.sides(on)[1]), "screen", seed, state.generation, tuple(on))
 
     def _prune(self) -> Iterator[Event]:
-        state, screen = self.state, self.pool.screen
+        state, screen = self.state, self.screen
         if state.seen.purposes["screen"] < WARM_UP * len(screen.alive):
             return
         if self._more_to_try:
@@ -133,7 +130,7 @@ class GateArm(ProposingArm):
                 yield self.moved(name, "set_aside", why)
 
     def _recall(self) -> Iterator[Event]:
-        screen = self.pool.screen
+        screen = self.screen
         if screen.scale != self._ranked_at:
             # Effects have proved larger or smaller than was thought, so all are ranked anew.
             self._ranked_at = screen.scale
@@ -147,7 +144,7 @@ class GateArm(ProposingArm):
                 yield self.moved(name, "recalled", "Nothing untried looks better.")
 
     def _next_trial(self) -> Event | None:
-        state, screen, pairs = self.state, self.pool.screen, self.state.room // 2
+        state, screen, pairs = self.state, self.screen, self.state.room // 2
         if pairs < self._fewest_pairs() or not self.pool.screening:
             return None
         fully_seen = [name for name in self.pool.screening if self._seen_enough(name)]
@@ -163,16 +160,16 @@ class GateArm(ProposingArm):
             return self.moved(name, "dropped", excess)
         # A glimpse of harm may be rare and random, and so calls for the longer test.
         safe = screen.effect(name).harm_z[0] < SEQUENTIAL.gate.suspect
-        if safe and (exact := self.planner.exact(name)):
+        if safe and (exact := self.planner.one_pass([Member(id=name)], self._retries())):
             return exact
         return self._sequential(name, gain, pairs) if pairs >= self.sizes.least_pairs else None
 
     def _worth_a_test(self, name: str, gain: float, pairs: int) -> bool:
         state, spare = self.state, self._spare()
-        if self._lower_bound(name) >= TEST_BAR * self.pool.screen.scale:
+        if self._lower_bound(name) >= TEST_BAR * self.screen.scale:
             return True
         # With no budget left for a test of the usual length, waiting for certainty gains nothing.
-        usual = self.planner.pairs_for(max(gain, USUAL_GAIN * self.pool.screen.scale))
+        usual = self.planner.pairs_for(max(gain, USUAL_GAIN * self.screen.scale))
         screened_enough = state.seen.purposes["screen"] >= spare / 2
         last_call = pairs <= LAST_CALL * usual and screened_enough
         if spare > ROLLOUTS_BETWEEN_REVIEWS and not last_call:
@@ -181,7 +178,7 @@ class GateArm(ProposingArm):
         return self._lower_bound(name) > 0 or (not state.verdicts and gain >= 0)
 
     def _sequential(self, name: str, gain: float, pairs: int) -> TrialOpened:
-        scale = self.pool.screen.scale
+        scale = self.screen.scale
         gain = max(gain, scale / 4)
         horizon, futility = self.planner.pairs_for(gain), FUTILITY
         rivals = [n for n in self.pool.screening if n != name and self._lower_bound(n) > -scale]
@@ -189,30 +186,18 @@ class GateArm(ProposingArm):
             horizon, futility = min(ample, PATIENT_STRETCH * horizon), PATIENT_FUTILITY
         if pairs - horizon < self.sizes.least_pairs:
             horizon, futility = pairs, futility if rivals else PATIENT_FUTILITY
-        gain_sd = max(self.pool.screen.belief(name)[1], scale / 3) / math.sqrt(2)
-        return self.planner.trial(SEQUENTIAL, name, horizon, Prior(gain, gain_sd, futility))
-
-    def _stop_condition(self) -> SearchEnded | None:
-        state, stop, objective = self.state, self.state.contract.stop, self.state.objective
-        measured = state.baseline.dimensions if state.baseline else {}
-        if measured and (unmeasured := [n for n in objective.critical if n not in measured]):
-            return SearchEnded(
-                reason=f"The critical {unmeasured[0]} is unmeasured: no KEEP is safe."
-            )
-        wanted = math.inf if stop.goal is None else objective.sign * stop.goal
-        if state.seen.level is not None and state.seen.level >= wanted:
-            return SearchEnded(
-                reason=f"{objective.goal} reached {stop.goal:g} on the search seeds."
-            )
-        if self.pool.lost_since_keep >= (stop.candidates_without_keep or math.inf):
-            return SearchEnded(
-                reason=f"{self.pool.lost_since_keep} candidates in a row brought no KEEP."
-            )
-        return None
+        gain_sd = max(self.screen.belief(name)[1], scale / 3) / math.sqrt(2)
+        return self.sequential(
+            [Member(id=name)], horizon, Prior(gain, gain_sd, futility), self._retries()
+        )
 
     @property
     def _more_to_try(self) -> bool:
         return self.state.supplied or bool(self.pool.waiting)
+
+    def _retries(self) -> int:
+        """With no noise tests are so cheap that, each at full alpha, one would soon be lucky."""
+        return self.planner.retries() if self.state.noiseless else 0
 
     def _can_screen(self) -> bool:
         return bool(self.pool.screening) and self._spare() > 0
@@ -227,10 +212,10 @@ class GateArm(ProposingArm):
         return min(self.sizes.exact_pairs, least) if self.state.noiseless else least
 
     def _seen_enough(self, name: str) -> bool:
-        return self.state.noiseless and self.pool.screen.effect(name).rollouts >= self.sizes.panel
+        return self.state.noiseless and self.screen.effect(name).rollouts >= self.sizes.panel
 
     def _stay_bar(self) -> float:
-        return STAY_BAR * OPTIMISM * self.pool.screen.scale
+        return STAY_BAR * OPTIMISM * self.screen.scale
 
     def _smallest_useful(self) -> float:
         """The smallest effect that is worth more screening when there is nothing new to try."""
@@ -238,13 +223,13 @@ class GateArm(ProposingArm):
         return min(confirmable, 0.6 * self._stay_bar())
 
     def _margin(self) -> float:
-        noise = self.pool.screen.noise
+        noise = self.screen.noise
         return self.state.contract.promotion.margin / noise if noise else 0.0
 
     def _upper_bound(self, name: str) -> float:
-        mean, deviation = self.pool.screen.belief(name)
+        mean, deviation = self.screen.belief(name)
         return mean + OPTIMISM * deviation - self._margin()
 
     def _lower_bound(self, name: str) -> float:
-        mean, deviation = self.pool.screen.belief(name)
+        mean, deviation = self.screen.belief(name)
         return mean - CAUTION * deviation - self._margin()

@@ -1,0 +1,136 @@
+"""Which mutations are to blame, when mixes fail a critical dimension or crash the agent. No I/O.
+
+This is group testing. A rollout fails at its seed's own rate, and more often if any culprit is on.
+Belief propagation gives each mutation's chance of being one.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evolve.selection.effects import Ints, expit
+from evolve.selection.fitness import Floats
+from evolve.selection.plans import RARE_HARM
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+Flags = NDArray[np.bool_]
+
+# Rival accounts of the failures: the rate with no culprit, the share of culprits, their rate.
+BACKGROUNDS = np.array([0.001, 0.004, 0.015, 0.04, 0.08, 0.15, 0.3, 0.5])
+PREVALENCES = np.array([0.0, 0.01, 0.03, 0.1, 0.25])
+RATES = np.array([0.08, 0.15, 0.3, 0.6, 0.95])
+# Their weights before any rollout: most audits fail seldom by themselves, and most pools are clean.
+PRIOR = np.outer([8, 4, 2, 1, 1, 1, 1, 1], [8, 1, 1, 1, 1])[:, :, None]
+# One culprit hides the next. So once there surely is one, this share is suspected until cleared.
+ONCE_SEEN, MOST_PREVALENT = 0.25, 0.5
+# Passes clear a mutation no faster than at this rate, since its harm may be rarer than others'.
+CLEARING_RATE = 0.13
+# A seed that fails this many SDs more often than the rest has a rate of its own.
+OUTLIER = 3.5
+STEPS = 12
+SUREST = 12.0
+RIDGE = 5.0
+
+
+def failures_among(values: Floats, unmixed: Flags, tolerance: float) -> tuple[Flags, float]:
+    """Scores that lie nearer the worst than the usual, and the rate of them that is too high."""
+    usual, worst = float(np.median(values[unmixed] if unmixed.any() else values)), values.min()
+    fall = (usual if usual > worst else values.max()) - worst
+    if fall <= tolerance:
+        return np.zeros(len(values), bool), RARE_HARM
+    return values <= worst + fall / 2, max(RARE_HARM, tolerance / fall)
+
+
+def blame(mixes: "csr_array", seeds: Ints, failed: Flags, least_rate: float = RARE_HARM) -> Floats:
+    """For each mutation, its chance of making rollouts fail at `least_rate` or more.
+
+    The last is for one that is not yet proposed.
+    """
+    count = mixes.shape[1]
+    if not failed.any():
+        return np.zeros(count + 1)
+    hits, passes, sizes = mixes[failed].tocoo(), mixes[~failed], np.diff(mixes.indptr)
+    passes_by_mutation = passes.T
+    tries, struck = np.bincount(seeds), seeds[failed]
+    apart = _outliers(np.bincount(struck, minlength=len(tries)), tries)
+    usual, least_prevalence, rate = _account(
+        sizes[~apart[seeds]], failed[~apart[seeds]], least_rate
+    )
+    prevalence, caused = least_prevalence, np.where(sizes[failed] > 0, 0.5, 0.0)
+    odds, told = np.full(count, np.log(prevalence)), np.zeros(hits.nnz)
+    for _ in range(STEPS):
+        explained = np.bincount(struck, caused, minlength=len(tries))
+        own = (np.bincount(struck, minlength=len(tries)) - explained + usual) / (
+            tries - explained + 1
+        )
+        base = np.where(apart, own, usual)[struck]
+        raised = base + (1 - base) * rate
+        # A failure blames a mutation only as far as no other that was on explains it.
+        innocent = -np.logaddexp(0, odds[hits.col] - told)
+        all_innocent = np.bincount(hits.row, innocent, minlength=len(base))
+        others = np.exp(all_innocent[hits.row] - innocent)
+        told = (told - np.log(1 - others * (1 - base / raised)[hits.row])) / 2
+        # A pass clears it only as far as no other culprit would have masked it.
+        innocent = -np.logaddexp(0, odds)
+        clean = np.exp(passes @ innocent)
+        cleared = (
+            (passes_by_mutation @ clean)
+            * np.exp(-innocent)
+            * np.log1p(-min(rate, max(least_rate, CLEARING_RATE)))
+        )
+        evidence = np.bincount(hits.col, told, minlength=count) + cleared
+        odds = (
+            odds + np.clip(np.log(prevalence / (1 - prevalence)) + evidence, -SUREST, SUREST)
+        ) / 2
+
+        exposed = 1 - np.exp(all_innocent)
+        caused = exposed * rate / (exposed * raised + (1 - exposed) * base)
+        # Those that are looked at closely are the likely keeps, among which harm may be commoner.
+        resolved = np.minimum(evidence**2 / 4, 1)
+        share = (resolved @ expit(odds) + 4 * least_prevalence) / (resolved.sum() + 4)
+        prevalence = float(np.clip(share, least_prevalence, MOST_PREVALENT))
+    return np.append(expit(odds), prevalence)
+
+
+def _outliers(failures: Ints, tries: Ints) -> Flags:
+    rest = (failures.sum() - failures + 0.1) / (tries.sum() - tries + 1)
+    found: Flags = failures - tries * rest > OUTLIER * np.sqrt(tries * rest * (1 - rest) + 0.3)
+    return found
+
+
+def _account(sizes: Ints, failed: Flags, least_rate: float) -> tuple[float, float, float]:
+    """The background, the share of culprits and their rate, from how failures grow with a mix.
+
+    Estimating these along with the culprits goes astray when nearly every mix holds one.
+    """
+    tries = np.bincount(sizes, minlength=1)
+    failures = np.bincount(sizes[failed], minlength=len(tries))
+    rates = np.maximum(RATES, min(least_rate, RATES[-1]))
+    exposed = 1 - (1 - PREVALENCES[:, None, None]) ** np.arange(len(tries))
+    passing = (1 - BACKGROUNDS[:, None, None, None]) * (1 - exposed * rates[:, None])
+    fit = np.log1p(-passing) @ failures + np.log(passing) @ (tries - failures)
+    weights = PRIOR * np.exp(fit - fit.max())
+    weights /= weights.sum()
+    background = np.exp(weights.sum((1, 2)) @ np.log(BACKGROUNDS))
+    guilty = weights[:, 1:].sum((0, 1)) + 1e-300
+    prevalence = max(
+        weights.sum((0, 2)) @ PREVALENCES, PREVALENCES[1] / 4, ONCE_SEEN * guilty.sum() ** 4
+    )
+    return float(background), float(prevalence), float(guilty @ rates / guilty.sum())
+
+
+def losses(mixes: "csr_array", seeds: Ints, values: Floats) -> tuple[Floats, Floats]:
+    """What each mutation takes off a dimension, seed for seed, and the z of that."""
+    table = np.column_stack([mixes.toarray(), values])
+    sums = np.zeros((seeds.max() + 1, table.shape[1]))
+    np.add.at(sums, seeds, table)
+    table -= sums[seeds] / np.bincount(seeds)[seeds, None]
+    on, moved = table[:, :-1], table[:, -1]
+    inverse = np.linalg.inv(on.T @ on + np.eye(on.shape[1]) / RIDGE)
+    effects = inverse @ (on.T @ moved)
+    freedom = max(len(seeds) - len(set(seeds)) - on.shape[1], 1)
+    noise = max(float(np.linalg.norm(moved - on @ effects)) / freedom**0.5, 1e-9)
+    return -effects, -effects / (noise * np.sqrt(inverse.diagonal()))
