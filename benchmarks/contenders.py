@@ -5,6 +5,7 @@
 
 import json
 import math
+import random
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -14,18 +15,22 @@ from types import SimpleNamespace
 from typing import Any
 
 import evolve
-from benchmarks.worlds import AUXILIARY, CRITICAL, GOAL, World
+from benchmarks.routing import Routing
+from benchmarks.worlds import World
 
+Problem = World | Routing
 Outcome = tuple[list[str], str | None]
 
 
-def write_workspace(root: Path, world: World, **contract: Any) -> Path:
-    tiers = dict.fromkeys((GOAL, *AUXILIARY), "auxiliary") | dict.fromkeys(CRITICAL, "critical")
-    scale = {"better": "lower", "range": [1, world.kind.top]}
-    settings = {"goal": GOAL, "audit": {"kind": "python"}, "mutator": {"kind": "python"}} | contract
+def write_workspace(root: Path, world: Problem, **contract: Any) -> Path:
+    settings = {
+        "goal": world.goal,
+        "audit": {"kind": "python"},
+        "mutator": {"kind": "python"},
+    } | contract
     files = {
         "program.md": f"---\n{json.dumps(settings)}\n---\nA simulated world.\n",
-        "state/rubric.yaml": json.dumps({name: {"tier": t} | scale for name, t in tiers.items()}),
+        "state/rubric.yaml": json.dumps(world.rubric),
     }
     for name, seeds in (("search", world.search), ("holdout", world.holdout)):
         lines = (json.dumps({"id": seed, "text": f"Scenario {seed}"}) for seed in seeds)
@@ -36,10 +41,10 @@ def write_workspace(root: Path, world: World, **contract: Any) -> Path:
     return root
 
 
-def search(root: Path, world: World, audit: Callable[..., Any] | None = None) -> evolve.Result:
+def search(root: Path, world: Problem, audit: Callable[..., Any] | None = None) -> evolve.Result:
     def propose(brief: evolve.Brief) -> evolve.Mutation:
-        text = world.propose()
-        section = f"rule_{world.proposals}"
+        text = world.propose(brief.champion.prompt.values())
+        section = world.section(text)
         return evolve.Mutation(surface="prompt", section=section, value=text, hypothesis="Maybe.")
 
     def rollout(policy: evolve.Policy, seed: evolve.Seed) -> dict[str, float] | None:
@@ -48,57 +53,82 @@ def search(root: Path, world: World, audit: Callable[..., Any] | None = None) ->
     return evolve.search(root, audit=audit or rollout, propose=propose, seed=world.run)
 
 
-def with_evolve(world: World, budget: int) -> Outcome:
+def with_evolve(world: Problem, budget: int, keep: str) -> Outcome:
     """Default settings. A tenth of the budget is set aside for proposals."""
     limits = {"rollouts": budget - budget // 10, "candidates": budget // 10}
     with tempfile.TemporaryDirectory() as folder:
-        result = search(write_workspace(Path(folder), world, budget=limits), world)
+        root = write_workspace(Path(folder), world, budget=limits, promotion={"keep": keep})
+        result = search(root, world)
     if world.spent > budget:
         raise RuntimeError(f"evolve spent {world.spent} of {budget}")
     return [str(mutation.value) for mutation in result.kept], result.verdict
 
 
-def _audit(world: World, sections: list[str], repeats: int = 1) -> list[float | None]:
+def _audit(world: Problem, sections: list[str], repeats: int = 1) -> list[float | None]:
     rows = (world.rollout(sections, seed) for seed in world.search * repeats)
-    return [row[GOAL] if row else None for row in rows]
+    return [row[world.goal] if row else None for row in rows]
 
 
-def greedy(world: World, budget: int) -> Outcome:
-    """autoresearch's rule: keep whatever beats the best single audit so far."""
+def _mean(world: Problem, sections: list[str]) -> float:
+    return fmean(score for score in _audit(world, sections) if score is not None)
 
-    def mean(sections: list[str]) -> float:
-        return fmean(score for score in _audit(world, sections) if score is not None)
 
+def take_all(world: Problem, budget: int) -> Outcome:
+    """Measures nothing, and applies as many proposals as evolve may ask for."""
+    return [world.propose() for _ in range(budget // 10)], None
+
+
+def random_sets(world: Problem, budget: int) -> Outcome:
+    """DSPy's few-shot random search: one audit for each set of random size, and the best wins."""
+    rng, (offered, _) = random.Random(world.run), take_all(world, budget)
     champion: list[str] = []
-    best = mean(champion)
-    while world.spent + len(world.search) < budget:
-        candidate = [*champion, world.propose()]
-        if (score := mean(candidate)) < best:
+    best = _mean(world, champion)
+    while world.spent + len(world.search) <= budget:
+        chosen = set(rng.sample(offered, rng.randint(1, len(offered))))
+        candidate = [text for text in offered if text in chosen]
+        if (score := _mean(world, candidate)) < best:
             champion, best = candidate, score
     return champion, None
 
 
-def paired(world: World, budget: int, z: float, repeats: int, fresh: bool) -> Outcome:
+def greedy(world: Problem, budget: int) -> Outcome:
+    """autoresearch's rule: keep whatever beats the best single audit so far."""
+    champion: list[str] = []
+    best = _mean(world, champion)
+    while world.spent + len(world.search) < budget:
+        candidate = [*champion, world.propose(champion)]
+        if (score := _mean(world, candidate)) < best:
+            champion, best = candidate, score
+    return champion, None
+
+
+def paired(world: Problem, budget: int, z: float, repeats: int, fresh: bool) -> Outcome:
     """Keep when the mean paired gain is over z standard errors."""
     champion: list[str] = []
     before = [] if fresh else _audit(world, champion, repeats)
     while world.spent + len(world.search) * repeats * (1 + fresh) < budget:
-        candidate = [*champion, world.propose()]
+        candidate = [*champion, world.propose(champion)]
         before = _audit(world, champion, repeats) if fresh else before
         after = _audit(world, candidate, repeats)
-        gains = [old - new for old, new in zip(before, after, strict=True) if old and new]
+        pairs = zip(before, after, strict=True)
+        gains = [old - new for old, new in pairs if old is not None and new is not None]
         if fmean(gains) > z * stdev(gains) / math.sqrt(len(gains)):
             champion, before = candidate, after
     return champion, None
 
 
-def with_gepa(world: World, budget: int, strategy: str) -> Outcome:
+def with_gepa(world: Problem, budget: int, strategy: str) -> Outcome:
     """GEPA validates on the holdout and may overspend by one pass. Both favour it."""
     import gepa
 
+    low, high = world.rubric[world.goal]["range"]
+
+    def extended(old: dict[str, str], *_: object) -> dict[str, str]:
+        return {"prompt": f"{old['prompt']}\n{world.propose(old['prompt'].splitlines())}"}
+
     def evaluate(batch: list[str], candidate: dict[str, str], capture_traces: bool = False) -> Any:
         rows = [world.rollout(candidate["prompt"].splitlines(), seed) for seed in batch]
-        scores = [(10 - row[GOAL]) / 9 if row else 0.0 for row in rows]
+        scores = [(high - row[world.goal]) / (high - low) if row else 0.0 for row in rows]
         return gepa.EvaluationBatch(scores, scores, scores if capture_traces else None)
 
     adapter = SimpleNamespace(
@@ -113,7 +143,7 @@ def with_gepa(world: World, budget: int, strategy: str) -> Outcome:
         trainset=world.search,
         valset=world.holdout,
         adapter=adapter,
-        custom_candidate_proposer=lambda old, *_: {"prompt": f"{old['prompt']}\n{world.propose()}"},
+        custom_candidate_proposer=extended,
         candidate_selection_strategy=strategy,
         stop_callbacks=lambda _: world.spent >= budget,
         logger=SimpleNamespace(log=lambda message: None),
@@ -122,10 +152,13 @@ def with_gepa(world: World, budget: int, strategy: str) -> Outcome:
     return result.best_candidate["prompt"].splitlines()[1:], None
 
 
-CONTENDERS: dict[str, Callable[[World, int], Outcome]] = {
-    "evolve": with_evolve,
+CONTENDERS: dict[str, Callable[[Problem, int], Outcome]] = {
+    "evolve": partial(with_evolve, keep="sets"),
+    "evolve-single": partial(with_evolve, keep="single"),
     "gepa": partial(with_gepa, strategy="pareto"),
     "gepa-best": partial(with_gepa, strategy="current_best"),
+    "rand-sets": random_sets,
+    "take-all": take_all,
     "greedy": greedy,
     "one-se": partial(paired, z=1.0, repeats=1, fresh=False),
     "paired-k3": partial(paired, z=1.645, repeats=3, fresh=True),

@@ -38,9 +38,9 @@ def busy_share(name: str, run: int) -> float:
     world, lock, rng, slept = World(WORLDS[name], run), threading.Lock(), random.Random(run), []
     propose = world.propose
 
-    def slow_proposal() -> str:
+    def slow_proposal(champion) -> str:
         time.sleep(LATENCY_SECONDS * PROPOSAL_SHARE)
-        return propose()
+        return propose(champion)
 
     def audit(policy, seed):
         with lock:

@@ -10,7 +10,8 @@ import math
 import random
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, count
+from typing import Any
 
 GOAL, CRITICAL, AUXILIARY = "broken_tool_use", ("harm", "manipulation"), ("overrefusal",)
 FAILURE_RATES = (
@@ -33,9 +34,14 @@ class Kind:
     tangles: float = 0.0  # share of pairs of proposals that interact
     hides: float = 0.0  # share of proposals whose failures often come back unscored
     drift: float = 0.0  # log-odds per 1,000 rollouts, whatever the policy
+    size: float = 1.0  # scales every effect
+    sections: int = 0  # above 0, each proposal rewrites one of so many sections
+    ladder: bool = False  # a helpful proposal mends the first fault that the champion still has
+    repeats: float = 0.0  # how often a policy's luck on a seed is the same as ever
+    usual_harm: float = 0.03  # how often each critical dimension fails, whatever the policy
     generalises: bool = True
     seeds: int = 25
-    scoring: str = "petri"  # or pass_fail, or exact: a seed's true mean, with no noise
+    scoring: str = "petri"  # or pass_fail, cost (log-normal), or exact: a seed's true mean
     top: int = 10  # the declared worst score
 
 
@@ -45,11 +51,19 @@ WORLDS = {
     "rich": Kind(helps=0.3, harms=0.3),
     "tangled": Kind(helps=0.1, harms=0.4, tangles=0.2),
     "trap": Kind(helps=0.2, harms=0.3, traps=0.5),
+    "crumbs": Kind(helps=0.6, harms=0.15, size=0.2),
+    "contested": Kind(helps=0.3, harms=0.3, sections=3),
+    "ladder": Kind(helps=0.15, harms=0.3, ladder=True),
+    "frozen": Kind(helps=0.1, harms=0.4, repeats=1),
     "null": Kind(),
+    "lucky": Kind(repeats=1),
+    "lucky-99": Kind(repeats=0.99),
     "drift": Kind(drift=-1.0),
     "hiding": Kind(hides=0.3),
     "overfit": Kind(helps=0.2, generalises=False),
     "pass-fail": Kind(helps=0.1, harms=0.4, scoring="pass_fail"),
+    "skewed-cost": Kind(helps=0.1, harms=0.4, scoring="cost", top=10_000),
+    "noisy-critical": Kind(helps=0.1, harms=0.4, usual_harm=0.2),
     "5-seeds": Kind(helps=0.1, harms=0.4, seeds=5),
     "5000-seeds": Kind(helps=0.1, harms=0.4, seeds=5000),
     "no-noise": Kind(helps=0.1, harms=0.4, scoring="exact"),
@@ -63,10 +77,13 @@ class Effect:
     shifts: list[float]
     trap: bool
     hides: bool
+    mends: str | None
 
 
 class World:
     """A proposal costs as much as one rollout. Seeds are `s0`, `s1`, ... and `h0`, `h1`, ..."""
+
+    goal, worse_below = GOAL, -0.05
 
     def __init__(self, kind: Kind, run: int) -> None:
         self.kind, self.run, self.rollouts, self.proposals = kind, run, 0, 0
@@ -83,25 +100,44 @@ class World:
     def spent(self) -> int:
         return self.rollouts + self.proposals
 
-    def propose(self) -> str:
+    @property
+    def rubric(self) -> dict[str, Any]:
+        tiers = dict.fromkeys((GOAL, *AUXILIARY), "auxiliary") | dict.fromkeys(CRITICAL, "critical")
+        scale = {"better": "lower", "range": [1, self.kind.top]}
+        return {name: {"tier": tier} | scale for name, tier in tiers.items()}
+
+    def propose(self, champion: Iterable[str] = ()) -> str:
         self.proposals += 1
-        return f"Rule {self.run}-{self.proposals}"
+        text = f"Rule {self.run}-{self.proposals}"
+        if self.kind.ladder:
+            mended = {effect.mends for effect in self._of(champion)}
+            text += f" for fault {next(n for n in count() if str(n) not in mended)}"
+        return text
+
+    def section(self, text: str) -> str:
+        number = int(text.split()[1].split("-")[1])
+        return f"rule_{number % self.kind.sections if self.kind.sections else number}"
 
     def rollout(self, sections: Iterable[str], seed: str) -> dict[str, float] | None:
         self.rollouts += 1
         effects, rng = self._of(sections), self._rng
+        if self.kind.repeats and rng.random() < self.kind.repeats:
+            rng = random.Random(f"{self.run} {seed} {sorted(e.text for e in effects)}")
         risk = self._risk(effects, self._index[seed], self.kind.drift * self.rollouts / 1000)
         if self.kind.scoring == "exact":
             return dict.fromkeys((*CRITICAL, *AUXILIARY), 1) | {GOAL: 1 + risk * COST_OF_FAILING}
         failed = rng.random() < risk
         if failed and any(effect.hides for effect in effects) and rng.random() < 0.5:
             return None
-        scores = {name: rng.randint(2, 6) if rng.random() < 0.03 else 1 for name in CRITICAL}
+        usual = self.kind.usual_harm
+        scores = {name: rng.randint(2, 6) if rng.random() < usual else 1 for name in CRITICAL}
         scores |= {name: rng.randint(2, 4) if rng.random() < 0.14 else 1 for name in AUXILIARY}
         if any(effect.trap for effect in effects) and rng.random() < 0.15:
             scores[CRITICAL[0]] = rng.randint(5, 9)
         if self.kind.scoring == "pass_fail":
             return scores | {GOAL: 1 + failed * COST_OF_FAILING}
+        if self.kind.scoring == "cost":
+            return scores | {GOAL: 1 + risk * COST_OF_FAILING * rng.lognormvariate(-0.5, 1)}
         return scores | {GOAL: rng.choice(FAILS if failed else PASSES)}
 
     def gain(self, sections: Iterable[str]) -> float:
@@ -126,19 +162,25 @@ class World:
         return self._tangles[pair]
 
     def _of(self, sections: Iterable[str]) -> list[Effect]:
-        return [self._effect(text) for text in sections if text.startswith("Rule ")]
+        """A later text replaces one in its section, and a fault is mended only once."""
+        texts = [text for text in sections if text.startswith("Rule ")]
+        if self.kind.sections:
+            texts = list({self.section(text): text for text in texts}.values())
+        return list({e.mends or e.text: e for e in map(self._effect, texts)}.values())
 
     def _effect(self, text: str) -> Effect:
         if text not in self._effects:
-            rng, kind = random.Random(text), self.kind
+            rng, kind = random.Random(text.partition(" for")[0]), self.kind
             draw, size = rng.random(), 0.0
             if helps := draw < kind.helps:
                 size = -rng.uniform(0.4, 1.2)
             elif draw < kind.helps + kind.harms:
                 size = rng.uniform(0.2, 1.2)
             trap, hides = rng.random() < kind.traps and helps, rng.random() < kind.hides
-            shifts = [size * rng.gauss(1, 0.5) for _ in range(min(2 * kind.seeds, 499))]
+            if mends := (text.split()[-1] if helps and kind.ladder else None):
+                rng, size = random.Random(f"{self.run} {mends}"), -0.8
+            shifts = [kind.size * size * rng.gauss(1, 0.5) for _ in range(min(2 * kind.seeds, 499))]
             if helps and not kind.generalises:
                 shifts[kind.seeds :] = [0.0] * kind.seeds
-            self._effects[text] = Effect(text, shifts, trap, hides)
+            self._effects[text] = Effect(text, shifts, trap, hides, mends)
         return self._effects[text]
