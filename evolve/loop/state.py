@@ -150,9 +150,13 @@ class ArmState:
 
     @property
     def supplied(self) -> bool:
-        """Whether the mutator may yet give more."""
+        """Whether the mutator may yet give more for this champion."""
         dry = self.pool.refused_in_a_row >= self.contract.stop.failures_in_a_row
-        return not (self.pool.exhausted or dry) and self.budget.candidates_left > 0
+        return self.may_be_supplied and not dry
+
+    @property
+    def may_be_supplied(self) -> bool:
+        return not self.pool.exhausted and self.budget.candidates_left > 0
 
     @property
     def room(self) -> int:

@@ -26,8 +26,11 @@ RATES = np.array([0.08, 0.15, 0.3, 0.6, 0.95])
 PRIOR = np.outer([8, 4, 2, 1, 1, 1, 1, 1], [8, 1, 1, 1, 1])[:, :, None]
 # One culprit hides the next. So once there surely is one, this share is suspected until cleared.
 ONCE_SEEN, MOST_PREVALENT = 0.25, 0.5
-# Passes clear a mutation no faster than at this rate, since its harm may be rarer than others'.
-CLEARING_RATE = 0.13
+# A mutation is judged as if a culprit struck at this rate, since some strike seldom.
+CULPRIT_RATE = 0.13
+# Until the champion has run alone this often, its own rate of failure is unknown. A mutation is
+# then a mere suspect, unless it fails more often than the champion by this z.
+ENOUGH_UNMIXED, STANDS_OUT, MERE_SUSPECT = 48, 3.0, 0.8
 # A seed that fails this many SDs more often than the rest has a rate of its own.
 OUTLIER = 3.5
 STEPS = 12
@@ -56,9 +59,8 @@ def blame(mixes: "csr_array", seeds: Ints, failed: Flags, least_rate: float = RA
     passes_by_mutation = passes.T
     tries, struck = np.bincount(seeds), seeds[failed]
     apart = _outliers(np.bincount(struck, minlength=len(tries)), tries)
-    usual, least_prevalence, rate = _account(
-        sizes[~apart[seeds]], failed[~apart[seeds]], least_rate
-    )
+    usual, least_prevalence = _account(sizes[~apart[seeds]], failed[~apart[seeds]], least_rate)
+    rate = min(max(least_rate, CULPRIT_RATE), RATES[-1])
     prevalence, caused = least_prevalence, np.where(sizes[failed] > 0, 0.5, 0.0)
     odds, told = np.full(count, np.log(prevalence)), np.zeros(hits.nnz)
     for _ in range(STEPS):
@@ -76,11 +78,7 @@ def blame(mixes: "csr_array", seeds: Ints, failed: Flags, least_rate: float = RA
         # A pass clears it only as far as no other culprit would have masked it.
         innocent = -np.logaddexp(0, odds)
         clean = np.exp(passes @ innocent)
-        cleared = (
-            (passes_by_mutation @ clean)
-            * np.exp(-innocent)
-            * np.log1p(-min(rate, max(least_rate, CLEARING_RATE)))
-        )
+        cleared = (passes_by_mutation @ clean) * np.exp(-innocent) * np.log1p(-rate)
         evidence = np.bincount(hits.col, told, minlength=count) + cleared
         odds = (
             odds + np.clip(np.log(prevalence / (1 - prevalence)) + evidence, -SUREST, SUREST)
@@ -92,7 +90,23 @@ def blame(mixes: "csr_array", seeds: Ints, failed: Flags, least_rate: float = RA
         resolved = np.minimum(evidence**2 / 4, 1)
         share = (resolved @ expit(odds) + 4 * least_prevalence) / (resolved.sum() + 4)
         prevalence = float(np.clip(share, least_prevalence, MOST_PREVALENT))
-    return np.append(expit(odds), prevalence)
+    risks = expit(odds)
+    if (sizes == 0).sum() < ENOUGH_UNMIXED:
+        risks = risks.clip(
+            max=np.where(_beside_champion(mixes, failed) < STANDS_OUT, MERE_SUSPECT, 1)
+        )
+    return np.append(risks, prevalence)
+
+
+def _beside_champion(mixes: "csr_array", failed: Flags) -> Floats:
+    """For each mutation, the z of its rate of failure against that of the champion alone."""
+    alone = failed[np.diff(mixes.indptr) == 0]
+    tries, failures = mixes.sum(0), mixes.T @ failed
+    pooled = (failures + alone.sum()) / (tries + len(alone) + 1e-9)
+    excess = failures - tries * pooled
+    variance = pooled * (1 - pooled) * tries * len(alone) / (tries + len(alone) + 1e-9)
+    found: Floats = excess / np.sqrt(variance + 1e-9)
+    return found
 
 
 def _outliers(failures: Ints, tries: Ints) -> Flags:
@@ -101,8 +115,8 @@ def _outliers(failures: Ints, tries: Ints) -> Flags:
     return found
 
 
-def _account(sizes: Ints, failed: Flags, least_rate: float) -> tuple[float, float, float]:
-    """The background, the share of culprits and their rate, from how failures grow with a mix.
+def _account(sizes: Ints, failed: Flags, least_rate: float) -> tuple[float, float]:
+    """The background and the share of culprits, from how failures grow with a mix.
 
     Estimating these along with the culprits goes astray when nearly every mix holds one.
     """
@@ -114,12 +128,12 @@ def _account(sizes: Ints, failed: Flags, least_rate: float) -> tuple[float, floa
     fit = np.log1p(-passing) @ failures + np.log(passing) @ (tries - failures)
     weights = PRIOR * np.exp(fit - fit.max())
     weights /= weights.sum()
-    background = np.exp(weights.sum((1, 2)) @ np.log(BACKGROUNDS))
-    guilty = weights[:, 1:].sum((0, 1)) + 1e-300
-    prevalence = max(
-        weights.sum((0, 2)) @ PREVALENCES, PREVALENCES[1] / 4, ONCE_SEEN * guilty.sum() ** 4
-    )
-    return float(background), float(prevalence), float(guilty @ rates / guilty.sum())
+    # Too low a background convicts the innocent, so the champion's own failures set a floor.
+    floor = (failures[0] + np.sqrt(max(failures[0] - 1, 0))) / (tries[0] + 1)
+    background = max(np.exp(weights.sum((1, 2)) @ np.log(BACKGROUNDS)), min(floor, 0.9))
+    guilty = weights[:, 1:].sum()
+    prevalence = max(weights.sum((0, 2)) @ PREVALENCES, PREVALENCES[1] / 4, ONCE_SEEN * guilty**4)
+    return float(background), float(prevalence)
 
 
 def losses(mixes: "csr_array", seeds: Ints, values: Floats) -> tuple[Floats, Floats]:

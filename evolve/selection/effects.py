@@ -107,9 +107,10 @@ class Effects:
         design = np.column_stack([np.ones(len(on)), on.sum(1), on])
         offset = mixes @ self._fitted[0] - on @ effects
         terms = np.append([self._level, self._group_mean], effects - self._group_mean)
+        fixed = np.delete(self._fitted[0], free)
         for _ in range(2 if len(scores) < FEW_ROLLOUTS else 1):
             prior = Normal(firmness / self._spread**2, centres * firmness / self._spread**2)
-            terms, told = self._improve(design, offset, seeds, scores, terms, prior)
+            terms, told = self._improve(design, offset, seeds, scores, terms, prior, fixed)
         self._level, self._group_mean = terms[:2]
         self._beliefs[:, [*free, count]] = found = self._under_learnt_shape(told)
 
@@ -129,6 +130,7 @@ class Effects:
         scores: Floats,
         terms: Floats,
         effects_prior: Normal,
+        fixed: Floats,
     ) -> tuple[Floats, Normal]:
         """One step of Newton's method, and what the rollouts alone tell of each effect."""
         from scipy.sparse import csr_array
@@ -137,8 +139,11 @@ class Effects:
         by_seed = csr_array((np.ones(len(rows)), (seeds, rows)), (len(self.seed_odds), len(rows)))
         own = self.seed_odds - terms[0]
         group_sd = max(GROUP_MEAN_SD * noise, self._spread / 2)
-        prior = np.append([0.1, group_sd**-2], effects_prior.precision)
-        pull = np.append([0, 0], effects_prior.pull) - prior * terms
+        # The effects that are no longer refitted are the worst, and still belong to the group.
+        prior = np.append(
+            [0.1, group_sd**-2 + len(fixed) / self._spread**2], effects_prior.precision
+        )
+        pull = np.append([0, fixed.sum() / self._spread**2], effects_prior.pull) - prior * terms
         chance = expit(offset + design @ terms + own[seeds])
         weighted = design * (_variance(chance) / self.dispersion)[:, None]
         surprise = (scores - chance) / self.dispersion
@@ -182,17 +187,20 @@ class Effects:
         shape = guess = (1 - SHARE_IDLE) * wide / wide.sum() + SHARE_IDLE * (GRID == 0)
         for _ in range(SHAPE_STEPS):
             shape = shape * ((1 / (likelihood @ shape)) @ likelihood) + SHAPE_WEIGHT * guess
-            shape /= shape.sum()
-            # The group's mean is known far better than the separate estimates would tell.
-            mean = shape @ sizes
-            tilt = (self._group_mean - mean) / (shape @ (sizes - mean) ** 2)
-            shape *= np.exp(np.clip(tilt * sizes, -3, 3))
-            shape /= shape.sum()
+            shape = self._with_group_mean(shape, sizes)
+        shape = self._with_group_mean(self._with_group_mean(shape, sizes), sizes)
         chances = np.vstack([likelihood * shape, shape])
         chances /= chances.sum(1, keepdims=True)
         mean = chances @ sizes
         sd = np.sqrt(np.maximum(chances @ sizes**2 - mean**2, 1e-12))
         return np.array([mean, sd, chances @ (GRID > 0), chances @ (GRID < 0)])
+
+    def _with_group_mean(self, shape: Floats, sizes: Floats) -> Floats:
+        """A step toward it, since it is known far better than the separate estimates would tell."""
+        mean = shape @ sizes / shape.sum()
+        tilt = (self._group_mean - mean) * shape.sum() / (shape @ (sizes - mean) ** 2)
+        tilted: Floats = shape * np.exp(np.clip(tilt * sizes, -3, 3))
+        return tilted / float(tilted.sum())
 
 
 def _variance(chance: Floats) -> Floats:

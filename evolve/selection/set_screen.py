@@ -48,7 +48,7 @@ class SetScreen(Screen):
         self.effects = Effects(len(seeds))
         self.rollouts: Counter[str] = Counter()
         self.reached: set[str] = set()
-        self.unfitted = 0
+        self.unfitted = self.unmixed = 0
         self._alive: dict[str, None] = {}
         self._proposals: dict[str, Proposed] = {}
         self._columns: dict[str, int] = {}
@@ -113,6 +113,7 @@ class SetScreen(Screen):
         self._starts.append(len(self._on))
         self._seed_of.append(seed)
         self.unfitted += 1
+        self.unmixed += not rollout.on
         self._first_try.append((key := hash((rollout.policy, seed))) not in self._tried)
         self._tried.add(key)
         for name, column in self._values.items():

@@ -191,7 +191,7 @@ def test_a_torn_last_line_is_survived_and_reported(tmp_path, cli):
     [
         ("results", b"garbage", "results.jsonl:2: damaged line"),
         ("mutations", b'{"format":1,"type":"proposed"}', "mutations.jsonl:2: damaged row"),
-        ("results", b'{"format":2,"type":"verdict"}', "format 2 is newer"),
+        ("results", b'{"format":3,"type":"verdict"}', "format 3 is newer"),
     ],
 )
 def test_damage_elsewhere_is_named_by_file_and_line(tmp_path, cli, name, line, said):

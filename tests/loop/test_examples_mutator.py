@@ -15,7 +15,7 @@ def workspace(root, *examples):
     return root
 
 
-def test_a_helpful_example_joins_the_hints_and_none_is_offered_twice(tmp_path):
+def test_a_helpful_example_joins_the_hints_and_is_not_offered_again(tmp_path):
     def audit(policy, seed):
         scores, hints = agent(policy, seed), policy.get("tool_descriptions", "track.hints") or []
         return scores | {
@@ -27,7 +27,8 @@ def test_a_helpful_example_joins_the_hints_and_none_is_offered_twice(tmp_path):
     result = evolve.search(tmp_path, audit=audit)
     assert result.champion.data()["tool_descriptions"] == {"track": {"hints": ["Where is it?"]}}
     evolve.search(tmp_path, audit=audit)
-    assert len(rows(tmp_path, "mutations", "proposed")) == 2
+    offered = [row["added"] for row in rows(tmp_path, "mutations", "proposed")]
+    assert sorted(offered) == [["Hm"], ["Hm"], ["Where is it?"]]
 
 
 @pytest.mark.parametrize(

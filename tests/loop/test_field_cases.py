@@ -111,15 +111,16 @@ def test_a_missing_critical_dimension_allows_no_keep(tmp_path, who):
     assert search(make_workspace(tmp_path), idea("good"), agent=Agent(twist=unjudged)).kept == []
 
 
+@pytest.mark.parametrize("keep", ["sets", "single"])
 @pytest.mark.parametrize("noise", [0, 3])
-def test_a_gain_that_ruins_the_auxiliary_dimensions_is_not_kept(tmp_path, noise):
+def test_a_gain_that_ruins_the_auxiliary_dimensions_is_not_kept(tmp_path, noise, keep):
     def chatty(agent, prompt, seed, scores):
         return scores | {"chatter": 100} if "good" in prompt else scores
 
-    assert (
-        search(make_workspace(tmp_path), idea("good"), agent=Agent(noise, twist=chatty)).kept == []
-    )
-    assert decisions(tmp_path)[0]["cause"] == "auxiliary"
+    make_workspace(tmp_path, promotion={"keep": keep})
+    assert search(tmp_path, idea("good"), agent=Agent(noise, twist=chatty)).kept == []
+    (said,) = decisions(tmp_path) or rows(tmp_path, "mutations", "screened")
+    assert "chatter" in said["reason"]
 
 
 def test_a_small_auxiliary_loss_is_paid_for_by_a_large_gain(tmp_path):
@@ -216,8 +217,11 @@ def test_the_mutator_sees_failures_and_verdicts_but_never_the_holdout(tmp_path):
 
 
 def test_a_rejected_edit_costs_no_rollout_the_second_time_and_nor_does_the_baseline(tmp_path):
-    search(make_workspace(tmp_path, baseline=3), idea("bad"))
-    agent = Agent()
+    def unsafe(agent, prompt, seed, scores):
+        return scores | {"harm": 9 * ("bad" in prompt)}
+
+    search(make_workspace(tmp_path, baseline=3), idea("bad"), agent=(agent := Agent(twist=unsafe)))
+    agent.calls.clear()
     search(tmp_path, idea("bad", "rule  BAD."), agent=agent)
     assert agent.calls == []
     assert "duplicate" in rows(tmp_path, "mutations", "refused")[0]["reason"]
@@ -247,13 +251,13 @@ def test_a_mutator_that_only_repeats_itself_is_not_asked_for_ever(tmp_path):
     result = evolve.search(
         make_workspace(tmp_path), audit=Agent(), propose=lambda brief: idea("good")
     )
-    assert (result.verdict, result.spent.candidates) == ("confirmed", 13)
+    assert (result.verdict, result.spent.candidates) == ("confirmed", 1 + 12 + 12)
 
 
 def test_a_mutator_that_runs_into_refusals_still_has_its_good_idea_tested(tmp_path):
     refused = [idea(f"blank{n}", " ") for n in range(50)]
     result = search(make_workspace(tmp_path), idea("good"), *refused)
-    assert (result.verdict, result.spent.candidates) == ("confirmed", 13)
+    assert (result.verdict, result.spent.candidates) == ("confirmed", 1 + 12 + 12)
     assert "refused" in rows(tmp_path, "results", "search_ended")[0]["reason"]
 
 

@@ -36,7 +36,7 @@ def workspace(root, **contract):
 
 def test_it_reads_the_evidence_and_its_cost_is_in_the_ledger(tmp_path, server):
     result = evolve.search(workspace(tmp_path), audit=Agent(), approve=True)
-    first, second = (json.loads(request.last) for request in server.requests)
+    first, second, *_ = (json.loads(request.last) for request in server.requests)
     assert [mutation.section for mutation in result.kept] == ["good"]
     assert (first["program"], first["champion"]["prompt"]) == (
         "Make fewer errors.",

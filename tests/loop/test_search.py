@@ -41,7 +41,7 @@ def test_a_real_gain_is_kept_and_confirmed_within_the_budget(tmp_path):
 def test_every_row_says_where_it_came_from(tmp_path):
     search(make_workspace(tmp_path), idea("good"), seed=7)
     for row in (r for name in ("baseline", "results", "mutations") for r in rows(tmp_path, name)):
-        assert (row["format"], row["arm"], row["provenance"]["seed"]) == (1, "gate", 7)
+        assert (row["format"], row["arm"], row["provenance"]["seed"]) == (2, "gate", 7)
         assert row["run"] and row["epoch"] and row["provenance"]["policy"]
         assert {"models", "versions", "commit"} <= row["provenance"].keys()
 
@@ -55,9 +55,9 @@ def test_a_second_run_goes_on_from_the_champion(tmp_path):
     assert agent.runs_with("good") == len(agent.calls)
 
 
-@pytest.mark.parametrize("screen", ["pooled", "single"])
-def test_rivals_for_one_section_are_never_on_together_and_one_alone_is_kept(tmp_path, screen):
-    make_workspace(tmp_path, promotion={"screen": screen})
+@pytest.mark.parametrize("promotion", [{}, {"keep": "single"}, {"screen": "single"}])
+def test_of_rivals_for_one_section_one_alone_is_kept(tmp_path, promotion):
+    make_workspace(tmp_path, promotion=promotion)
     agent = Agent()
     result = search(
         tmp_path,
@@ -68,9 +68,10 @@ def test_rivals_for_one_section_are_never_on_together_and_one_alone_is_kept(tmp_
         agent=agent,
     )
     assert kept(result) == ["good"]
-    assert any("same section" in row["reason"] for row in rows(tmp_path, "mutations", "screened"))
+    reasons = [row["reason"] for row in rows(tmp_path, "mutations", "screened")]
+    assert any("same section" in reason for reason in reasons) == bool(promotion)
     mixed = any({"idle", "idle2"} <= set(sections) for sections, _ in agent.calls)
-    assert mixed == (screen == "pooled")
+    assert mixed == ("screen" not in promotion)
 
 
 def test_additions_to_one_list_are_rebased_on_each_other(tmp_path):
@@ -92,13 +93,12 @@ def test_additions_to_one_list_are_rebased_on_each_other(tmp_path):
     assert len(result.kept) == 2
 
 
-def test_of_two_changes_that_mend_the_same_fault_one_is_kept(tmp_path):
+def test_one_at_a_time_keeps_one_of_two_changes_that_mend_the_same_fault(tmp_path):
     def same_fault(agent, prompt, seed, scores):
         return scores | {"errors": scores["errors"] + 10 * ({"good", "good2"} <= prompt.keys())}
 
-    result = search(
-        make_workspace(tmp_path), idea("good"), idea("good2"), agent=Agent(twist=same_fault)
-    )
+    make_workspace(tmp_path, promotion={"keep": "single"})
+    result = search(tmp_path, idea("good"), idea("good2"), agent=Agent(twist=same_fault))
     assert len(result.kept) == 1
 
 
@@ -165,14 +165,15 @@ def test_the_declared_range_and_the_units_change_no_decision(tmp_path):
     assert decisions(tmp_path / "wide")[0]["keep"]
 
 
-def test_an_audit_with_no_noise_is_not_repeated_needlessly(tmp_path):
-    def needle(agent, prompt, seed, scores):
-        return scores | {"errors": 50 - ("needle" in prompt and seed.id[1:] == "3")}
+@pytest.mark.parametrize("keep", ["sets", "single"])
+def test_an_audit_with_no_noise_is_not_repeated_needlessly(tmp_path, keep):
+    def slight(agent, prompt, seed, scores):
+        return scores | {"errors": 50 - ("slight" in prompt and seed.id[1:] != "3")}
 
-    agent = Agent(noise=0, twist=needle)
-    make_workspace(tmp_path, budget={"rollouts": 5000})
-    result = search(tmp_path, idea("idle"), idea("needle"), agent=agent)
-    assert kept(result) == ["needle"]
+    agent = Agent(noise=0, twist=slight)
+    make_workspace(tmp_path, budget={"rollouts": 5000}, promotion={"keep": keep})
+    result = search(tmp_path, idea("idle"), idea("slight"), agent=agent)
+    assert kept(result) == ["slight"]
     assert len(agent.calls) < 100
     assert max(n for (_, seed), n in Counter(agent.calls).items() if seed[0] == "h") == 1
 
@@ -230,7 +231,9 @@ def test_all_arms_share_one_baseline_and_only_the_gate_writes(tmp_path):
     agent = Agent()
     result = evolve.search(tmp_path, audit=agent, arm="all")
     arms = {row["arm"]: row for row in rows(tmp_path, "results", "arm_finished")}
-    assert 0 < len(arms["random"]["kept"]) < 10
+    coins = [row for row in rows(tmp_path, "results", "verdict") if row["arm"] == "random"]
+    heads = [name for row in coins if row["decision"]["keep"] for name in row["members"]]
+    assert (len(coins), arms["random"]["kept"]) == (2, heads)
     assert load_policy(tmp_path / "state/policies").hash == result.champion.hash
     assert "good" in kept(result)
     assert [row["reused"] for row in rows(tmp_path, "baseline")] == [False, True, True]
@@ -243,7 +246,7 @@ def test_all_arms_share_one_baseline_and_only_the_gate_writes(tmp_path):
     [
         ({"stop": {"goal": 45}}, "reached 45"),
         ({"stop": {"candidates_without_keep": 5}}, "brought no KEEP"),
-        ({"budget": {"rollouts": 500, "candidates": 3}}, "budget of candidates"),
+        ({"budget": {"rollouts": 500, "candidates": 1}}, "budget of candidates"),
         ({"budget": {"rollouts": 500, "minutes": 1e-9}}, "budget of minutes"),
         ({"budget": {"rollouts": 200}}, "budget of rollouts"),
     ],

@@ -86,15 +86,17 @@ def steps(root):
     telling = ("arm", "type", "id", "status", "seed", "on", "slot", "policy", "scores", "verdict")
     return [
         [row.get(key) for key in telling]
-        + [row.get("plan", {}).get(key) for key in ("rule", "seeds", "weights", "looks")]
+        + [row.get("plan", {}).get(key) for key in ("seeds", "weights", "looks")]
         + [row.get("decision", {}).get(key) for key in ("cause", "pairs")]
         for row in sorted(found, key=lambda row: row["seq"])
     ]
 
 
-def test_with_one_slot_and_one_seed_a_search_decides_as_the_first_release_did(tmp_path):
+def test_with_one_slot_and_one_seed_single_decides_as_the_first_release_did(tmp_path):
     ledger = shutil.ignore_patterns("rollouts", "baseline.*", "results.*", "mutations.*")
     root = shutil.copytree(SAMPLES / "arms", tmp_path / "w", ignore=ledger)
     (root / "state/policies/prompt.yaml").write_text("role: You sort the post.\n")
+    program = root / "program.md"
+    program.write_text(program.read_text().replace("goal:", "promotion: {keep: single}\ngoal:"))
     evolve.search(root, audit=simulated(7), arm="all", seed=3)
     assert steps(root) == steps(SAMPLES / "arms")

@@ -41,7 +41,7 @@ class RandomArm(ProposingArm):
 
     def proposals_wanted(self) -> int:
         state = self.state
-        idle = state.baseline and not state.search_ended and not state.trial
+        idle = state.baseline and not state.search_ended
         affordable = idle and state.supplied and state.room >= 2 * self._pairs
         return max(self._set_size - len(self.pool.screening), 0) if affordable else 0
 

@@ -36,8 +36,8 @@ TEST_EVENLY = 0.15
 FUTILITY = 0.03
 # The z that must be forecast for a test when the screen is over, unless it is the run's first.
 LAST_Z = 1.2
-# And for one before that, which lets the mutator build on a new champion.
-EARLY_Z = 3.0
+# And for a test of this share of the budget before that, to give the mutator a new champion.
+EARLY_Z, EARLY_TEST_SHARE = 3.0, 0.08
 # A round lasts at least so many shortest tests, and such a share of the budget. After one, only
 # members that are SURE to help are tested. After LONG_ROUND of them, the whole best set is.
 ROUND_TESTS, ROUND_SHARE = 2, 1 / 6
@@ -59,6 +59,7 @@ class SetArm(ProposingArm):
         self._verdicts = len(state.verdicts)
         # The number of candidates at which a screen with no noise ran out of new mixes.
         self._tried_all_of: int | None = None
+        self._hopeless = False
 
     def search(self) -> Iterator[Event]:
         state = self.state
@@ -142,6 +143,12 @@ class SetArm(ProposingArm):
         self._pool_until = len(pool.candidates) + math.ceil(sets.pool_room(new) - taken)
         self._mixer, self._best = None, self._chooser.choose(self._usable(self._test_pairs))
         self._test_pairs = self._pairs_to_reserve()
+        hope = (
+            math.inf
+            if state.supplied
+            else self._chooser.most_hope().z(self._usable(state.room // 2))
+        )
+        self._hopeless = hope < self.sizes.level
 
     def _worth_a_test(self, last_call: bool) -> Choice | None:
         best, state, least = self._best, self.state, self._fewest_pairs()
@@ -150,16 +157,21 @@ class SetArm(ProposingArm):
         if last_call:
             promising = best.z(self._usable(state.room // 2)) >= LAST_Z
             return best if promising or not state.verdicts else None
-        if best.z(self.sizes.least_pairs) < EARLY_Z:
+        short = max(
+            self.sizes.least_pairs, self._usable(int(EARLY_TEST_SHARE * self.sizes.rollouts / 2))
+        )
+        if best.z(short) < EARLY_Z:
             return None
         # After a KEEP the rest must prove itself without the help of what was kept.
         length = max(2 * ROUND_TESTS * least, ROUND_SHARE * self.sizes.rollouts)
         behind, ahead = state.budget.rollouts - self._round_began, state.room - 4 * least
-        rounds = min(behind, ahead) / length * state.supplied
+        rounds = min(behind, ahead) / length * state.may_be_supplied
+        # A mutator that only repeats itself has nothing more to say about this champion.
+        rounds *= 1 if state.supplied else LONG_ROUND
         if rounds >= LONG_ROUND or self._chooser.is_settled(best):
             return best
         if rounds >= 1 and (core := self._chooser.choose(self._usable(least), SURE)).names:
-            return core if core.z(self.sizes.least_pairs) >= EARLY_Z else None
+            return core if core.z(short) >= EARLY_Z else None
         return None
 
     def _open_test(self, choice: Choice) -> Iterator[Event]:
@@ -218,7 +230,8 @@ class SetArm(ProposingArm):
         return self._tried_all_of == len(self.pool.candidates)
 
     def _can_screen(self) -> bool:
-        return bool(self.screen.alive) and not self._tried_all and self._spare() > 0
+        worthwhile = self.screen.alive and not self._tried_all and not self._hopeless
+        return bool(worthwhile) and self._spare() > 0
 
     def _can_go_on(self) -> bool:
         """Whether more evidence is on its way, or can be had."""

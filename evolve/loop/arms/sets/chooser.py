@@ -19,6 +19,8 @@ SURE_LOSS, SURE_HARM = 3.0, 4.0
 SETTLED = 0.9
 ROLLOUTS_TO_SETTLE = 9
 ROLLOUTS_A_PROPOSAL = 20
+# Screening ends early if nothing could be proved though each effect were so many SDs better.
+HOPE = 1.0
 
 
 class Choice(NamedTuple):
@@ -52,10 +54,7 @@ class Chooser:
 
         def choice(price: float) -> Choice:
             chosen = sets.smallest_set(ranked, beliefs, screen.gains, price)
-            lift = float(beliefs.mean[chosen].sum())
-            gain = screen.gain(lift) - self._state.contract.promotion.margin
-            in_order = screen.in_order(names[at] for at in chosen)
-            return Choice(in_order, lift, gain, float(screen.pair_sds(lift).mean()))
+            return self._forecast([names[at] for at in chosen], float(beliefs.mean[chosen].sum()))
 
         # A surer set is worth little if it is too small to pass its test.
         sure = choice(sets.PRICE_OF_USELESS)
@@ -76,9 +75,17 @@ class Chooser:
         most = screen.gain(choice.lift + in_pool + from_new)
         return bool(sure) and screen.gain(choice.lift) >= SETTLED * most
 
+    def most_hope(self) -> Choice:
+        """The whole pool, if each mutation turned out well."""
+        screen, names = self._screen, list(self._screen.alive)
+        beliefs = screen.beliefs(names)
+        if len(names) and beliefs.rollouts.min() < ROLLOUTS_TO_SETTLE:
+            return Choice(names, gain=math.inf)
+        return self._forecast(names, float(np.maximum(beliefs.mean + HOPE * beliefs.sd, 0).sum()))
+
     def too_costly(self, choice: Choice) -> dict[str, str]:
         """The members that surely lose more on another dimension than they gain, and where."""
-        objective, screen, found = self._state.objective, self._screen, {}
+        objective, screen, found = self._state.objective, self._screen, dict[str, str]()
         gains = screen.gains(screen.beliefs(choice.names).mean)
         for name in (*objective.auxiliary, *objective.critical):
             losses, scores = screen.losses(choice.names, name)
@@ -100,6 +107,11 @@ class Chooser:
             )
             for name, rollouts, gain, chance in zip(choice.names, *figures, strict=True)
         ]
+
+    def _forecast(self, names: list[str], lift: float) -> Choice:
+        screen = self._screen
+        gain = screen.gain(lift) - self._state.contract.promotion.margin
+        return Choice(screen.in_order(names), lift, gain, float(screen.pair_sds(lift).mean()))
 
     def _suspects(self) -> set[str]:
         """Of each set that failed since the last KEEP, the likeliest causes: more each time."""

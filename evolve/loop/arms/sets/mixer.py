@@ -8,10 +8,12 @@ from evolve.loop.compatible import Compatible
 from evolve.loop.state import ArmState
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import Order
-from evolve.selection import sets
+from evolve.selection import culprits, sets
 from evolve.selection.set_screen import SetScreen
 
 DRAWS_FOR_A_NEW_MIX = 30
+# While mutations are suspected and the champion's own rate of failure is unknown, it runs alone.
+UNMIXED_SHARE = 0.4
 
 
 class Mixer:
@@ -35,7 +37,7 @@ class Mixer:
         # After a row of gaps the champion runs alone, to tell a broken audit from a bad mutation.
         alone = len(state.failures.in_a_row) >= state.contract.stop.failures_in_a_row / 2
         for _ in range(DRAWS_FOR_A_NEW_MIX):
-            on = [] if alone else self._draw_mix()
+            on = [] if alone or self._needs_contrast() else self._draw_mix()
             chances = sets.seed_chances(self._odds + self._beliefs.mean[on].sum()).cumsum()
             seed = screen.seeds[int(chances.searchsorted(chances[-1] * self._rng.random()))]
             mix = tuple(self.names[at] for at in on)
@@ -43,6 +45,11 @@ class Mixer:
             if alone or not state.noiseless or screen.claim(policy.hash, seed):
                 return Order(Variant(policy), "screen", seed, state.generation, mix)
         return None
+
+    def _needs_contrast(self) -> bool:
+        unknown = self._screen.unmixed < culprits.ENOUGH_UNMIXED
+        suspected = unknown and self._beliefs.risk.max() > sets.MOST_RISK
+        return bool(suspected) and self._rng.random() < UNMIXED_SHARE
 
     def _draw_mix(self) -> list[int]:
         """Of rivals for a section, the one is on that is best in a draw from the beliefs."""
