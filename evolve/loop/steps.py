@@ -59,13 +59,13 @@ def keep(state: ArmState) -> Iterator[Changed]:
         )
     if isinstance(subject := state.setup.subject, Changed) and not state.generation:
         for decision in (closed.decision for closed in state.verdicts):
-            if _refutes(decision, subject):
+            if refutes(decision, subject):
                 yield changes.undoing(subject, state.champion, f"Overturned. {decision.reason}")
     while state.finding and state.finding.verdict == "reverted" and state.changes:
         yield changes.undoing(state.changes[-1], state.champion, state.finding.reason)
 
 
-def _refutes(decision: records.Decision, subject: Changed) -> bool:
+def refutes(decision: records.Decision, subject: Changed) -> bool:
     """A member of a set never claimed a gain that shows alone, so only harm overturns it."""
     if decision.cause == "no_gain" and subject.set_size > 1:
         return bool(decision.estimate and (decision.estimate.high or 0.0) < 0)
