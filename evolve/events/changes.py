@@ -78,11 +78,15 @@ def stands(change: Changed, policy: Policy) -> bool:
     return bool(present == change.value)
 
 
-def undoing(change: Changed, policy: Policy, reason: str) -> Changed:
-    """Restores the section. Items that were added to a list since then stay in it."""
+def undoing(change: Changed, policy: Policy, reason: str, empty: Value = None) -> Changed:
+    """Restores the section. Items that were added to a list since then stay in it.
+
+    Items that were taken out since then stay out, and a list that has none left becomes `empty`.
+    """
     present, restored = policy.get(change.surface, change.section), change.previous
     if present != change.value and (added := added_items(change.previous, change.value)):
-        restored = [item for item in present or [] if item not in added] or change.previous
+        left = [item for item in present or [] if item not in added]
+        restored = left or (empty if change.previous else change.previous)
     undo = {"kind": "revert", "previous": present, "value": restored, "reason": reason}
     undone = change.model_copy(update=undo)
     return undone.model_copy(update={"policy": applied(undone, policy).hash})
