@@ -45,17 +45,31 @@ def revert(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Restore the one section that a mutation changed."""
+    """Restore the one section that a mutation changed, or all those of a set."""
     from evolve.loop import operations
+    from evolve.report import basis, words
+    from evolve.store.history import load_history
+    from evolve.store.proofs import SET_PREFIX
     from evolve.workspace.loading import load_workspace
 
-    undone = operations.revert(
-        load_workspace(workspace_root(context)), mutation, keep_file=keep_file
-    )
+    workspace = load_workspace(workspace_root(context))
+    if mutation.startswith(SET_PREFIX) and not keep_file:
+        members = operations.revert_set(workspace, mutation)
+        if as_json:
+            say_json({"id": mutation, "members": [c.model_dump(mode="json") for c in members]})
+        else:
+            say(f"Reverted {mutation}: {words.counted(len(members), 'change')} taken out.")
+        return
+    undone = operations.revert(workspace, mutation, keep_file=keep_file)
+    standing = load_history(workspace.layout).standing()
+    broken = next((proof for proof in standing.broken if undone and mutation in proof.ids), None)
     if as_json:
-        say_json({"id": mutation, "reverted": undone and undone.model_dump(mode="json")})
+        reverted = undone and undone.model_dump(mode="json")
+        say_json({"id": mutation, "reverted": reverted, "broken_set": broken and broken.id})
     elif undone:
         say(f"Reverted {mutation}: {undone.surface}.{undone.section} is restored.")
+        if broken:
+            say(f"{basis.broken_set(broken, standing)} `evolve revert {broken.id}` undoes it all.")
     else:
         say(f"Settled {mutation}: the file stays as it is.")
 

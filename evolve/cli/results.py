@@ -35,7 +35,7 @@ def status(context: typer.Context, as_json: AsJson = False) -> None:
 def log(
     context: typer.Context,
     name: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="A mutation or a run to explain.")
+        str | None, typer.Argument(metavar="[ID]", help="A mutation, set or run to explain.")
     ] = None,
     run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run.")] = None,
     every: Annotated[bool, typer.Option("--all", help="List untested proposals too.")] = False,
@@ -44,7 +44,7 @@ def log(
 ) -> None:
     """List the verdicts, or explain one with its numbers and worst rollouts."""
     from evolve.report import log_text
-    from evolve.report.entries import read_entries
+    from evolve.report.entries import read_entries, trials_of
     from evolve.report.explanation import explain
     from evolve.store.history import open_history
 
@@ -63,9 +63,12 @@ def log(
         else:
             say("\n".join(log_text.explanation_lines(history, explained)))
     elif as_json:
-        rows = [entry.data() for entry in read_entries(history, runs)]
+        entries = read_entries(history, runs)
+        rows = [entry.data() for entry in entries]
+        sets = [trial.data() for trial in trials_of(entries) if trial.is_set]
         caveats = {name: history.runs[name].started.caveats for name in runs or history.runs}
-        say_json({"entries": rows, "caveats": caveats, "torn": sorted(set(history.torn))})
+        torn = sorted(set(history.torn))
+        say_json({"entries": rows, "sets": sets, "caveats": caveats, "torn": torn})
     elif tsv:
         say(log_text.tsv(read_entries(history, runs)))
     else:

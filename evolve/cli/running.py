@@ -81,7 +81,7 @@ def _as_json(history: History, run: Run) -> dict[str, Any]:
         decisions = [c.decision.model_dump() for c in run.events(records.TrialClosed, "replicate")]
         summary |= {
             "mutation": run.started.subject,
-            "outcome": replication(run),
+            "outcome": replication(history, run),
             "tests": decisions,
         }
     baselines = [row.data for row in history.rows("baseline") if row.run == run.id]

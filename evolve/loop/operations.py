@@ -58,12 +58,32 @@ def revert(workspace: Workspace, name: str, *, keep_file: bool = False) -> Chang
             return change
         if change.kind == "revert":
             raise InputError(name, "it has been reverted already", "See `evolve log`.")
-        undo = changes.undoing(change, policy, "Reverted by the operator.")
-        present = policy.get(change.surface, change.section)
-        if present != change.previous and not changes.stands(change, policy):
+        undo = _undoing(history, change, policy)
+        if _is_overwritten(change, policy):
             _refuse_to_overwrite(recorder, history, change, policy)
         recorder.change_policy([undo])
         return undo
+
+
+def revert_set(workspace: Workspace, name: str) -> list[Changed]:
+    """Restore what is left of a kept set. If one member cannot be restored, none is."""
+    with _writing(workspace) as recorder:
+        history = settle_first(workspace, recorder.ledger)
+        standing = history.standing()
+        sets = {proof.id: proof for proof in standing.proofs if proof.is_set}
+        if name not in sets:
+            raise InputError(name, "no such set has changed the policy", suggest(name, sets))
+        made = [standing.latest[each] for each in sets[name].ids if each in standing.latest]
+        policy, undone = standing.policy, []
+        for change in (change for change in reversed(made) if change.kind != "revert"):
+            if _is_overwritten(change, policy):
+                _refuse_to_overwrite(recorder, history, change, policy)
+            undone.append(_undoing(history, change, policy))
+            policy = changes.applied(undone[-1], policy)
+        if not undone:
+            raise InputError(name, "it has been reverted already", "See `evolve log`.")
+        recorder.change_policy(undone)
+        return undone
 
 
 def settle_first(workspace: Workspace, ledger: Ledger) -> History:
@@ -96,6 +116,17 @@ def _last_change(history: History, name: str) -> Changed:
     if name not in made:
         raise InputError(name, "no such mutation has changed the policy", suggest(name, made))
     return made[name]
+
+
+def _undoing(history: History, change: Changed, policy: Policy) -> Changed:
+    """An empty list of allowed tools is not the same as none, so a list ends as it began."""
+    before = (c.previous for c in reversed(history.changes) if c.place == change.place)
+    empty = next((value for value in before if not value), None)
+    return changes.undoing(change, policy, "Reverted by the operator.", empty)
+
+
+def _is_overwritten(change: Changed, policy: Policy) -> bool:
+    return policy.get(*change.place) != change.previous and not changes.stands(change, policy)
 
 
 def _refuse_to_overwrite(

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from evolve.events.records import Finding, Shift, Spent
 from evolve.report import words
 from evolve.report.arms import ArmStory
+from evolve.report.standing_text import is_undone, since_the_run
 from evolve.store.history import Run
+from evolve.store.standing import Standing
 
 _VERDICTS = {
     "confirmed": ("good", "The agent got better"),
@@ -37,7 +39,7 @@ class Answer:
     facts: list[Fact]
 
 
-def answer(run: Run, state: str, arms: list[ArmStory]) -> Answer:
+def answer(run: Run, state: str, arms: list[ArmStory], standing: Standing | None) -> Answer:
     """`arms` are the run's own, the one that speaks for it first."""
     arm, finished = arms[0], run.finished.get(run.arms[-1])
     facts = [*_gain(arm.finding if finished else None, run), _kept(arm), _cost(arms)]
@@ -63,6 +65,15 @@ def answer(run: Run, state: str, arms: list[ArmStory]) -> Answer:
     if arm.name == "random":
         headline = f"The random control ended {finished.verdict}"
         lead += " A coin chose this arm's changes, and none is in the live policy."
+    if standing and is_undone(run, standing):
+        lead = f"The run ended {finished.verdict}, but the live policy holds none of its changes."
+        facts = [Fact("Holdout gain", "None claimed", "its changes are gone"), *facts[-2:]]
+        return Answer(
+            "undone", "plain", "What this run kept is no longer in the policy", lead, facts
+        )
+    if standing and since_the_run(run, standing):
+        tone, headline = "warn", "The policy has changed since this run"
+        lead = f"The run ended {finished.verdict}. {lead}"
     return Answer(finished.verdict, tone, headline, lead, facts)
 
 
@@ -92,13 +103,10 @@ def _gain(finding: Finding | None, run: Run) -> list[Fact]:
         if not finding and run.arms[-1] in run.finished:
             why = "nothing to check, so the holdout was not used"
         return [Fact("Holdout gain", "None claimed", why)]
-    found, shown = finding.goal.estimate, "too few seeds for an interval"
-    if found.low is not None and found.high is not None:
-        ends = f"{words.number(found.low, True)} to {words.number(found.high, True)}"
-        shown = f"{words.level(run.alpha)} interval {ends}"
+    found = finding.goal.estimate
     p = 1.0 if finding.p is None else finding.p
     return [
-        Fact("Holdout gain", words.number(found.gain, True), shown),
+        Fact("Holdout gain", words.number(found.gain, True), words.interval(found, run.alpha)),
         Fact(
             "How sure of a gain",
             "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}",
@@ -108,13 +116,17 @@ def _gain(finding: Finding | None, run: Run) -> list[Fact]:
 
 
 def _kept(arm: ArmStory) -> Fact:
-    tested = sum(bool(entry.trials) for entry in arm.entries)
+    tested = len(arm.trials)
     if arm.name == "never":
         keeps = sum(decision.keep for _, decision in arm.verdicts)
         return Fact("False KEEPs", f"{keeps:,}", f"in {words.counted(tested, 'test')}")
     standing = len(arm.finished.kept) if arm.finished else len(arm.changes)
     label = "Changes kept" if arm.name == "gate" else "Kept by coin"
-    return Fact(label, f"{standing:,}", f"of {len(arm.entries):,} proposed, {tested:,} tested")
+    sets = sum(trial.is_set for trial, _ in arm.keeps)
+    how = f"in {words.counted(sets, 'set')}" if sets and standing else words.counted(tested, "test")
+    if alone := standing and sets and len(arm.keeps) - sets:
+        how += f" and {alone:,} alone"
+    return Fact(label, f"{standing:,}", f"of {len(arm.entries):,} proposed; {how}")
 
 
 def _cost(arms: list[ArmStory]) -> Fact:

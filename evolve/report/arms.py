@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from evolve.events.records import ArmFinished, Decision, Estimate, Finding, HoldoutClosed, Spent
-from evolve.report.entries import Entry, Trial, read_entries
+from evolve.report.entries import Entry, read_entries, trials_of
+from evolve.report.trials import Trial
+from evolve.selection.statistics import grouped
 from evolve.store.history import History, Run
 
 ORDER = ("gate", "random", "never")
@@ -31,14 +33,23 @@ class ArmStory:
 
     @cached_property
     def verdicts(self) -> list[tuple[Trial, Decision]]:
-        trials = (trial for entry in self.entries for trial in entry.trials)
-        decided = [(trial, trial.decision) for trial in trials if trial.decision]
-        return sorted(decided, key=lambda verdict: verdict[0].number)
+        return [(trial, trial.decision) for trial in self.trials if trial.decision]
+
+    @cached_property
+    def trials(self) -> list[Trial]:
+        return trials_of(self.entries)
+
+    @property
+    def keeps(self) -> list[tuple[Trial, list[Entry]]]:
+        """Each KEEP with its changes, those that seem to help most first."""
+        kept = (entry for entry in self.entries if entry.is_kept)
+        ranked = sorted(kept, key=lambda e: -(e.estimate.gain or 0.0) if e.estimate else 0.0)
+        groups = grouped((entry.trials[-1], entry) for entry in ranked)
+        return sorted(groups.items(), key=lambda keep: keep[0].number)
 
     @property
     def changes(self) -> list[Entry]:
-        made = [entry for entry in self.entries if entry.change and entry.trials]
-        return sorted(made, key=lambda entry: entry.trials[-1].rollouts)
+        return [entry for _, entries in self.keeps for entry in entries]
 
 
 def arm_stories(history: History, run: Run) -> list[ArmStory]:

@@ -7,10 +7,15 @@ from typing import Any, NamedTuple
 
 from evolve.events import changes
 from evolve.events.records import Changed
-from evolve.policy import Policy, load_policy
+from evolve.policy import Policy
 from evolve.policy.mutation import Value
+from evolve.report import basis, words
+from evolve.report.entries import Entry
 from evolve.report.summary import policy_diff
+from evolve.selection.statistics import grouped
 from evolve.store.history import History, Run
+from evolve.store.proofs import Proof
+from evolve.tables import table
 
 CONTEXT = 2
 # Below this likeness, marking the changed words of a line would mark nearly all of them.
@@ -46,15 +51,27 @@ def value_diff(before: Value, after: Value) -> list[Line]:
     return lines
 
 
+def entry_diff(entry: Entry, start: Policy | None) -> list[Line]:
+    """What it changed, or would have changed in `start`. Of a list, only the new items."""
+    if change := entry.change:
+        added = changes.added_items(change.previous, change.value)
+        return value_diff(None, added) if added else value_diff(change.previous, change.value)
+    if not (entry.proposed and entry.mutation and start):
+        return []
+    surface, section, value = entry.mutation.change
+    added = entry.proposed.data.get("added")
+    return value_diff(None, added) if added else value_diff(start.get(surface, section), value)
+
+
 def live_diff(history: History, run: Run | None) -> dict[str, Any]:
     """The live policy against the start of a run, or with no run against that of the ledger."""
-    live = load_policy(history.layout.policies)
-    made = _changes_since(history, run)
+    standing, made = history.standing(), _changes_since(history, run)
+    live = standing.policy
     undone = ((change.surface, change.section, change.previous) for change in reversed(made))
     start = run.started.policy if run else live.with_sections(*undone)
     old, new = start.sections(), live.sections()
     known = _as_recorded(history, start).sections()
-    sections = [
+    sections: list[dict[str, Any]] = [
         {
             "surface": key[0],
             "section": key[1],
@@ -70,11 +87,18 @@ def live_diff(history: History, run: Run | None) -> dict[str, Any]:
         for key in old | new | known
         if not old.get(key) == new.get(key) == known.get(key)
     ]
+    held = (name for section in sections for name in section["mutations"])
+    proofs = {proof.id: proof for proof in map(standing.proof_of, held) if proof}
     return {
         "run": run.id if run else None,
         "before": start.hash,
         "after": live.hash,
         "sections": sections,
+        "proofs": [
+            proof.model_dump(mode="json") | {"reverted": standing.reverted(proof.ids)}
+            for proof in standing.proofs
+            if proofs.get(proof.id) is proof
+        ],
         "diff": "\n".join(policy_diff(start, live)),
     }
 
@@ -84,10 +108,30 @@ def diff_lines(found: dict[str, Any]) -> list[str]:
     if not found["sections"] and not found["diff"]:
         return [f"The policy has not changed {since}."]
     lines = [f"Changes to the policy {since}:"]
+    proofs = [(Proof.model_validate(each), each["reverted"]) for each in found["proofs"]]
+    sets = {name: proof.id for proof, _ in proofs if proof.is_set for name in proof.ids}
     for each in found["sections"]:
-        sources = each["mutations"] + (["edited by hand"] if each["edited"] else [])
+        sources = _sources(each["mutations"], sets) + (["edited by hand"] if each["edited"] else [])
         lines.append(f"  {each['surface']}.{each['section']}: {', '.join(sources) or 'changed'}")
-    return [*lines, "", found["diff"]]
+    proved = {name for proof, _ in proofs for name in proof.ids}
+    held = (name for each in found["sections"] for name in each["mutations"])
+    rows = [(proof.id, basis.proved(proof) + _less(gone)) for proof, gone in proofs]
+    rows += [(name, "applied by you, with no test") for name in held if name not in proved]
+    if rows:
+        lines += ["", "What they rest on:", *(f"  {line}" for line in table(rows))]
+    return [*lines, *([basis.SET_CAVEAT] if sets else []), "", found["diff"]]
+
+
+def _sources(names: list[str], sets: dict[str, str]) -> list[str]:
+    groups = grouped((sets.get(name, name), name) for name in names)
+    return [
+        key if own == [key] else f"{f'{len(own):,} changes' if own[1:] else own[0]} of {key}"
+        for key, own in groups.items()
+    ]
+
+
+def _less(gone: list[str]) -> str:
+    return f"; without {words.some(gone)} it is no longer exactly what was proved" if gone else ""
 
 
 def _changes_since(history: History, run: Run | None) -> list[Changed]:

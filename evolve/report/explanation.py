@@ -4,32 +4,37 @@ from statistics import fmean
 from typing import Any
 
 from evolve.errors import InputError
-from evolve.events.records import Rollout
-from evolve.report.diffs import value_diff
-from evolve.report.entries import FATES, Entry, Trial, read_entries
+from evolve.events.records import Rollout, TrialOpened
+from evolve.report.diffs import entry_diff
+from evolve.report.entries import FATES, Entry, read_entries, trials_of
+from evolve.report.trials import Trial
 from evolve.schema import suggest
 from evolve.selection.gate import Measured
 from evolve.store.history import History, Run, run_state
+from evolve.store.proofs import SET_PREFIX, subject_name
 from evolve.workspace.rubric import Objective
 
 WORST_SHOWN = 3
 
 
 def explain(history: History, wanted: str, runs: list[str] | None = None) -> dict[str, Any]:
-    """All that is known of a mutation or a run. The start of an id is enough, if it is unique."""
+    """All that is known of a mutation, a set or a run. The start of an id is enough."""
     name = _resolve(history, wanted)
     if run := history.runs.get(name):
         return run.summary() | {"id": name, "state": run_state(history, run), "halt": run.halt}
     if not (entries := read_entries(history, runs, name)):
         raise InputError(name, "that run has no such mutation", "Leave out `--run`.")
+    if name.startswith(SET_PREFIX):
+        own = (trial for trial in trials_of(entries) if trial.name == name)
+        return {"id": name, "sets": [_set(history, trial, entries) for trial in own]}
     return {"id": name, "entries": [_explained(history, entry) for entry in entries]}
 
 
 def _resolve(history: History, wanted: str) -> str:
     names = {str(row.data.get("id")) for row in history.rows("mutations", ("proposed",))}
     for run in history.runs.values():
-        nulls = (row for row in run.rows if (row.type, row.arm) == ("trial_opened", "never"))
-        names |= {run.id, *(f"never-{row.data['trial']}" for row in nulls)}
+        tests = (test for arm in run.arms for test in run.events(TrialOpened, arm))
+        names |= {run.id, *map(subject_name, tests)}
     matches = [wanted] if wanted in names else sorted(n for n in names if n.startswith(wanted))
     if len(matches) > 1:
         cause = f"{len(matches):,} ids start like this, such as {', '.join(matches[:3])}"
@@ -41,20 +46,33 @@ def _resolve(history: History, wanted: str) -> str:
 
 
 def _explained(history: History, entry: Entry) -> dict[str, Any]:
-    run, change, mutation = history.runs.get(entry.last.run), entry.change, entry.mutation
-    lines = value_diff(change.previous, change.value) if change else []
-    if mutation and run and not change:
-        added = entry.proposed and entry.proposed.data.get("added")
-        before = run.started.policy.get(mutation.surface, mutation.section)
-        lines = value_diff(None, added) if added else value_diff(before, mutation.value)
-    screened = entry.screened
+    run, found = history.runs.get(entry.last.run), entry.estimate
+    lines = entry_diff(entry, run.started.policy if run else None)
+    own = [trial for trial in entry.trials if not trial.is_set]
     return entry.data() | {
-        "meaning": FATES[entry.fate][1] if entry.fate in FATES else "",
+        "meaning": FATES[entry.group][1] if entry.group in FATES else "",
         "diff": [f"{line.sign} {line.text}" for line in lines],
-        "screen": screened and {"rollouts": screened.rollouts, "gain": screened.gain},
-        "tests": [_test(history, run, trial) for trial in entry.trials] if run else [],
+        "screen": found and found.model_dump(exclude={"id"}),
+        "tests": [_test(history, run, trial) for trial in own] if run else [],
+        "sets": [trial.data() for trial in entry.trials if trial.is_set],
         "caveats": run.started.caveats if run else [],
     }
+
+
+def _set(history: History, trial: Trial, entries: list[Entry]) -> dict[str, Any]:
+    """Each member has the estimate with which it entered the test, and its status since."""
+    run = history.runs[trial.opened.run]
+    own = {entry.id: entry for entry in entries if trial in entry.trials}
+    latest = {change.id: change.kind for change in history.changes}
+    live = trial.status == "kept" and trial.opened.arm == "gate"
+    members = [
+        member.model_dump()
+        | {"section": own[name].label, "text": own[name].text}
+        | {"status": "reverted" if live and latest.get(name) == "revert" else own[name].status}
+        for name, member in trial.members.items()
+    ]
+    test = _test(history, run, trial)
+    return trial.data() | {"members": members, "test": test, "caveats": run.started.caveats}
 
 
 def _test(history: History, run: Run, trial: Trial) -> dict[str, Any]:
@@ -62,7 +80,7 @@ def _test(history: History, run: Run, trial: Trial) -> dict[str, Any]:
     rollouts = history.rollouts(run.id, trial.opened.arm)
     slots = {rollout.slot: rollout for rollout in rollouts if rollout.trial == trial.number}
     # Rollouts that were under way when the verdict fell had no part in it.
-    count = decision.pairs if decision else len(plan.seeds)
+    count = trial.pairs if decision else len(plan.seeds)
     pairs = [(slots[s], slots[s + 1]) for s in range(0, 2 * count, 2) if {s, s + 1} <= slots.keys()]
     blamed = {"critical": objective.critical, "auxiliary": objective.auxiliary}
     suspects = blamed.get(decision.cause if decision else "", [])
@@ -78,6 +96,7 @@ def _test(history: History, run: Run, trial: Trial) -> dict[str, Any]:
         "margin": plan.margin,
         "pairs": len(pairs),
         "planned_pairs": len(plan.seeds),
+        "rechecks": decision.pairs - trial.pairs if decision else 0,
         "decision": decision and decision.model_dump(),
         "dimensions": _dimensions(pairs, objective),
         "gaps": {

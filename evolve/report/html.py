@@ -9,15 +9,16 @@ from evolve.errors import EvolveError, InputError
 from evolve.events import records
 from evolve.files import write_atomically
 from evolve.masking import Masker
-from evolve.report import words
+from evolve.report import basis, words
 from evolve.report.answer import answer
 from evolve.report.arms import ArmStory, arm_stories
-from evolve.report.diffs import value_diff
+from evolve.report.diffs import entry_diff
 from evolve.report.dimensions import dimension_rows
 from evolve.report.entries import FATES
 from evolve.report.levels import levels
 from evolve.report.page import TEMPLATES, render_page
 from evolve.report.seed_map import mapped, seed_map
+from evolve.report.standing_text import is_undone, since_the_run
 from evolve.report.status_text import warnings
 from evolve.report.summary import yaml_lines
 from evolve.report.tally import Tally, tally_of
@@ -55,8 +56,8 @@ def render_report(history: History, run: Run | None) -> str:
 def _sections(history: History, run: Run) -> dict[str, Any]:
     arms = arm_stories(history, run)
     own = [story for story in arms if story.run is run]
-    arm, candidates = own[0], mapped(own[0].entries)
-    tally = tally_of(history, run, arm.name, {entry.id for entry in candidates}, _champion(arm))
+    arm, candidates, standing = own[0], mapped(own[0]), history.readable_standing()
+    tally = tally_of(history, run, arm.name, {row.name for row in candidates}, _champion(arm))
     if not arm.finished:
         arm.spent = arm.spent.model_copy(update={"unpriced": tally.unpriced})
     events = (row.event for row in history.rows("baseline") if row.run == run.id)
@@ -67,7 +68,8 @@ def _sections(history: History, run: Run) -> dict[str, Any]:
     }
     return {
         "words": words,
-        "value_diff": value_diff,
+        "basis": basis,
+        "entry_diff": entry_diff,
         "fate_names": FATES,
         "run": run,
         "header": run.rows[0].data,
@@ -75,7 +77,8 @@ def _sections(history: History, run: Run) -> dict[str, Any]:
         "arm": arm,
         "arms": arms,
         "tally": tally,
-        "answer": answer(run, state, own),
+        "answer": answer(run, state, own, standing),
+        "since": since_the_run(run, standing) if standing and not is_undone(run, standing) else [],
         "path": _path(history, arms, tally),
         "undone": _undone(history, arm),
         "fates": _fates(arm),
@@ -92,8 +95,7 @@ def _sections(history: History, run: Run) -> dict[str, Any]:
 def _champion(arm: ArmStory) -> str:
     if arm.finished:
         return arm.finished.champion.hash
-    made = [entry.change.policy for entry in arm.changes if entry.change]
-    return made[-1] if made else arm.run.started.policy.hash
+    return arm.keeps[-1][0].plan.after if arm.keeps else arm.run.started.policy.hash
 
 
 def _path(history: History, arms: list[ArmStory], first: Tally) -> str:
@@ -121,7 +123,7 @@ def _undone(history: History, arm: ArmStory) -> dict[str, str]:
 
 
 def _fates(arm: ArmStory) -> list[tuple[str, int]]:
-    counts = Counter(entry.fate for entry in arm.entries if not entry.change)
+    counts = Counter(entry.group for entry in arm.entries if not entry.is_kept)
     return [(fate, counts[fate]) for fate in FATES if counts[fate]]
 
 

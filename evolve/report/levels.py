@@ -15,11 +15,12 @@ from evolve.selection.boundary import NORMAL
 
 
 class Level(NamedTuple):
-    """The goal in its own units, with half of its interval's width."""
+    """The goal in its own units, with half of its interval's width. `size` is its KEEP's."""
 
     rollouts: int
     mean: float
     half: float
+    size: int = 0
 
 
 @dataclass
@@ -30,6 +31,7 @@ class _Reign:
     values: list[tuple[float, float]] = field(default_factory=list)
     rivals: list[tuple[int, Estimate]] = field(default_factory=list)
     noisy: bool = False
+    size: int = 0
 
 
 def levels(arm: ArmStory, tally: Tally) -> tuple[list[Level], list[Level]]:
@@ -40,7 +42,9 @@ def levels(arm: ArmStory, tally: Tally) -> tuple[list[Level], list[Level]]:
         weights, values = zip(*reign.values, strict=True)
         mean = fmean(values, weights)
         error = math.hypot(*(w * (value - mean) for w, value in reign.values)) / sum(weights)
-        champions.append(Level(reign.since, sign * mean, z * error * reign.noisy))
+        # Results that were all alike still leave room for the next to differ.
+        error = error if len(set(values)) > 1 else arm.run.objective.span / len(values)
+        champions.append(Level(reign.since, sign * mean, z * error * reign.noisy, reign.size))
         rivals += [
             Level(
                 at, sign * (mean + found.gain), 0 if found.low is None else found.gain - found.low
@@ -70,7 +74,7 @@ def _reigns(arm: ArmStory, tally: Tally) -> list[_Reign]:
             reign.values += after
             reigns.append(_Reign(trial.rollouts))
         elif decision.keep:
-            reigns.append(_Reign(trial.rollouts, after, noisy=noisy))
+            reigns.append(_Reign(trial.rollouts, after, noisy=noisy, size=len(trial.members)))
         elif decision.estimate:
             reign.rivals.append((trial.rollouts, decision.estimate))
     return reigns

@@ -5,93 +5,41 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from evolve.events import records
 from evolve.loop.state import ArmState
 from evolve.report import words
-from evolve.report.entries import outcome
+from evolve.report.news import Narrator, News
 from evolve.report.snapshot import Snapshot, snapshot
 
 # Rollouts that are slower than this are few enough for each to refresh the panel.
 REFRESH_SECONDS = 0.2
-LINE_SECONDS = 30.0
-LINES_A_BUDGET = 10
-_ROUTINE = (records.Rollout, records.Launched)
-_WORDS = {
-    "kept": ("KEEP", "green"),
-    "upheld": ("KEEP", "green"),
-    "false_keep": ("FALSE KEEP", "yellow"),
-    "rejected": ("REJECT", "red"),
-    "undecided": ("UNDECIDED", "yellow"),
-}
-
-
-@dataclass(frozen=True)
-class News:
-    """An event that is worth a lasting line. `passing` news is left out below a panel."""
-
-    word: str
-    text: str
-    colour: str = ""
-    passing: bool = False
-
-
-def news(state: ArmState, event: records.Event) -> News | None:
-    goal = state.objective.goal
-    match event:
-        case records.Baseline():
-            found = event.dimensions.get(goal)
-            mean = words.number(found.mean if found else None)
-            text = f"{goal} {mean} in {event.rollouts:,} rollouts"
-            return News("Baseline", text + (", reused." if event.reused else "."))
-        case records.TrialOpened():
-            name = f"{event.mutation} ({event.plan.section})" if event.mutation else "no change"
-            return News("Testing", f"{name}, up to {len(event.plan.seeds):,} pairs.", passing=True)
-        case records.TrialClosed():
-            word, colour = _WORDS[outcome(event.decision, state.setup.arm)]
-            name = event.mutation or "no change"
-            if candidate := state.pool.candidates.get(name):
-                name += f" ({candidate.proposed.mutation.label})"
-            return News(word, f"{name}: {event.decision.reason}", colour)
-        case records.Refused(duplicate=False):
-            return News("Refused", event.reason, "yellow")
-        case records.Answered(error=str(error)):
-            return News("Mutator", f"failed: {error}", "yellow")
-        case records.Rollout(gap=gap) if gap and state.seen.gaps[gap] == 1:
-            cause = "" if event.purpose == "holdout" else f" on {event.seed}: {event.note}"
-            return News("Gap", f"the first {gap}{cause}", "yellow")
-        case records.Changed(kind="revert"):
-            return News("Reverted", f"{event.id}: {event.reason}", "red")
-        case records.SearchEnded():
-            return News("Ended", event.reason)
-        case records.HoldoutOpened():
-            pairs = words.counted(len(event.plan.seeds), "pair")
-            return News("Holdout", f"the champion against the starting policy, in {pairs}.")
-        case records.HoldoutClosed(finding=finding):
-            colour = {"confirmed": "green", "reverted": "red"}.get(finding.verdict, "yellow")
-            return News("Holdout", f"{finding.verdict}. {finding.reason}", colour)
-    return None
+# A silence lasts so many seconds, or this share of the time so far: a long run stays short to read.
+LINE_SECONDS, LINE_SHARE = 30.0, 1 / 3
+LINES_A_BUDGET = 5
+_ROUTINE = (records.Rollout, records.Launched, records.Screened, records.Changed)
 
 
 class PlainView:
     """Writes each piece of news, and a line of progress every so often."""
 
     def __init__(self, write: Callable[[str], None]) -> None:
-        self._write, self._tenth = write, ("", 0)
+        self._write, self._narrator, self._part = write, Narrator(), ("", 0)
         self._due = time.monotonic() + LINE_SECONDS
 
     def observe(self, state: ArmState, event: records.Event) -> None:
         budget, arm = state.budget, state.setup.arm
-        tenth = arm, LINES_A_BUDGET * budget.rollouts // budget.limits.rollouts
-        told = news(state, event)
-        due = (tenth[1] and tenth != self._tenth) or time.monotonic() >= self._due
+        part = arm, LINES_A_BUDGET * budget.rollouts // budget.limits.rollouts
+        told = self._narrator.news(state, event)
+        due = (0 < part[1] < LINES_A_BUDGET and part != self._part) or time.monotonic() >= self._due
         if due and not told and isinstance(event, records.Rollout):
-            told = News("Progress", _progress(snapshot(state)))
-            self._tenth, self._due = tenth, time.monotonic() + LINE_SECONDS
+            told, self._part = News("Progress", _progress(snapshot(state))), part
         if told:
             used = f"[{arm} {budget.rollouts:,}/{budget.limits.rollouts:,}]"
             self._write(f"{used} {told.word} {words.one_line(told.text, 400)}")
+            for line in told.details:
+                self._write(f"    {line}")
+            self._due = time.monotonic() + max(LINE_SECONDS, LINE_SHARE * budget.seconds)
 
     def close(self) -> None:
         pass
@@ -104,12 +52,12 @@ class TerminalView:
         from evolve.report.panel import Panel
 
         self._panel, self._refreshed = Panel(error), -math.inf
+        self._narrator = Narrator()
 
     def observe(self, state: ArmState, event: records.Event) -> None:
-        if (told := news(state, event)) and not told.passing:
-            self._panel.tell(
-                state.setup.arm, told.word, words.one_line(told.text, 400), told.colour
-            )
+        if (told := self._narrator.news(state, event)) and not told.passing:
+            text = "\n".join([words.one_line(told.text, 400), *told.details])
+            self._panel.tell(state.setup.arm, told.word, text, told.colour)
         if isinstance(event, records.ArmFinished):
             self._panel.close()
         elif (

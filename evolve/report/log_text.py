@@ -8,15 +8,17 @@ from itertools import groupby
 from textwrap import indent
 from typing import Any
 
-from evolve.events.records import Estimate
-from evolve.report import words
-from evolve.report.entries import COLUMNS, FATES, Entry
+from evolve.events.records import Estimate, Member
+from evolve.report import basis, words
+from evolve.report.entries import COLUMNS, FATES, Entry, trials_of
 from evolve.report.summary import summary_lines
+from evolve.report.trials import Trial
 from evolve.selection.rules import RULES
 from evolve.store.history import History, Run, run_state
 from evolve.tables import table
 
 NOTE_CHARS = 1_200
+MEMBERS_SHOWN = 3
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
@@ -31,9 +33,9 @@ def log_lines(history: History, entries: list[Entry], runs: list[str], every: bo
         lines.append(
             _heading(history, run) if run else f"By the operator, {words.moment(began[name])}"
         )
-        shown = [entry for entry in own if every or entry.trials or entry.change]
+        shown = [e for e in own if every or e.trials or e.change or e.group == "culprit"]
         header = ("Id", "Arm", "Status", "Search gain", "Pairs", "Section", "Why")
-        lines += [f"  {line}" for line in table([header, *map(_row, shown)])] if shown else []
+        lines += [f"  {line}" for line in table([header, *_rows(shown, every)])] if shown else []
         if untested := len(own) - len(shown):
             lines.append(
                 f"  {words.counted(untested, 'proposal')} had no test. `--all` lists them."
@@ -44,6 +46,7 @@ def log_lines(history: History, entries: list[Entry], runs: list[str], every: bo
     return [
         *lines,
         "Search gains are estimates, too high for what was kept. Only the holdout claims a gain.",
+        *([basis.SET_CAVEAT] if any(entry.set_trial for entry in entries) else []),
         "`evolve log ID` explains one verdict.",
     ]
 
@@ -64,7 +67,11 @@ def explanation_lines(history: History, explained: dict[str, Any]) -> list[str]:
         cause = [f"Cause: {run.halt}"] if run.halt else []
         notes = [f"Note: {caveat}" for caveat in run.started.caveats]
         return [heading, *cause, "It has no verdict: the holdout has not judged it.", *notes]
-    return [line for entry in explained["entries"] for line in ("", *_story(entry))][1:]
+    stories = [
+        *map(_story, explained.get("entries", ())),
+        *map(_set_story, explained.get("sets", ())),
+    ]
+    return [line for story in stories for line in ("", *story)][1:]
 
 
 def _heading(history: History, run: Run) -> str:
@@ -75,20 +82,54 @@ def _heading(history: History, run: Run) -> str:
     return f"Run {run.id} ({', '.join(run.arms)}): {told}"
 
 
+def _rows(entries: list[Entry], every: bool) -> list[tuple[str, ...]]:
+    """In the order of events. A set's row has its members below it, or the first few."""
+    blocks = [
+        (entry.last.data["seq"], [_row(entry)])
+        for entry in entries
+        if not entry.set_trial or entry.group == "culprit"
+    ]
+    for trial in (trial for trial in trials_of(entries) if trial.is_set):
+        own = {entry.id: entry for entry in entries if trial in entry.trials}
+        members = [
+            m for m in basis.best_first(trial.members.values()) if every or own[m.id].is_kept
+        ]
+        members = [m for m in members if own[m.id].set_trial is trial]
+        shown = members if every else members[:MEMBERS_SHOWN]
+        rows = [_set_row(trial, list(own.values())), *(_member_row(m, own[m.id]) for m in shown)]
+        if hidden := len(members) - len(shown):
+            more = f"`evolve log {trial.name}` lists them"
+            rows.append((f"  {hidden:,} more", "", "", "", "", "", more))
+        blocks.append((trial.opened.data["seq"], rows))
+    return [row for _, rows in sorted(blocks) for row in rows]
+
+
+def _figures(trial: Trial | None) -> tuple[str, str]:
+    if not trial or not trial.decision:
+        return "", ""
+    found = trial.decision.estimate
+    return words.number(found.gain, True) if found else "", f"{trial.pairs:,}"
+
+
 def _row(entry: Entry) -> tuple[str, ...]:
-    decision = entry.decision
-    gain = words.number(decision.estimate.gain, True) if decision and decision.estimate else ""
-    tested = decision and entry.status != "reverted"
+    tested = entry.decision and entry.status != "reverted"
     why = FATES[entry.fate][0].lower() if tested else words.one_line(entry.reason, 100)
-    return (
-        entry.id or "-",
-        entry.last.arm,
-        entry.status.replace("_", " "),
-        gain,
-        f"{decision.pairs:,}" if decision else "",
-        entry.label,
-        "" if why == "kept" else why,
-    )
+    status, figures = entry.status.replace("_", " "), _figures(entry.own_trial)
+    why = "" if why == "kept" else why
+    return entry.id or "-", entry.last.arm, status, *figures, entry.label, why
+
+
+def _set_row(trial: Trial, members: list[Entry]) -> tuple[str, ...]:
+    status, cause = trial.status, trial.decision.cause if trial.decision else "testing"
+    why = "proved together" if cause == "gain" else FATES[cause][0].lower()
+    if status == "kept" and all(entry.status == "reverted" for entry in members):
+        status, why = "reverted", words.one_line(members[0].reason, 100)
+    return trial.name, trial.opened.arm, status, *_figures(trial), f"{len(members):,} changes", why
+
+
+def _member_row(member: Member, entry: Entry) -> tuple[str, ...]:
+    why = "" if member.gain is None else f"estimate: {basis.estimate(member)}"
+    return f"  {entry.id}", "", entry.status.replace("_", " "), "", "", entry.label, why
 
 
 def _cell(value: object) -> object:
@@ -111,25 +152,63 @@ def _story(entry: dict[str, Any]) -> Iterator[str]:
     facts = [(label.capitalize(), words.one_line(entry[label], 1_000)) for label in labels]
     yield from (f"  {line}" for line in (table(facts) if facts else ()))
     yield from (f"    {line}" for line in entry["diff"])
-    if (screen := entry["screen"]) and screen["rollouts"] and not entry["tests"]:
+    if (screen := entry["screen"]) and (entry["set"] or not entry["tests"]):
         yield (
-            f"The screen put its gain at {words.number(screen['gain'], True)}, after "
-            f"{words.counted(screen['rollouts'], 'rollout')} with it on. That ranks candidates, "
-            "and proves nothing."
+            f"\nIts own effect is only an estimate: {basis.estimate(Member(id='', **screen))}. "
+            f"That comes from {words.counted(screen['rollouts'], 'screening rollout')} with it on "
+            "among other changes, and proves nothing."
         )
+    for shared in entry["sets"]:
+        yield from _shared_test(shared)
     for test in entry["tests"]:
         yield from _test(test, entry["status"] in ("kept", "reverted") and entry["arm"] == "gate")
     yield from (f"Note: {caveat}" for caveat in entry["caveats"])
+
+
+def _shared_test(shared: dict[str, Any]) -> Iterator[str]:
+    size = words.counted(len(shared["members"]), "change")
+    yield f"\n{shared['id']}, all {size} together: {shared['status'].upper()}"
+    yield f"  {shared['reason'] or FATES['testing'][1]}"
+    yield f"  `evolve log {shared['id']}` has that test, and the other members."
+
+
+def _set_story(shared: dict[str, Any]) -> Iterator[str]:
+    status, members = shared["status"], {each["id"]: each for each in shared["members"]}
+    yield f"{shared['id']}: {status.upper()} in run {shared['run']} ({shared['arm']})"
+    yield f"{len(members):,} changes, tested together. {shared['reason']}".rstrip()
+    if gone := [name for name, each in members.items() if each["status"] == "reverted"]:
+        rest = f"{words.some(gone)} has" if not gone[1:] else f"{words.some(gone)} have"
+        yield (
+            "All of it has since been reverted."
+            if len(gone) == len(members)
+            else f"{rest} since been reverted, so the rest is no longer exactly what was proved."
+        )
+    if shared["cause"] == "gain":
+        yield basis.SET_CAVEAT
+    elif shared["cause"] not in (None, "coin"):
+        yield "That is no verdict on any one of them. Each went back to the screen."
+    rows = [("Id", "Status", "Estimate, not proof", "Section", "Text")]
+    for member in basis.best_first(map(Member.model_validate, members.values())):
+        each = members[member.id]
+        now = "kept later" if each["status"] == "kept" != status else each["status"]
+        told = now.replace("_", " "), basis.estimate(member), each["section"]
+        rows.append((member.id, *told, words.one_line(each["text"], 60)))
+    yield from ("", *(f"  {line}" for line in table(rows)))
+    yield from _test(shared["test"], status == "kept" and shared["arm"] == "gate")
+    yield from (f"Note: {caveat}" for caveat in shared["caveats"])
 
 
 def _test(test: dict[str, Any], selected: bool) -> Iterator[str]:
     decision = test["decision"] or {}
     pairs = f"{words.counted(test['pairs'], 'fresh pair')} of {test['planned_pairs']:,} planned"
     yield f"\nTest {test['trial']}: {pairs}, decided by {RULES[test['rule']].description}."
+    if test["rechecks"]:
+        again = words.counted(test["rechecks"], "more pair")
+        yield f"  Then {again} only checked that the scores repeat. No figure here counts them."
     if estimate := decision.get("estimate"):
         gain = words.estimate(Estimate(**estimate), test["alpha"])
         yield f"  Gain in {test['goal']} on the search seeds: {gain}."
-        if selected and decision["keep"] and test["rule"] == "sequential":
+        if selected and decision["keep"] and test["rule"] != "exact":
             yield "  It was kept because this came out high, so the true gain is likely smaller."
     if decision.get("z") is not None:
         needed = decision["needed"]

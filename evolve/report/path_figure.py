@@ -1,5 +1,7 @@
 """The champion's path on the search seeds, beside what the holdout made of it."""
 
+from itertools import pairwise
+
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -13,6 +15,7 @@ from evolve.report.levels import Level
 
 COLOURS = {"gate": BLUE, "random": AMBER, "never": MUTED}
 MOST_MARKS = 120
+MOST_LABELS = 6
 
 
 def path_figure(paths: list[tuple[ArmStory, list[Level], list[Level]]], goal: str) -> Markup:
@@ -29,6 +32,8 @@ def path_figure(paths: list[tuple[ArmStory, list[Level], list[Level]]], goal: st
             panel.spines["left"].set_visible(False)
         for path in reversed(paths):
             _draw_path(search, *path)
+        if not narrow:
+            _label_sets(search, *paths[0][:2])
         search.set_title("Search seeds (estimates)")
         search.set_xlabel("Rollouts used")
         search.set_xlim(0, 1.02 * max(1, *(arm.spent.rollouts for arm, *_ in paths)))
@@ -66,6 +71,22 @@ def _draw_path(panel: Axes, arm: ArmStory, champions: list[Level], rivals: list[
         panel.plot(xs, ys, "o", color=colour, markerfacecolor=PAPER, markersize=4.5)
 
 
+def _label_sets(panel: Axes, arm: ArmStory, champions: list[Level]) -> None:
+    """Beside each step, on the side that has room."""
+    if arm.name != "gate" or champions[MOST_LABELS + 1 :] or all(c.size < 2 for c in champions):
+        return
+    for before, level in pairwise(champions):
+        early = level.rollouts < 0.5 * arm.spent.rollouts
+        panel.annotate(
+            words.counted(level.size, "change"),
+            (level.rollouts, (before.mean + level.mean) / 2),
+            (7 if early else -7, 0),
+            textcoords="offset points",
+            horizontalalignment="left" if early else "right",
+            verticalalignment="center",
+        )
+
+
 def _draw_holdout(panel: Axes, at: int, arm: ArmStory, shift: Shift, labelled: bool) -> None:
     colour, found, sign = COLOURS[arm.name], shift.estimate, arm.run.objective.sign
     panel.plot([at, at], [shift.before, shift.after], ":", color=colour, linewidth=1)
@@ -80,5 +101,5 @@ def _draw_holdout(panel: Axes, at: int, arm: ArmStory, shift: Shift, labelled: b
 
 
 def _columns(levels: list[Level]) -> list[list[float]]:
-    rows = ((at, mean, mean - half, mean + half) for at, mean, half in levels)
+    rows = ((at, mean, mean - half, mean + half) for at, mean, half, _ in levels)
     return [list(column) for column in zip(*rows, strict=True)]

@@ -4,14 +4,26 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from evolve.report import words
-from evolve.report.entries import Entry
+from evolve.report.arms import ArmStory
 from evolve.report.tally import Mean, Tally
+from evolve.report.trials import Trial
+from evolve.selection.statistics import grouped
 
 MOST_ROWS = 24
 MOST_COLUMNS = 40
 SHADES = 3
+
+
+class MapRow(NamedTuple):
+    """A set or a mutation. With no `trials`, the screen is all that there is to show."""
+
+    name: str
+    label: str
+    status: str
+    trials: list[Trial]
 
 
 @dataclass(frozen=True)
@@ -19,19 +31,30 @@ class SeedMap:
     """A cell is its classes and its tooltip. `full` is the change that gets the deepest shade."""
 
     columns: list[str]
-    rows: list[tuple[Entry, list[tuple[str, str]]]]
+    rows: list[tuple[MapRow, list[tuple[str, str]]]]
     seeds: int
     full: float
 
 
-def mapped(entries: list[Entry]) -> list[Entry]:
-    """The candidates that get a row: the kept, then the tested, then the most screened."""
-    known = [e for e in entries if e.proposed]
-    known.sort(key=lambda e: -e.screened.rollouts if e.screened and not e.trials else 0)
-    return sorted(known, key=lambda entry: (not entry.change, not entry.trials))[:MOST_ROWS]
+def mapped(arm: ArmStory) -> list[MapRow]:
+    """Those that get a row: the kept, then the tested, then the most screened."""
+    tests = grouped((trial.name, trial) for trial in arm.trials if trial.members)
+    rows = [
+        MapRow(
+            name, own[-1].plan.section or f"{len(own[-1].members):,} changes", own[-1].status, own
+        )
+        for name, own in tests.items()
+    ]
+    rows.sort(key=lambda row: row.status != "kept")
+    # Among dozens that are on at once, one mutation's share of one seed's score is mere noise.
+    if not any(trial.is_set for trial in arm.trials):
+        rest = [entry for entry in arm.entries if entry.proposed and not entry.trials]
+        rest.sort(key=lambda entry: -entry.screened.rollouts if entry.screened else 0)
+        rows += [MapRow(entry.id, entry.label, "screen only", []) for entry in rest]
+    return rows[:MOST_ROWS]
 
 
-def seed_map(entries: list[Entry], tally: Tally) -> SeedMap | None:
+def seed_map(entries: list[MapRow], tally: Tally) -> SeedMap | None:
     # Seeds are ranked on all rollouts. Ranked on the champion's alone, the hardest would seem to
     # gain from any candidate, by regression to the mean.
     seeds = sorted(tally.seeds, key=lambda seed: (tally.seeds[seed].value, seed))
@@ -58,15 +81,15 @@ def seed_map(entries: list[Entry], tally: Tally) -> SeedMap | None:
     return SeedMap(names, shaded, len(seeds), full)
 
 
-def _changes(entry: Entry, tally: Tally) -> Iterator[tuple[str, float]]:
+def _changes(entry: MapRow, tally: Tally) -> Iterator[tuple[str, float]]:
     """Its test's pairs; or with no test, screening rollouts with it on, less those with it off."""
     for trial in entry.trials:
         slots = tally.trials.get(trial.number, {})
         for slot, (seed, after) in slots.items():
-            if slot % 2 and slot - 1 in slots:
+            if slot % 2 and slot - 1 in slots and slot < 2 * len(trial.plan.seeds):
                 yield seed, after - slots[slot - 1][1]
     if not entry.trials:
-        for place, on in tally.screened_with.get(entry.id, {}).items():
+        for place, on in tally.screened_with.get(entry.name, {}).items():
             if off := (every := tally.screened[place]).count - on.count:
                 yield place[1], round(on.value - (every.total - on.total) / off, 9)
 

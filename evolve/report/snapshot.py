@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from evolve.loop.state import ArmState
 from evolve.report import words
+from evolve.store.proofs import subject_name
 from evolve.workspace.contract import BudgetLimits
 
 
@@ -49,10 +50,10 @@ def snapshot(state: ArmState) -> Snapshot:
         block = state.baseline_block
         tasks.append(Task("baseline", "", len(block.results), block.size, "rollouts"))
     for trial in [state.trial] if state.trial else []:
-        name, pairs = f"test {trial.opened.mutation or 'of no change'}", len(trial.pairs.seeds)
-        tasks.append(
-            Task(name, trial.opened.plan.section, len(trial.pairs.measured), pairs, "pairs")
-        )
+        opened, done, pairs = trial.opened, len(trial.pairs.measured), len(trial.pairs.seeds)
+        name = f"test {subject_name(opened) if opened.ids else 'of no change'}"
+        what = f"{len(opened.ids):,} changes together" if opened.ids[1:] else opened.plan.section
+        tasks.append(Task(name, what, done, pairs, "pairs"))
     if holdout := state.holdout:
         tasks.append(Task("holdout", "", len(holdout.results) // 2, holdout.size // 2, "pairs"))
     screening = []
@@ -63,8 +64,9 @@ def snapshot(state: ArmState) -> Snapshot:
             Screening(name, mutation.label, mutation.hypothesis, gain or 0.0, rollouts)
         )
     tallies = (
-        f"{len(state.pool.candidates):,} proposed, {len(state.verdicts):,} tested, "
-        f"{len(state.changes):,} kept, {words.counted(state.seen.gaps.total(), 'gap')}"
+        f"{len(state.pool.candidates):,} proposed, {words.counted(len(state.verdicts), 'test')}, "
+        f"{words.counted(len(state.changes), 'change')} kept, "
+        f"{words.counted(state.seen.gaps.total(), 'gap')}"
     )
     to_come = holdout.unstarted if holdout else budget.outlook()[0]
     return Snapshot(

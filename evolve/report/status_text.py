@@ -3,28 +3,26 @@
 from typing import Any
 
 from evolve.errors import InputError
+from evolve.events.records import ArmFinished
 from evolve.policy import load_policy
-from evolve.report import words
+from evolve.report import basis, words
+from evolve.report.next_step import next_step
+from evolve.report.standing_text import is_undone, live_policy, since_the_run
 from evolve.store.history import History, Run
+from evolve.store.standing import Standing
 from evolve.tables import table
-
-_NEXT = {
-    "running": "It goes on in another process. `evolve report` shows all of it so far.",
-    "halted": "`evolve run` resumes it, and pays for no recorded rollout again.",
-    "interrupted": "`evolve run` resumes it, and pays for no recorded rollout again.",
-    "finished": "`evolve diff`, `evolve log` and `evolve report` say what changed and why.",
-    "abandoned": "`evolve run` starts a new search from the live policy.",
-}
 
 
 def status_lines(status: dict[str, Any], history: History) -> list[str]:
-    rows = [("Policy", status["policy"]), ("Runs", f"{status['runs']:,}")]
+    rows, standing = [("Policy", status["policy"])], history.standing()
+    rows += [("", line) for line in live_policy(history, standing)] if standing.made else []
+    rows.append(("Runs", f"{status['runs']:,}"))
+    step = "No search has run. Try `evolve run`."
     if last := status["last_run"]:
-        rows += _search(last, history.run(last["run"]))
+        rows += _search(last, run := history.run(last["run"]), standing)
+        step = next_step(run, last["state"], standing)
     found = _warnings(history, status["unsettled"], status["edited"], status["torn"])
-    rows += [("Warning", warning) for warning in found]
-    rows.append(("Next", _NEXT[last["state"]] if last else "No search has run. Try `evolve run`."))
-    return table(rows)
+    return table([*rows, *(("Warning", warning) for warning in found), ("Next", step)])
 
 
 def warnings(history: History) -> list[str]:
@@ -54,21 +52,33 @@ def _warnings(
     return found + [f"{place} was torn by a crash, and is skipped." for place in sorted(set(torn))]
 
 
-def _search(last: dict[str, Any], run: Run) -> list[tuple[str, str]]:
+def _search(last: dict[str, Any], run: Run, standing: Standing) -> list[tuple[str, str]]:
     rows = [("Search", f"{run.id}, {last['state']}"), ("Goal", last["goal"])]
     if last["state"] == "halted":
         rows.append(("Cause", last["halt"]))
     if arm := run.finished.get(run.arms[-1]):
-        name = "" if run.arms[-1] == "gate" else f" (the {run.arms[-1]} arm)"
-        rows.append(("Verdict", f"{arm.verdict}{name}. {arm.reason}"))
-        if arm.holdout and arm.holdout.goal:
-            rows.append(("Holdout", words.estimate(arm.holdout.goal.estimate, run.alpha)))
-        rows += [("Kept", ", ".join(arm.kept) or "nothing"), ("Spent", words.spending(arm.spent))]
+        rows += _result(run, arm, standing)
     elif progress := last["progress"]:
         used, budget = progress["used"], progress["budget"]
         spent = words.usage(
             used.get("rollouts", 0), used.get("usd", 0), used.get("seconds", 0), budget
         )
-        tests = f"{progress['tests']:,} decided, {progress['keeps']:,} kept"
-        rows += [("Arm", progress["arm"]), ("Used", spent), ("Tests", tests)]
+        kept = words.counted(progress["changes"], "change")
+        rows += [("Arm", progress["arm"]), ("Used", spent)]
+        rows.append(("Tests", f"{progress['tests']:,} decided, {kept} kept"))
     return rows + [("Note", caveat) for caveat in last["caveats"]]
+
+
+def _result(run: Run, arm: ArmFinished, standing: Standing) -> list[tuple[str, str]]:
+    name = run.arms[-1]
+    aside = "" if name == "gate" else f" (the {name} arm)"
+    if is_undone(run, standing):
+        undone = f"It ended {arm.verdict}, and all that it kept has since been undone or replaced."
+        return [("Verdict", undone), ("Spent", words.spending(arm.spent))]
+    rows = [("Verdict", f"{arm.verdict}{aside}. {arm.reason}")]
+    if arm.holdout and arm.holdout.goal:
+        then = ", before the policy changed" if since_the_run(run, standing) else ""
+        rows.append(("Holdout", words.estimate(arm.holdout.goal.estimate, run.alpha) + then))
+    kept = words.counted(len(arm.kept), "change") if arm.kept else "nothing"
+    proofs = (("", line) for line in basis.kept_lines(run, name))
+    return [*rows, ("Kept", kept), *proofs, ("Spent", words.spending(arm.spent))]

@@ -7,9 +7,15 @@ from ruamel.yaml import YAML
 
 from evolve.events import records
 from evolve.policy import SURFACES, Policy
-from evolve.report import words
+from evolve.report import basis, words
+from evolve.report.entries import read_entries
+from evolve.report.next_step import next_step
+from evolve.report.standing_text import since_the_run
+from evolve.report.trials import STAYS, stays
 from evolve.store.history import History, Run
 from evolve.tables import table
+
+DIFF_LINES = 16
 
 
 def summary_lines(history: History, run: Run) -> list[str]:
@@ -17,13 +23,13 @@ def summary_lines(history: History, run: Run) -> list[str]:
     arm, alpha = run.finished[name], run.alpha
     lines = [*_comparison(run), ""] if len(run.arms) > 1 else []
     if diff := policy_diff(run.started.policy, arm.champion):
-        lines += [*diff, ""]
+        lines += [*(_outline(run, arm) if diff[DIFF_LINES:] else diff), ""]
     if name == "measure":
         rows = [row.event for row in history.rows("baseline") if row.run == run.id]
         measured = [event for event in rows if isinstance(event, records.Baseline)]
         lines += [f"{n}: {_spread(s)}" for n, s in measured[-1].dimensions.items()]
     elif name == "replicate":
-        lines.append(f"{run.started.subject}: {replication(run)}. {arm.reason}")
+        lines += _replication(history, run)
     else:
         lines.append(f"Verdict: {arm.verdict}. {arm.reason}")
     if arm.holdout and (goal := arm.holdout.goal):
@@ -34,23 +40,32 @@ def summary_lines(history: History, run: Run) -> list[str]:
         )
     if arm.kept:
         place = "in state/policies" if name == "gate" else "in this arm alone"
-        lines.append(f"Kept {place}: {', '.join(arm.kept)}")
+        lines.append(f"Kept {place}: {words.counted(len(arm.kept), 'change')}")
+        lines += [f"  {line}" for line in basis.kept_lines(run, name)]
+    lines += _culprits(history, run) if name == "gate" else []
     for noise in (each.noise for each in run.finished.values() if each.noise):
         lines += _noise(noise, run)
     for label, counts in (("Gaps", arm.gaps), ("Delivery", arm.delivery)):
         if counts and counts.keys() != {"skipped"}:
             lines.append(f"{label}: " + ", ".join(f"{n:,} {what}" for what, n in counts.items()))
     lines.append(f"Spent: {words.spending(arm.spent)}")
-    return lines + [f"Note: {caveat}" for caveat in run.started.caveats]
+    standing = history.readable_standing()
+    lines += [f"Warning: {text}" for text in (since_the_run(run, standing) if standing else ())]
+    lines += [f"Note: {caveat}" for caveat in run.started.caveats]
+    if run is history.last_search() and standing:
+        lines.append(f"Next: {next_step(run, 'finished', standing)}")
+    return lines
 
 
-def replication(run: Run) -> str:
+def replication(history: History, run: Run) -> str:
     """upheld, overturned (and so restored), rejected (it was not in the policy), or undecided."""
     verdicts = run.events(records.TrialClosed, "replicate")
     if not verdicts or verdicts[-1].decision.cause in ("stopped", "incomplete", "noise"):
         return "undecided"
     if verdicts[-1].decision.keep:
         return "upheld"
+    if stays(history, run):
+        return "undecided"
     return "overturned" if run.finished["replicate"].verdict == "reverted" else "rejected"
 
 
@@ -70,6 +85,30 @@ def yaml_lines(content: object) -> list[str]:
     if content:
         yaml.dump(content, out)
     return out.getvalue().splitlines()
+
+
+def _outline(run: Run, arm: records.ArmFinished) -> list[str]:
+    """In place of a diff that would push the verdict off the screen."""
+    old, new = run.started.policy.sections(), arm.champion.sections()
+    changed = [".".join(key) for key in old | new if old.get(key) != new.get(key)]
+    where = " `evolve diff` shows the text." if run.arms[-1] != "random" else ""
+    return [f"Changed {words.counted(len(changed), 'section')}: {words.some(changed)}.{where}"]
+
+
+def _culprits(history: History, run: Run) -> list[str]:
+    entries = (entry for entry in read_entries(history, [run.id]) if entry.last.arm == "gate")
+    names = [entry.id for entry in entries if entry.group == "culprit"]
+    return [f"Dropped for harm: {words.some(names)}"] if names else []
+
+
+def _replication(history: History, run: Run) -> list[str]:
+    name, outcome = run.started.subject or "", replication(history, run)
+    lines = [f"{name}: {outcome}. {run.finished['replicate'].reason}"]
+    if stays(history, run):
+        lines.append(f"{STAYS} `evolve revert {name}` takes it out.")
+    if outcome == "overturned" and (standing := history.readable_standing()):
+        lines += [basis.broken_set(p, standing) for p in standing.broken if name in p.ids]
+    return lines
 
 
 def _spread(spread: records.Spread) -> str:

@@ -1,6 +1,7 @@
 """Figures as words, the same in every view."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evolve.events.records import Estimate, Spent
@@ -25,10 +26,22 @@ def duration(seconds: float) -> str:
 
 
 def estimate(found: Estimate, alpha: float) -> str:
+    return f"{number(found.gain, True)} ({interval(found, alpha)})"
+
+
+def interval(found: Estimate, alpha: float) -> str:
     if found.low is None or found.high is None:
-        return f"{number(found.gain, True)} (too few seeds for an interval)"
-    ends = f"{number(found.low, True)} to {number(found.high, True)}"
-    return f"{number(found.gain, True)} ({level(alpha)} interval {ends})"
+        return "too few seeds for an interval"
+    if math.isclose(found.low, found.high):
+        return "no interval, as every result was alike"
+    return f"{level(alpha)} interval {ends(found.low, found.high)}"
+
+
+def ends(low: float, high: float) -> str:
+    """With as many digits as it takes to tell the two apart."""
+    usual = number(low, True), number(high, True)
+    finer = ((f"{low:+,.{digits}g}", f"{high:+,.{digits}g}") for digits in range(4, 12))
+    return " to ".join(next((pair for pair in (usual, *finer) if pair[0] != pair[1]), usual))
 
 
 def cost(spent: Spent) -> str:
@@ -45,6 +58,11 @@ def spending(spent: Spent) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    rest = len(names) - most
+    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def times(count: int) -> str:

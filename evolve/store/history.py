@@ -13,6 +13,8 @@ from evolve.journal import last_row
 from evolve.policy import load_policy
 from evolve.schema import suggest
 from evolve.store.ledger import CHANGE_TYPES, LedgerError, Row, read_rows
+from evolve.store.proofs import Proof, proofs_among
+from evolve.store.standing import Checked, Standing
 from evolve.workspace.contract import Promotion
 from evolve.workspace.layout import Layout
 from evolve.workspace.lock import has_writer
@@ -70,10 +72,16 @@ class Run:
     def events[E](self, kind: type[E], arm: str) -> list[E]:
         return [row.event for row in self.rows if row.arm == arm and isinstance(row.event, kind)]
 
+    def proofs(self, arm: str) -> list[Proof]:
+        opened, closed = records.TrialOpened, records.TrialClosed
+        return proofs_among(self.events(opened, arm), self.events(closed, arm))
+
     def summary(self) -> dict[str, Any]:
         """What `run --json` prints. The top level speaks for `gate`, or else the only arm."""
         arms = {
-            name: arm.model_dump(mode="json", exclude={"type"}) | {"champion": arm.champion.data()}
+            name: arm.model_dump(mode="json", exclude={"type"})
+            | {"champion": arm.champion.data()}
+            | {"proofs": [proof.model_dump(mode="json") for proof in self.proofs(name)]}
             for name, arm in self.finished.items()
         }
         started = self.rows[0].data
@@ -135,6 +143,29 @@ class History:
             return None
         last = max(rows, key=lambda row: (row.data["time"], row.data["seq"])).event
         return last.policy.hash if isinstance(last, RunStarted) else cast(Changed, last).policy
+
+    def standing(self) -> Standing:
+        """The ledger's proofs and holdouts, beside the policy that is in the files."""
+        rows = (row for row in self.change_rows if row.type == "changed")
+        ends = (
+            Checked(row.run, row.data["time"], cast(ArmFinished, row.event))
+            for run in self.runs.values()
+            for row in run.rows
+            if (row.type, row.arm) == ("arm_finished", "gate")
+        )
+        return Standing(
+            load_policy(self.layout.policies),
+            [(row.data["time"], cast(Changed, row.event)) for row in rows],
+            [proof for run in self.runs.values() for proof in run.proofs("gate")],
+            [end for end in ends if end.arm.holdout and end.arm.kept],
+        )
+
+    def readable_standing(self) -> Standing | None:
+        """None while the policy files are invalid, which must not hide the ledger."""
+        try:
+            return self.standing()
+        except InputError:
+            return None
 
     def last_search(self) -> Run | None:
         return next((run for run in reversed(self.runs.values()) if run.is_search), None)
@@ -208,8 +239,8 @@ def run_state(history: History, run: Run) -> str:
 def status(root: Path) -> dict[str, Any]:
     """The live policy and the last search, without reading its rollouts."""
     history = open_history(root)
-    policy, run = load_policy(history.layout.policies), history.last_search()
-    last = None
+    standing, run = history.standing(), history.last_search()
+    policy, last = standing.policy, None
     if run:
         state = run_state(history, run)
         progress = {} if run.ended else _progress(history, run)
@@ -217,6 +248,7 @@ def status(root: Path) -> dict[str, Any]:
     return {
         "policy": policy.hash,
         "edited": history.ledger_policy not in (None, policy.hash),
+        "live": standing.data(),
         "unsettled": history.unsettled,
         "runs": len(history.runs),
         "last_run": last,
@@ -252,4 +284,5 @@ def _progress(history: History, run: Run) -> dict[str, Any]:
     verdicts = [r.data["decision"]["keep"] for r in run.rows if (r.arm, r.type) == (arm, "verdict")]
     budget = run.rows[0].data["settings"]["budget"]
     tests = {"tests": len(verdicts), "keeps": sum(verdicts)}
+    tests["changes"] = sum(len(proof.members) for proof in run.proofs(arm))
     return {"arm": arm, "used": history.used(run, arm), "budget": budget, **tests}

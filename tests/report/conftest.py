@@ -1,3 +1,6 @@
+import html
+import json
+import re
 import shutil
 
 import pytest
@@ -23,7 +26,26 @@ def _chatters_on_the_holdout(agent, prompt, seed, scores):
     return scores | {"chatter": 10 + louder + agent.rng.random()}
 
 
+def crumbs(agent, prompt, seed, scores):
+    """Each `crumb...` takes 2 errors off, and `risky` is unsafe."""
+    errors = scores["errors"] - 2 * sum(name.startswith("crumb") for name in prompt)
+    return scores | {"errors": max(errors, 0), "harm": 90 * ("risky" in prompt)}
+
+
+def _make_sets(kind, root):
+    def fades_once_tested(agent, prompt, seed, scores):
+        tested = '"trial_opened"' in (root / "state/results.jsonl").read_text()
+        return scores if tested else crumbs(agent, prompt, seed, scores)
+
+    make_workspace(root, budget={"rollouts": 500, "candidates": 13})
+    ideas = [idea("risky"), *(idea(f"crumb{n}") for n in range(12))]
+    search(root, *ideas, agent=Agent(twist=crumbs if kind == "sets" else fades_once_tested))
+
+
 def _make(kind, root):
+    if kind in ("sets", "failed-set"):
+        _make_sets(kind, root)
+        return
     make_workspace(root, label="A simulated agent", budget={"rollouts": 500, "candidates": 6})
     ideas = [idea("good"), idea("bad"), idea("good")]
     if kind == "halted":
@@ -45,7 +67,9 @@ def _originals(tmp_path_factory):
 
 @pytest.fixture
 def searched(_originals, tmp_path):
-    """A workspace after a search: confirmed, unchanged, reverted, halted, all or empty."""
+    """A workspace after a search: confirmed, unchanged, reverted, halted, all, empty, sets
+    or failed-set.
+    """
 
     def copy(kind):
         if not (_originals / kind).exists():
@@ -53,3 +77,18 @@ def searched(_originals, tmp_path):
         return shutil.copytree(_originals / kind, tmp_path / kind)
 
     return copy
+
+
+@pytest.fixture
+def report(cli):
+    """The text of each part of a workspace's report, by the part's id."""
+
+    def parts(root, *options):
+        done = cli("-C", root, "report", "--json", *options)
+        assert done.returncode == 0, done.stderr
+        page = (root / json.loads(done.stdout)["report"]).read_text(encoding="utf-8")
+        found = re.findall(r'<(section|header)[^>]* id="(\w+)">(.*?)</\1>', page, re.DOTALL)
+        plain = {name: html.unescape(re.sub("<[^>]+>", " ", body)) for _, name, body in found}
+        return {name: " ".join(text.split()) for name, text in plain.items()} | {"page": page}
+
+    return parts

@@ -64,7 +64,7 @@ def test_markup_stays_text_and_the_page_requests_nothing(tmp_path, visit):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
-@pytest.mark.parametrize("kind", ["all", "unchanged", "halted"])
+@pytest.mark.parametrize("kind", ["all", "unchanged", "halted", "sets"])
 def test_it_fits_a_phone_and_follows_the_colour_scheme(searched, visit, kind):
     page = visit(searched(kind), viewport={"width": 360, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 360

@@ -118,7 +118,7 @@ def test_rows_are_safe_in_a_spreadsheet(tmp_path, cli):
     assert {row["hypothesis"] for row in table} == {
         *("'=1+1", "' +A1", "'-2", "'@SUM(A1)", '"=1"', r"a\t=1\n=2\n=3", r"\x1b[2J")
     }
-    assert all(float(row["search_gain"]) < 0 for row in table)
+    assert all(float(row["set_gain"]) < 0 for row in table)
 
 
 def test_diff_tells_kept_changes_from_edits(searched, cli):

@@ -1,4 +1,3 @@
-import html
 import json
 import re
 
@@ -12,21 +11,6 @@ from evolve.store.history import open_history, results
 from evolve.workspace.layout import Layout
 from evolve.workspace.lock import sole_writer
 from tests.support.workspaces import Agent, idea, make_workspace, rows, search
-
-
-@pytest.fixture
-def report(cli):
-    """The text of each part of a workspace's report, by the part's id."""
-
-    def parts(root, *options):
-        done = cli("-C", root, "report", "--json", *options)
-        assert done.returncode == 0, done.stderr
-        page = (root / json.loads(done.stdout)["report"]).read_text(encoding="utf-8")
-        found = re.findall(r'<(section|header)[^>]* id="(\w+)">(.*?)</\1>', page, re.DOTALL)
-        plain = {name: html.unescape(re.sub("<[^>]+>", " ", body)) for _, name, body in found}
-        return {name: " ".join(text.split()) for name, text in plain.items()} | {"page": page}
-
-    return parts
 
 
 def test_it_opens_with_the_holdout_gain_and_its_caveats(searched, report):

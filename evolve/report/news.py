@@ -1,0 +1,122 @@
+"""Which events of a run are worth a lasting line, and in what words."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from evolve.events import records
+from evolve.loop.state import ArmState
+from evolve.report import basis, words
+from evolve.report.entries import blames, wording
+from evolve.report.trials import outcome, spared
+from evolve.store.proofs import subject_name
+
+MEMBERS_SHOWN = 3
+# News that can come by the hundred is told this often in an arm. `evolve log --all` has the rest.
+MOST_TOLD = {"Refused": 3, "Mutator": 3, "Dropped": 6}
+_WORDS = {
+    "kept": ("KEEP", "green"),
+    "upheld": ("KEEP", "green"),
+    "false_keep": ("FALSE KEEP", "yellow"),
+    "rejected": ("REJECT", "red"),
+    "undecided": ("UNDECIDED", "yellow"),
+}
+
+
+@dataclass(frozen=True)
+class News:
+    """`passing` news is left out below a panel. Each of `details` is a line of its own."""
+
+    word: str
+    text: str
+    colour: str = ""
+    passing: bool = False
+    details: tuple[str, ...] = ()
+
+
+class Narrator:
+    def __init__(self) -> None:
+        self._told = Counter[tuple[str, str]]()
+        self._members: list[records.Member] = []
+
+    def news(self, state: ArmState, event: records.Event) -> News | None:
+        # The state forgets a test at its verdict, and a resumed run is not shown its opening.
+        if state.trial:
+            self._members = state.trial.opened.members
+        if isinstance(event, records.TrialClosed):
+            return _verdict(state, event, self._members)
+        if not (told := _news(state, event)) or told.word not in MOST_TOLD:
+            return told
+        self._told[key := (state.setup.arm, told.word)] += 1
+        if self._told[key] == MOST_TOLD[told.word] + 1:
+            return News(told.word, "again. No more of these are shown here.", told.colour)
+        return told if self._told[key] <= MOST_TOLD[told.word] else None
+
+
+def subject(state: ArmState, test: records.TrialOpened | records.TrialClosed) -> str:
+    name, count = subject_name(test), len(test.ids)
+    if count > 1:
+        return f"{name} ({count:,} changes together)"
+    if candidate := state.pool.candidates.get(name):
+        return f"{name} ({candidate.proposed.mutation.label})"
+    return name if count else "the unchanged policy"
+
+
+def _news(state: ArmState, event: records.Event) -> News | None:
+    match event:
+        case records.Rollout(gap=gap) if gap and state.seen.gaps[gap] == 1:
+            cause = "" if event.purpose == "holdout" else f" on {event.seed}: {event.note}"
+            return News("Gap", f"the first {gap}{cause}", "yellow")
+        case records.Baseline():
+            found = event.dimensions.get(goal := state.objective.goal)
+            mean = words.number(found.mean if found else None)
+            text = f"{goal} {mean} in {event.rollouts:,} rollouts"
+            return News("Baseline", text + (", reused." if event.reused else "."))
+        case records.TrialOpened() if state.setup.live:
+            text = f"{subject(state, event)}, in up to {len(event.plan.seeds):,} pairs of rollouts."
+            return News("Testing", text, passing=True)
+        case records.Screened(status="dropped") if blames(event.reason):
+            text = f"{event.id} ({_gist(state, event.id)}): {event.reason}"
+            return News("Dropped", text, "red")
+        case records.Refused(duplicate=False):
+            return News("Refused", event.reason, "yellow")
+        case records.Answered(error=str(error)):
+            return News("Mutator", f"failed: {error}", "yellow")
+        case records.Changed(kind="revert") if state.setup.subject:
+            return News("Reverted", f"{event.id}: {event.reason}", "red")
+        case records.Changed(kind="revert") if not state.changes:
+            kept = sum(len(closed.ids) for closed in state.verdicts if closed.decision.keep)
+            return News("Reverted", f"all that was kept: {words.counted(kept, 'change')}.", "red")
+        case records.SearchEnded() if not state.setup.subject:
+            return News("Ended", event.reason)
+        case records.HoldoutOpened():
+            pairs = words.counted(len(event.plan.seeds), "pair")
+            text = (
+                f"the new policy against the old, in {pairs}, on seeds that the search never saw."
+            )
+            return News("Holdout", text)
+        case records.HoldoutClosed(finding=finding):
+            colour = {"confirmed": "green", "reverted": "red"}.get(finding.verdict, "yellow")
+            return News("Holdout", f"{finding.verdict}. {finding.reason}", colour)
+    return None
+
+
+def _verdict(state: ArmState, closed: records.TrialClosed, members: list[records.Member]) -> News:
+    decision, details = closed.decision, []
+    word, colour = _WORDS[outcome(decision, state.setup.arm)]
+    text = f"{subject(state, closed)}: {decision.reason}"
+    if spared(decision, state.setup.subject):
+        word, colour = _WORDS["undecided"]
+    elif len(closed.ids) > 1 and decision.cause == "gain":
+        shown = basis.best_first(m for m in members if m.id in closed.ids)[:MEMBERS_SHOWN]
+        details = ["That proves the set, not each change. By estimate, these help most:"] * bool(
+            shown
+        )
+        details += [f"{m.id}  {basis.guess(m.gain)}  {_gist(state, m.id)}" for m in shown]
+    elif len(closed.ids) > 1 and decision.cause != "coin":
+        text += " Its changes go back to the screen."
+    return News(word, text, colour, details=tuple(details))
+
+
+def _gist(state: ArmState, name: str) -> str:
+    proposed = state.pool.candidates[name].proposed
+    return f"{proposed.mutation.label}: {words.one_line(wording(proposed), 60)}"

@@ -1,0 +1,39 @@
+"""The command that an operator most likely wants after a search."""
+
+from evolve.report.standing_text import is_undone
+from evolve.store.history import Run
+from evolve.store.standing import Standing
+
+_RESUME = "`evolve run{arm}` resumes it, and pays for no recorded rollout again."
+_UNFINISHED = {
+    "running": "It goes on in another process. `evolve report` shows all of it so far.",
+    "halted": _RESUME,
+    "interrupted": _RESUME,
+    "abandoned": "`evolve run` starts a new search from the live policy.",
+}
+
+
+def next_step(run: Run, state: str, standing: Standing) -> str:
+    if state in _UNFINISHED:
+        arms = "all" if run.arms[1:] else run.arms[0]
+        return _UNFINISHED[state].format(arm="" if arms == "gate" else f" --arm {arms}")
+    if not (arm := run.finished.get("gate")):
+        return "That was a control, and changed nothing. `evolve run` starts the real search."
+    if arm.verdict == "reverted":
+        return "The policy is as it was before the run. `evolve log` shows what was undone."
+    if not arm.kept:
+        return (
+            "`evolve log --all` shows why nothing was kept, and `evolve check` the smallest gain "
+            "that this budget can find."
+        )
+    if is_undone(run, standing):
+        return "`evolve run` starts a new search from the live policy."
+    if arm.champion.hash != standing.policy.hash:
+        return "`evolve diff` shows the live policy's changes, and `evolve measure` scores it."
+    if arm.verdict == "confirmed":
+        return "Read the changes with `evolve diff`. `evolve export` prints the policy to ship."
+    last = run.proofs("gate")[-1].id
+    return (
+        "The changes are live, with no gain confirmed. `evolve diff` shows them, and "
+        f"`evolve revert {last}` undoes the last KEEP."
+    )

@@ -1,0 +1,66 @@
+"""What is known of the policy that is live now, which may not be what a run left behind."""
+
+from evolve.report import basis, words
+from evolve.store.history import History, Run
+from evolve.store.standing import Standing
+
+
+def live_policy(history: History, standing: Standing) -> list[str]:
+    """One sentence on which result covers it, and one for each set that has lost a member."""
+    check, unchecked = standing.check, len(standing.unchecked)
+    if not check:
+        found = "It holds no change that a search kept, so no gain is claimed for it."
+        if unchecked:
+            found = f"{not_checked(unchecked)} No gain is claimed."
+    elif standing.measured:
+        found = f"It is the policy that run {check.run} left: {check.arm.verdict}"
+        if (holdout := check.arm.holdout) and holdout.goal:
+            alpha = history.runs[check.run].alpha
+            found += f", holdout gain {words.estimate(holdout.goal.estimate, alpha)}"
+        found += "."
+    else:
+        found = (
+            f"It has changed since run {check.run} ({_differences(check.arm.kept, standing)}), "
+            "and no holdout has measured it as it is now."
+        )
+    return [found, *(basis.broken_set(proof, standing) for proof in standing.broken)]
+
+
+def not_checked(count: int) -> str:
+    are = "1 change is" if count == 1 else f"{count:,} changes are"
+    return f"{are} live in state/policies, and no holdout has checked {_them(count)}."
+
+
+def is_undone(run: Run, standing: Standing) -> bool:
+    """Whether the live policy holds nothing of what this search kept."""
+    arm = run.finished.get("gate")
+    return bool(arm and arm.kept and not standing.held.keys() & set(arm.kept))
+
+
+def since_the_run(run: Run, standing: Standing) -> list[str]:
+    """Why a finished search's result does not describe the live policy. Empty if it does."""
+    arm = run.finished.get("gate")
+    if not arm or not arm.kept or arm.champion.hash == standing.policy.hash:
+        return []
+    if is_undone(run, standing):
+        return ["All that this run kept has since been undone or replaced, so its gain is gone."]
+    changed = (
+        f"The live policy has changed since this run ({_differences(arm.kept, standing)}). "
+        "Its figures are of the policy that it ended with."
+    )
+    own = (proof for proof in standing.broken if proof in run.proofs("gate"))
+    return [changed, *(basis.broken_set(proof, standing) for proof in own)]
+
+
+def _differences(kept: list[str], standing: Standing) -> str:
+    reverted = standing.reverted(kept)
+    order = [change.id for _, change in standing.made if change.kind != "revert"]
+    last = max((at for at, name in enumerate(order) if name in kept), default=len(order))
+    later = standing.held.keys() & set(order[last + 1 :])
+    counts = ((len(reverted), "reverted"), (len(later), "added"))
+    parts = [f"{words.counted(count, 'change')} {how}" for count, how in counts if count]
+    return ", ".join(parts) or "edited by hand"
+
+
+def _them(count: int) -> str:
+    return "it" if count == 1 else "them"

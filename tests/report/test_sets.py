@@ -1,0 +1,245 @@
+"""Every view tells a proven set from its members' estimates."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from evolve import Mutation
+from evolve.events.records import Estimate
+from evolve.loop.run import Hooks, Request, execute
+from evolve.policy import load_policy
+from evolve.report import words
+from evolve.report.live import PlainView
+from evolve.report.summary import replication, summary_lines
+from evolve.store.history import open_history, results
+from evolve.workspace.loading import load_workspace
+from tests.report.conftest import crumbs
+from tests.support.workspaces import Agent, idea, make_workspace, proposing, rows, search
+
+SAMPLES = Path(__file__).parents[1] / "fixtures" / "runs-v1"
+NOT_PROVED = "no longer exactly what was proved"
+
+
+@pytest.fixture
+def data(cli):
+    return lambda root, *arguments: json.loads(cli("-C", root, *arguments, "--json").stdout)
+
+
+def largest_set(root):
+    proof = max(results(root)[0]["proofs"], key=lambda proof: len(proof["members"]))
+    assert len(proof["members"]) > 3
+    return proof["id"], [member["id"] for member in proof["members"]], proof["decision"]
+
+
+def watched(root, request):
+    """The plain view's lines and the summary, of a run with a simulated audit."""
+    lines = []
+    run = execute(load_workspace(root), request, Hooks(observe=PlainView(lines.append).observe))
+    history = open_history(root)
+    return lines, summary_lines(history, history.run(run.id))
+
+
+def test_a_member_never_shows_its_sets_gain_as_its_own(searched, data):
+    name, members, decision = largest_set(root := searched("sets"))
+    log = data(root, "log")
+    own = [entry for entry in log["entries"] if entry["id"] in members]
+    assert {(e["status"], e["basis"], e["set"], e["set_size"]) for e in own} == {
+        ("kept", "set_test", name, len(members))
+    }
+    assert {e[key] for e in own for key in ("search_gain", "search_low", "pairs", "z")} == {None}
+    assert all(0 < e["screen_gain"] < e["set_gain"] and e["screen_rollouts"] for e in own)
+    (shared,) = (each for each in log["sets"] if each["id"] == name)
+    assert shared["search_gain"] == decision["estimate"]["gain"] == own[0]["set_gain"]
+
+
+def test_the_terminal_names_the_set_and_not_each_member(searched, cli):
+    name, members, _ = largest_set(root := searched("sets"))
+    for command in (["status"], ["diff"], ["log", results(root)[0]["run"]]):
+        text = cli("-C", root, *command).stdout
+        assert re.search(rf"{name} +{len(members)} changes, proved together", text)
+        assert "No change in it was proved alone" in text
+    text = cli("-C", root, "log").stdout
+    assert re.search(rf"{name} +gate +kept +\+\d.* {len(members)} changes", text)
+    assert sum(member in text for member in members) == 3
+    assert re.search(rf"{idea('risky').id} .* The critical harm got worse", text)
+    for command in (["log", "--all"], ["log", name]):
+        assert all(member in cli("-C", root, *command).stdout for member in members)
+
+
+def test_a_member_has_its_own_estimate_and_its_sets_proof_once(searched, cli, data):
+    name, members, decision = largest_set(root := searched("sets"))
+    text = cli("-C", root, "log", members[0]).stdout
+    assert text.count(decision["reason"]) == 1 and f"evolve log {name}" in text
+    assert "It was not proved alone" in text and "only an estimate: about +" in text
+    (entry,) = data(root, "log", members[0])["entries"]
+    assert entry["tests"] == [] and entry["sets"][-1]["id"] == name
+
+
+def test_a_set_that_failed_convicts_no_member(searched, cli, data, report):
+    log = data(root := searched("failed-set"), "log")
+    failed = log["sets"][0]
+    assert (failed["status"], failed["cause"]) == ("rejected", "no_gain")
+    members = [e for e in log["entries"] if e["set"] and e["status"] != "dropped"]
+    assert members and all("no verdict on this change alone" in e["reason"] for e in members)
+    assert "rejected" not in {entry["status"] for entry in members}
+    assert failed["reason"] in cli("-C", root, "log", failed["members"][0]["id"]).stdout
+    text = report(root)["rejected"]
+    assert failed["id"] in text and "In a set that failed" in text
+
+
+def test_the_report_has_one_card_and_one_row_for_a_set(searched, report):
+    name, members, decision = largest_set(root := searched("sets"))
+    parts = report(root)
+    assert f"{len(members)} changes, proved together {name}" in parts["kept"]
+    assert parts["kept"].count(words.number(decision["estimate"]["gain"], True) + " (") == 1
+    assert all(member in parts["kept"] and member not in parts["seeds"] for member in members)
+    assert name in parts["seeds"] and "Dropped for harm" in parts["rejected"]
+
+
+def test_a_newcomer_can_follow_a_run_of_fifty_changes(tmp_path):
+    def small(agent, prompt, seed, scores):
+        errors = scores["errors"] + 30 - sum(name.startswith("crumb") for name in prompt)
+        return scores | {"errors": errors, "harm": 90 * ("risky" in prompt)}
+
+    root = make_workspace(tmp_path, budget={"rollouts": 900})
+    unsound = [idea("role", f"No placeholder {n}.") for n in range(9)]
+    ideas = [idea("risky"), *(idea(f"crumb{n}") for n in range(50))]
+    ideas[1:46:5] = unsound
+    request = Request(["gate"], audit=Agent(noise=1, twist=small), propose=proposing(*ideas))
+    lines, summary = watched(root, request)
+    text, (result,) = "\n".join(lines), results(root)
+    assert len(result["kept"]) > 20 and len(lines) + len(summary) < 50
+    assert text.count("] Refused") == 4 and "no change" not in text
+    assert re.search(rf"Dropped {idea('risky').id} .*Rule risky.*critical harm got worse", text)
+    name, members, _ = largest_set(root)
+    after = text.split(f"KEEP {name} ({len(members)} changes together)")[1].splitlines()
+    assert "not each change" in after[1] and after[2].split()[0] in members
+    assert f"Dropped for harm: {idea('risky').id}" in summary
+    assert summary[-1].startswith("Next: ") and "evolve export" in summary[-1]
+
+
+def test_search_returns_what_each_keep_proved(tmp_path):
+    ideas = [idea(f"crumb{n}") for n in range(5)]
+    result = search(make_workspace(tmp_path), *ideas, agent=Agent(twist=crumbs))
+    assert [n for proof in result.proofs for n in proof.ids] == [m.id for m in result.kept]
+    proof = next(proof for proof in result.proofs if proof.is_set)
+    assert all(0 < member.gain < proof.decision.estimate.gain for member in proof.members)
+
+
+def test_after_one_member_is_reverted_no_view_claims_the_set(searched, cli, data, report):
+    name, members, _ = largest_set(root := searched("sets"))
+    assert data(root, "status")["live"]["measured"]
+    said = cli("-C", root, "revert", members[1]).stdout
+    assert NOT_PROVED in said and f"evolve revert {name}" in said
+    live = data(root, "status")["live"]
+    assert live["broken_sets"] == {name: [members[1]]} and not live["measured"]
+    assert set(live["changes"]) == set(results(root)[0]["kept"]) - {members[1]}
+    for command in (["status"], ["diff"], ["log", name]):
+        assert NOT_PROVED in cli("-C", root, *command).stdout
+    parts = report(root)
+    assert NOT_PROVED in parts["answer"] and "The agent got better" not in parts["answer"]
+    assert parts["kept"].count("no longer in the policy") == 1
+    assert cli("-C", root, "verify").returncode == 0
+
+
+def test_a_set_is_reverted_whole_or_not_at_all(searched, cli, data):
+    name, members, _ = largest_set(root := searched("sets"))
+    cli("-C", root, "revert", members[2])
+    section = next(
+        r["section"] for r in rows(root, "mutations", "changed") if r["id"] == members[0]
+    )
+    prompt = root / "state/policies/prompt.yaml"
+    kept = prompt.read_text()
+    prompt.write_text(edited := kept.replace(f"Rule {section}.", "Mine."))
+    assert cli("-C", root, "revert", name).returncode == 1 and prompt.read_text() == edited
+    prompt.write_text(kept)
+    cli("-C", root, "revert", members[0], "--keep-file")
+    assert len(data(root, "revert", name)["members"]) == len(members) - 1
+    live = data(root, "status")["live"]
+    assert not set(live["changes"]) & set(members) and not live["broken_sets"]
+    assert "reverted already" in cli("-C", root, "revert", name).stderr
+    assert "no such set" in cli("-C", root, "revert", "set-000000").stderr
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0), (2, 0, 1), (1, 0, 2)])
+def test_items_of_one_list_can_be_reverted_in_any_order(tmp_path, cli, data, order):
+    root, hints = make_workspace(tmp_path, agent={"tools": ["track"]}), ["One.", "Two.", "Three."]
+    start, names = load_policy(root / "state/policies"), []
+    for count in (1, 2, 3):
+        change = Mutation(
+            surface="tool_descriptions", section="track.hints", value=hints[:count], hypothesis="?"
+        )
+        (root / "m.json").write_text(change.model_dump_json())
+        names.append(data(root, "apply", root / "m.json")["id"])
+    for done, at in enumerate(order, 1):
+        assert cli("-C", root, "revert", names[at]).returncode == 0
+        left = load_policy(root / "state/policies").get("tool_descriptions", "track.hints")
+        assert (left or []) == [hint for n, hint in enumerate(hints) if n not in order[:done]]
+    assert load_policy(root / "state/policies") == start
+
+
+@pytest.mark.parametrize(
+    ("effect", "outcome", "word"),
+    [(-10, "upheld", "KEEP"), (2, "undecided", "UNDECIDED"), (12, "overturned", "REJECT")],
+)
+def test_only_harm_overturns_a_member(searched, cli, data, effect, outcome, word):
+    _, members, _ = largest_set(root := searched("sets"))
+    section = next(
+        r["section"] for r in rows(root, "mutations", "changed") if r["id"] == members[0]
+    )
+
+    def alone(agent, prompt, seed, scores):
+        found = crumbs(agent, prompt, seed, scores)
+        return found | {"errors": found["errors"] + effect * (section in prompt)}
+
+    request = Request(["replicate"], subject=members[0], audit=Agent(noise=0, twist=alone))
+    lines, summary = watched(root, request)
+    history, held = open_history(root), outcome != "overturned"
+    assert replication(history, list(history.runs.values())[-1]) == outcome
+    assert any(f"] {word} {members[0]}" in line for line in lines)
+    assert (members[0] in data(root, "status")["live"]["changes"]) == held
+    assert ("it stays in the policy" in "\n".join(summary)) == (outcome == "undecided")
+    assert (NOT_PROVED in "\n".join(summary)) != held
+    assert data(root, "log")["entries"][-1]["status"] == (outcome if held else "reverted")
+    assert cli("-C", root, "verify").returncode == 0
+
+
+def test_rechecks_count_in_no_figure(tmp_path, cli, data):
+    root = shutil.copytree(SAMPLES / "noiseless", tmp_path / "w")
+    verdicts = rows(root, "results", "verdict")
+    kept = next(row for row in verdicts if row["decision"]["keep"] and row["arm"] == "gate")
+    (test,) = data(root, "log", kept["mutation"])["entries"][-1]["tests"]
+    planned = test["planned_pairs"]
+    assert test["pairs"] == planned == kept["decision"]["pairs"] - test["rechecks"]
+    assert test["rechecks"]
+    goal = test["dimensions"][test["goal"]]
+    gain = kept["decision"]["estimate"]["gain"]
+    assert abs(goal["candidate"] - goal["champion"]) == pytest.approx(gain)
+    text = cli("-C", root, "log", kept["mutation"]).stdout
+    assert set(re.findall(r"(\d+) fresh pairs", text)) == {str(planned)}
+
+
+def test_no_interval_has_zero_width(tmp_path, cli, report):
+    root = make_workspace(tmp_path, budget={"rollouts": 300, "candidates": 2})
+    search(root, *[idea("good"), idea("good_too")] * 2, agent=Agent(noise=0), arm="all")
+    (result,) = results(root)
+    names = (result["run"], *(proof["id"] for proof in result["proofs"]))
+    texts = [report(root)["page"], *(cli("-C", root, "log", name).stdout for name in names)]
+    ends = re.findall(r"interval ([-+\d.]+) to ([-+\d.]*\d)", "\n".join(texts))
+    assert len(ends) > 3 and all(float(low) < float(high) for low, high in ends)
+    close = Estimate(gain=10, low=9.9996, high=10.0004)
+    assert words.estimate(close, 0.05) == "+10 (90% interval +9.9996 to +10)"
+
+
+@pytest.mark.parametrize("sample", ["arms", "noiseless"])
+def test_a_change_from_before_sets_was_proved_alone(tmp_path, cli, data, report, sample):
+    root = shutil.copytree(SAMPLES / sample, tmp_path / "w")
+    log = data(root, "log")
+    kept = [entry for entry in log["entries"] if entry["status"] == "kept"]
+    assert kept and log["sets"] == []
+    assert all((e["basis"], e["set"]) == ("own_test", None) and e["search_gain"] for e in kept)
+    for text in (cli("-C", root, "status").stdout, report(root)["kept"]):
+        assert "proved alone" in text and "together" not in text
