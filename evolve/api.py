@@ -1,6 +1,6 @@
 """`evolve.search`: a run from Python."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Literal, cast
@@ -12,12 +12,16 @@ from evolve.measuring.auditors.function import AuditFunction
 from evolve.mutators.base import ProposeFunction
 from evolve.policy import Mutation, Policy
 from evolve.store.history import History, Run
+from evolve.store.proofs import Proof
 from evolve.workspace.loading import load_workspace
 
 
 @dataclass(frozen=True)
 class Result:
-    """`holdout` is the only gain that a run claims. It is None when nothing was kept."""
+    """`holdout` is the only gain that a run claims. It is None when nothing was kept.
+
+    `proofs` has each KEEP. It proves its members together, and each has only an estimate.
+    """
 
     verdict: RunVerdict
     reason: str
@@ -27,6 +31,7 @@ class Result:
     noise: Noise | None
     spent: Spent
     run: str
+    proofs: list[Proof] = field(default_factory=list, kw_only=True)
 
 
 def search(
@@ -74,5 +79,13 @@ def _result(history: History, run: Run) -> Result:
     own = {row.data["id"]: row for row in rows if (row.run, row.arm) == (run.id, name)}
     kept = [cast(Proposed, own[id].event).mutation for id in arm.kept]
     return Result(
-        arm.verdict, arm.reason, arm.champion, kept, arm.holdout, arm.noise, arm.spent, run.id
+        arm.verdict,
+        arm.reason,
+        arm.champion,
+        kept,
+        arm.holdout,
+        arm.noise,
+        arm.spent,
+        run.id,
+        proofs=run.proofs(name),
     )
