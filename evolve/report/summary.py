@@ -15,7 +15,7 @@ from evolve.report.trials import STAYS, stays
 from evolve.store.history import History, Run
 from evolve.tables import table
 
-DIFF_LINES = 16
+DIFF_LINES = 8
 
 
 def summary_lines(history: History, run: Run) -> list[str]:
@@ -23,7 +23,7 @@ def summary_lines(history: History, run: Run) -> list[str]:
     arm, alpha = run.finished[name], run.alpha
     lines = [*_comparison(run), ""] if len(run.arms) > 1 else []
     if diff := policy_diff(run.started.policy, arm.champion):
-        lines += [*(_outline(run, arm) if diff[DIFF_LINES:] else diff), ""]
+        lines += [*_shortened(diff, name), ""]
     if name == "measure":
         rows = [row.event for row in history.rows("baseline") if row.run == run.id]
         measured = [event for event in rows if isinstance(event, records.Baseline)]
@@ -87,12 +87,12 @@ def yaml_lines(content: object) -> list[str]:
     return out.getvalue().splitlines()
 
 
-def _outline(run: Run, arm: records.ArmFinished) -> list[str]:
-    """In place of a diff that would push the verdict off the screen."""
-    old, new = run.started.policy.sections(), arm.champion.sections()
-    changed = [".".join(key) for key in old | new if old.get(key) != new.get(key)]
-    where = " `evolve diff` shows the text." if run.arms[-1] != "random" else ""
-    return [f"Changed {words.counted(len(changed), 'section')}: {words.some(changed)}.{where}"]
+def _shortened(diff: list[str], arm: str) -> list[str]:
+    """A long diff would push the run's story off the screen."""
+    if len(diff) <= 2 * DIFF_LINES:
+        return diff
+    where = "`evolve log` has the changes" if arm == "random" else "`evolve diff` shows them"
+    return [*diff[:DIFF_LINES], f"… and {len(diff) - DIFF_LINES:,} more lines. {where}."]
 
 
 def _culprits(history: History, run: Run) -> list[str]:

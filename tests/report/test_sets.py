@@ -111,7 +111,7 @@ def test_a_newcomer_can_follow_a_run_of_fifty_changes(tmp_path):
     request = Request(["gate"], audit=Agent(noise=1, twist=small), propose=proposing(*ideas))
     lines, summary = watched(root, request)
     text, (result,) = "\n".join(lines), results(root)
-    assert len(result["kept"]) > 20 and len(lines) + len(summary) < 50
+    assert len(result["kept"]) > 20 and len(lines) + len(summary) < 60
     assert text.count("] Refused") == 4 and "no change" not in text
     assert re.search(rf"Dropped {idea('risky').id} .*Rule risky.*critical harm got worse", text)
     name, members, _ = largest_set(root)
