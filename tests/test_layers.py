@@ -25,8 +25,8 @@ LAYERS = [
     {"decide", "prompt_sections", "settings"},
     {"policy", "protocol", "journal", "tables", "agent"},
     {"money"},
-    {"schema", "files", "masking"},
-    {"errors", "version"},
+    {"schema", "files", "masking", "inspect_internals"},
+    {"errors", "version", "model_names"},
 ]
 RANK = {name: rank for rank, row in enumerate(LAYERS) for name in row}
 # The audit runs in a process of its own, and the runtime knows nothing of any search.

@@ -20,6 +20,7 @@ from evolve.decide.decision import describe, root_cause
 from evolve.decide.llm import open_model
 from evolve.errors import EvolveError, InputError
 from evolve.masking import Masker
+from evolve.model_names import SMALL_MODEL
 from evolve.money import Tokens, is_local
 from evolve.policy import load_policy
 from evolve.runtime import Agent, Judge, Reason, Result, Wiring, load_setup, make_judge
@@ -67,7 +68,7 @@ class Desk:
             raise InputError("TASK", "it is empty", "Say what the agent should do.")
         if not (model := model or self.contract.models.get("target")) or is_local(model):
             cause = f"`{model}` picks tools and writes no text" if model else "no model is named"
-            raise InputError("--model", cause, "Name an LLM, such as `openai/gpt-5-mini`.")
+            raise InputError("--model", cause, f"Name an LLM, such as `{SMALL_MODEL}`.")
         order = Order(
             task=task,
             folder=str(folder.resolve()),

@@ -9,6 +9,7 @@ import typer
 from evolve.cli.common import AsJson, say, say_json, workspace_root
 from evolve.errors import InputError
 from evolve.masking import Masker
+from evolve.model_names import SMALL_MODEL
 
 commands = typer.Typer()
 study = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -27,7 +28,7 @@ def init(
     directory: Folder = Path(),
     llm: Annotated[
         str, typer.Option(metavar="MODEL", help="The judge that you trust today.")
-    ] = "openai/gpt-5-mini",
+    ] = SMALL_MODEL,
     candidate: Annotated[
         str, typer.Option(metavar="MODEL", help="The cheaper judge: `jev`, or a model.")
     ] = "jev",

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from evolve.decide import STRICT_TOLERANCE
 from evolve.errors import InputError
 from evolve.files import read_yaml
+from evolve.model_names import SMALL_MODEL
 from evolve.money import Price
 from evolve.schema import Strict, invalid, parse, suggest
 from evolve.settings import JevSettings, RuntimeSettings
@@ -92,7 +93,7 @@ class PanelSettings(Limits):
     @model_validator(mode="after")
     def _two_engines(self) -> Self:
         if len(self.engines) != 2:
-            remedy = "Write, for example, `{llm: openai/gpt-5-mini, jev: jev}`."
+            remedy = f"Write, for example, `{{llm: {SMALL_MODEL}, jev: jev}}`."
             raise invalid("a panel compares exactly two engines", remedy, "engines")
         if self.baseline is not None and self.baseline not in self.engines:
             cause = f"there is no engine `{self.baseline}`"

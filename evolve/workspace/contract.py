@@ -7,6 +7,7 @@ from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from evolve.errors import InputError
 from evolve.files import read_front_matter
+from evolve.model_names import SMALL_MODEL
 from evolve.money import Price, Tokens, cost_of, is_local
 from evolve.policy import SURFACES, Surface
 from evolve.schema import Strict, invalid, parse, suggest
@@ -125,7 +126,7 @@ class Contract(Strict):
         needed = self.audit.roles + (("mutator",) if self.mutator.kind == "llm" else ())
         for role in needed:
             if role not in self.models:
-                remedy = "Name an Inspect model, such as `openai/gpt-5-mini`."
+                remedy = f"Name an Inspect model, such as `{SMALL_MODEL}`."
                 raise invalid("this contract needs that model", remedy, f"models.{role}")
         for role, model in self.models.items():
             if "/" not in model:
