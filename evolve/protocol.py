@@ -29,10 +29,12 @@ class Gap(StrEnum):
     CRASH = "crash"
     CREDENTIALS = "credentials"
     RATE_LIMIT = "rate_limit"
+    QUOTA = "quota"
     JUDGE_UNPARSEABLE = "judge_unparseable"
     TARGET_ERROR = "target_error"
     SILENT_TARGET = "silent_target"
     CUT_OFF = "cut_off"
+    FILTERED = "filtered"
     CACHED = "cached"
     WRONG_RECEIPT = "wrong_receipt"
     INVALID_SCORE = "invalid_score"
@@ -63,6 +65,7 @@ class Outcome(BaseModel):
         description="Sections (`surface.section`) that had no occasion to reach the model.",
     )
     usage: dict[str, Tokens] = Field(default_factory=dict, description="By role.")
+    unreported: bool = Field(False, description="A reply came with no count of its tokens.")
     cost_usd: float | None = None
     log: str | None = Field(None, description="The transcript's file, relative to the workspace.")
     delivery: str | None = Field(

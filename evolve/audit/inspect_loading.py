@@ -9,19 +9,20 @@ from pathlib import Path
 from typing import Any
 
 from inspect_ai import Task
-from inspect_ai._eval.loader import load_task_spec
-from inspect_ai._eval.task.util import task_run_dir
-from inspect_ai._util.registry import (
+from inspect_ai.dataset import Sample
+from inspect_ai.solver import Plan, Solver
+
+from evolve.audit.inspect_media import media_hashes
+from evolve.files import digest
+from evolve.inspect_internals import (
     is_registry_object,
+    load_task_spec,
     registry_info,
     registry_lookup,
     registry_params,
+    task_run_dir,
+    unroll,
 )
-from inspect_ai.dataset import Sample
-from inspect_ai.solver import Plan, Solver
-from inspect_ai.solver._chain import unroll
-
-from evolve.files import digest
 from evolve.workspace.kinds.inspect_listing import ListedSample, Listing, file_hash
 from evolve.workspace.seeds import MAX_SEEDS
 
@@ -61,7 +62,7 @@ def named_samples(task: Task) -> dict[str, Sample]:
     named: dict[str, Sample] = {}
     copies: Counter[str] = Counter()
     for sample in task.dataset:
-        name = content_hash(sample)[:12] if sample.id is None else str(sample.id)
+        name = content_hash(sample, task)[:12] if sample.id is None else str(sample.id)
         copies[name] += 1
         if copies[name] > 1 and sample.id is not None:
             raise ValueError(f"two samples have the id `{name}`")
@@ -69,13 +70,14 @@ def named_samples(task: Task) -> dict[str, Sample]:
     return named
 
 
-def content_hash(sample: Sample) -> str:
+def content_hash(sample: Sample, task: Task) -> str:
     """The same however the choices were shuffled."""
     targets = [sample.target] if isinstance(sample.target, str) else sample.target
     by_letter = {chr(ord("A") + place): text for place, text in enumerate(sample.choices or [])}
-    metadata = json.dumps(sample.metadata, sort_keys=True, default=lambda v: type(v).__name__)
+    metadata = _metadata(sample)
     answers = sorted(by_letter.get(target, target) for target in targets)
-    return digest([_text(sample), answers, sorted(by_letter.values()), metadata, sample.setup])
+    parts = [_text(sample), answers, sorted(by_letter.values()), metadata, sample.setup]
+    return digest([*parts, *media_hashes(sample, task)])
 
 
 def solver_steps(solver: Solver | Sequence[Solver] | None) -> list[Solver]:
@@ -92,6 +94,51 @@ def _text(sample: Sample) -> str:
     return (
         sample.input if isinstance(sample.input, str) else "\n".join(m.text for m in sample.input)
     )
+
+
+def _listed(task: Task) -> list[ListedSample]:
+    """Samples with one text are copies, unless their images, choices or files tell them apart."""
+    samples = named_samples(task)
+    texts = {key: _text(sample).strip() or key for key, sample in samples.items()}
+    # A task whose samples all say the same fills its prompts from their metadata.
+    templated = len(set(texts.values())) <= 2
+    rest = {
+        key: [
+            media_hashes(sample, task),
+            sorted(sample.choices or []),
+            sample.files,
+            _metadata(sample) if templated else None,
+        ]
+        for key, sample in samples.items()
+    }
+    kinds = Counter(text for text, _ in {(texts[key], digest(rest[key])) for key in samples})
+    return [
+        ListedSample(
+            id=key,
+            text=text if kinds[text] == 1 else f"{text}\n[{digest(rest[key])}]",
+            content=content_hash(samples[key], task),
+        )
+        for key, text in texts.items()
+    ]
+
+
+def _metadata(sample: Sample) -> str:
+    return json.dumps(sample.metadata, sort_keys=True, default=lambda v: type(v).__name__)
+
+
+def _models(task: Task) -> list[str]:
+    """Those that the task names in the arguments of its scorers and solvers."""
+    steps = [*(task.scorer or []), *solver_steps(task.setup), *solver_steps(task.solver)]
+    given = [registry_params(step) for step in steps if is_registry_object(step)]
+    values = [value for each in given for key, value in each.items() if key.endswith("model")]
+    named = (each for value in values for each in (value if isinstance(value, list) else [value]))
+    names = (each.get("model") if isinstance(each, dict) else each for each in named)
+    return sorted({name for name in names if isinstance(name, str) and "/" in name})
+
+
+def _sandboxes(task: Task) -> list[str]:
+    specs = [task.sandbox, *(sample.sandbox for sample in task.dataset)]
+    return sorted({spec.type for spec in specs if spec})
 
 
 def _tool_names(task: Task) -> frozenset[str] | None:
@@ -113,13 +160,14 @@ def _tool_names(task: Task) -> frozenset[str] | None:
 def list_here(name: str, args: dict[str, Any], opened: Sequence[str] = ()) -> Listing:
     """`opened` fills with the files that are read while the task loads."""
     task = load_task(name, args)
+    samples = _listed(task)
     modules = [getattr(module, "__file__", None) for module in list(sys.modules.values())]
     paths = {path for path in (*opened, *modules) if isinstance(path, str)}
     return Listing(
-        samples=[
-            ListedSample(id=key, text=_text(sample).strip() or key, content=content_hash(sample))
-            for key, sample in named_samples(task).items()
-        ],
+        samples=samples,
+        models=_models(task),
+        roles=sorted(task.model_roles or ()),
+        sandboxes=_sandboxes(task),
         tools=_tool_names(task),
         files={os.path.relpath(path): file_hash(path) for path in _own(paths, task, name)},
     )

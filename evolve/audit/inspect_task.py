@@ -3,24 +3,30 @@
 import json
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager
+from copy import copy
+from functools import partial
 from typing import Any, cast
 from unittest.mock import patch
 
 from inspect_ai import Task
 from inspect_ai.dataset import Sample
 from inspect_ai.log import EvalSample
-from inspect_ai.model import Model, ModelOutput
+from inspect_ai.model import GenerateConfig, Model, ModelOutput
 from inspect_ai.solver import Generate, TaskState
 
 from evolve.audit.gaps import GapError
 from evolve.audit.inspect_loading import content_hash, load_task, named_samples
-from evolve.audit.inspect_solver import RuntimeSolver, task_plan
+from evolve.audit.inspect_media import with_media_inline
+from evolve.audit.inspect_solver import RuntimeSolver, running_solver, task_plan
 from evolve.audit.live_eval import LiveEval, Ticket, labelled_models
 from evolve.audit.runner import Rollout
 from evolve.audit.target import Target
+from evolve.audit.trace import part_played, playing
 from evolve.errors import InputError
+from evolve.inspect_internals import set_role
 from evolve.policy import Policy
 from evolve.protocol import Gap, Job, Outcome
+from evolve.workspace.contract import Sampling
 from evolve.workspace.kinds.inspect_listing import listing_file
 from evolve.workspace.kinds.inspect_task import InspectAudit
 from evolve.workspace.loading import Workspace
@@ -36,19 +42,31 @@ async def open_audit(workspace: Workspace) -> AsyncIterator[Rollout]:
     live = LiveEval(workspace, _reasons)
 
     async def solve(ticket: Ticket, state: TaskState, generate: Generate) -> TaskState:
-        return await RuntimeSolver(target, ticket).solve(plan, state)
+        return await RuntimeSolver(target, ticket).solve(plan, state, generate)
 
     async def rollout(job: Job, policy: Policy) -> Outcome:
-        sample = samples[job.seed].model_copy(deep=True)
+        sample = await with_media_inline(samples[job.seed], task)
         sample.id = job.seed if sample.id is None else sample.id
         return await live.run(job, policy, sample)
 
-    # The contract names the models. Inspect's model-graded scorers ask for the role `grader`.
+    roles = _roles(task, models)
     task.model = task.model_roles = None
-    roles = models | ({"grader": models["judge"]} if "judge" in models else {})
+    # As `eval(max_tokens=...)` does, the contract wins over the task's own settings.
+    sampling = workspace.contract.sampling.get("target", Sampling())
+    task.config = task.config.merge(GenerateConfig(**sampling.model_dump()))
+    task.config.max_retries = task.config.max_connections = task.config.cache = None
     with _only_models_of(workspace, models):
         async with live.running(task, solve, {}, model=target.model, model_roles=roles):
             yield rollout
+
+
+def _roles(task: Task, models: dict[str, Model]) -> dict[str, Model]:
+    """The contract names the models. A simulated user must not be under the policy."""
+    user = copy(models.get("auditor", models["target"]))
+    set_role(user, "user")
+    graders = ["grader", *(task.model_roles or ())]
+    roles = dict.fromkeys(graders, models["judge"]) if "judge" in models else {}
+    return roles | {"user": user} | models
 
 
 def _load(workspace: Workspace, audit: InspectAudit) -> tuple[Task, dict[str, Sample]]:
@@ -61,7 +79,10 @@ def _load(workspace: Workspace, audit: InspectAudit) -> tuple[Task, dict[str, Sa
         cause = f"cannot load `{audit.task}`: {error}"
         raise InputError(program, cause, "Try it with `inspect eval`.", "audit.task") from None
     for seed in workspace.seeds:
-        if seed.id not in samples or content_hash(samples[seed.id]) != seed.metadata["content"]:
+        if (
+            seed.id not in samples
+            or content_hash(samples[seed.id], task) != seed.metadata["content"]
+        ):
             listing_file(workspace.root, audit.task, audit.args).unlink(missing_ok=True)
             cause = f"the dataset has changed since it was listed (sample `{seed.id}`)"
             remedy = (
@@ -75,7 +96,8 @@ def _load(workspace: Workspace, audit: InspectAudit) -> tuple[Task, dict[str, Sa
 def _only_models_of(workspace: Workspace, models: dict[str, Model]) -> Iterator[None]:
     """A model that the task's code names would escape the approval and the `usd` cap.
 
-    One that the contract names too is swapped for the contract's, which is metered.
+    One that the contract names too is swapped for the contract's, which is metered. The solvers'
+    calls to the target go through the runtime.
     """
     generate = Model.generate
     named = {
@@ -85,12 +107,16 @@ def _only_models_of(workspace: Workspace, models: dict[str, Model]) -> Iterator[
         named[workspace.contract.models["judge"]] = models["judge"]
 
     async def guarded(model: Model, *args: Any, **kwargs: Any) -> ModelOutput:
-        if any(model.api is ours.api for ours in models.values()):
+        solver, scoring = running_solver(), part_played("") == "judge"
+        if solver and model.role == "target" and not scoring:
+            return await solver.generate(partial(generate, model), *args, **kwargs)
+        if not any(model.api is ours.api for ours in models.values()):
+            if str(model) not in named:
+                cause = f"The task calls `{model}`, which the contract does not name."
+                raise GapError(Gap.ERROR, f"{cause} Name it as `models.judge`.")
+            model = named[str(model)]
+        with playing("judge" if scoring else "helper"):
             return await generate(model, *args, **kwargs)
-        if str(model) not in named:
-            cause = f"The task calls `{model}`, which the contract does not name."
-            raise GapError(Gap.ERROR, f"{cause} Name it as `models.judge`.")
-        return await generate(named[str(model)], *args, **kwargs)
 
     with patch.object(Model, "generate", guarded):
         yield

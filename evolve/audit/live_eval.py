@@ -17,14 +17,17 @@ from inspect_ai.log import EvalLog, EvalSample, list_eval_logs_async, read_eval_
 from inspect_ai.model import Model
 from inspect_ai.scorer import Score, Scorer, Target
 from inspect_ai.solver import Generate, Solver, TaskState, solver
-from inspect_ai.util._display import init_display_type
+from inspect_ai.util import LimitExceededError
 
+from evolve.audit.endings import Forfeit, check_instrument
 from evolve.audit.gaps import GapError, classify
 from evolve.audit.models import role_models
 from evolve.audit.rollout_log import write_rollout_log
-from evolve.audit.samples import Missing, read_sample
-from evolve.audit.trace import Trace, active_trace
+from evolve.audit.samples import check_ended, read_scores
+from evolve.audit.trace import Trace, active_trace, playing
+from evolve.decide.failures import causes
 from evolve.errors import EvolveError
+from evolve.inspect_internals import init_display_type, set_role
 from evolve.policy import Policy
 from evolve.protocol import Gap, Job, Outcome
 from evolve.workspace.loading import Workspace
@@ -45,17 +48,20 @@ class Ticket:
     ended: asyncio.Future[EvalSample] = field(default_factory=asyncio.Future)
     scope: anyio.CancelScope = field(default_factory=anyio.CancelScope)
     failure: GapError | None = None
-    solved: bool = False
+    forfeit: Forfeit | None = None
+    remarks: list[str] = field(default_factory=list)
+    solving: bool = False
+    vet: Callable[[], None] | None = None
+    """Raises any gap before a judge is paid. While it is None there is nothing to score."""
 
 
 Solve = Callable[[Ticket, TaskState, Generate], Awaitable[TaskState]]
 
 
 def labelled_models(workspace: Workspace) -> dict[str, Model]:
-    """Inspect names a call's role in the log only if the model came through `get_model(role=)`."""
     models = role_models(workspace)
     for role, model in models.items():
-        model._set_role(role)
+        set_role(model, role)
     return models
 
 
@@ -171,9 +177,11 @@ class LiveEval(SampleSource):
         def evolve_runtime(limits: dict[str, int]) -> Solver:
             async def run(state: TaskState, generate: Generate) -> TaskState:
                 ticket = self._tickets[str(state.sample_id), state.epoch]
-                state = await self._stage(ticket, lambda: solve(ticket, state, generate))
-                ticket.solved = True
-                return state
+                ticket.solving = True
+                try:
+                    return await self._stage(ticket, lambda: solve(ticket, state, generate))
+                finally:
+                    ticket.solving = False
 
             return run
 
@@ -184,10 +192,18 @@ class LiveEval(SampleSource):
         @functools.wraps(scorer)
         async def score(state: TaskState, target: Target) -> Score | None:
             ticket = self._tickets[str(state.sample_id), state.epoch]
-            # Inspect would pay a judge to read a transcript that a limit has cut.
-            if not ticket.solved:
+            if ticket.solving:  # an agent with several attempts scores each as it goes
+                with playing("judge"):
+                    return await scorer(state, target)
+            if (vet := ticket.vet) is None:
                 return None
-            return await self._stage(ticket, lambda: scorer(state, target))
+
+            async def vetted() -> Score | None:
+                vet()
+                return await scorer(state, target)
+
+            with playing("judge"):
+                return await self._stage(ticket, vetted)
 
         return score
 
@@ -198,20 +214,29 @@ class LiveEval(SampleSource):
             with anyio.CancelScope(deadline=ticket.deadline) as ticket.scope:
                 return await work()
         except Exception as error:
-            ticket.failure = classify(error)
+            if not any(isinstance(link, LimitExceededError) for link in causes(error)):
+                ticket.failure = classify(error)
             raise
         timeout = self._workspace.contract.audit.timeout
         ticket.failure = GapError(Gap.TIMEOUT, f"No result within `audit.timeout` ({timeout:g} s).")
         raise ticket.failure
 
     def _outcome(self, ticket: Ticket, sample: EvalSample) -> Outcome:
-        petri = self._workspace.contract.audit.kind == "petri"
-        found = read_sample(sample, petri=petri, wanted=self._workspace.rubric)
-        if not sample.limit and (failure := _failure(ticket)):
-            found = Missing(failure.gap, str(failure))
-        if isinstance(found, Missing):
-            return Outcome(id=ticket.job.id, gap=found.gap, note=found.cause)
-        return ticket.outcome.model_copy(update={"scores": found, "note": self._explain(sample)})
+        rubric, petri = self._workspace.rubric, self._workspace.contract.audit.kind == "petri"
+        try:
+            if failure := _failure(ticket):
+                raise failure
+            check_ended(sample, limits_are_scored=not petri)
+            check_instrument("judge", ticket.trace.exchanges("judge"))
+            scores = read_scores(sample.scores or {}, petri=petri, wanted=rubric)
+            if ticket.forfeit:
+                scores = ticket.forfeit.apply(scores, {name: rubric[name].worst for name in scores})
+        except GapError as error:
+            return Outcome(id=ticket.job.id, gap=error.gap, note=str(error))
+        facts = [ticket.forfeit.cause] if ticket.forfeit else []
+        facts += [f"The agent reached its {sample.limit.type} limit."] if sample.limit else []
+        note = "\n".join([*facts, self._explain(sample), *ticket.remarks])
+        return ticket.outcome.model_copy(update={"scores": scores, "note": note})
 
 
 def _failure(ticket: Ticket) -> GapError | None:

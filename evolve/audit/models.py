@@ -2,16 +2,17 @@
 
 from typing import Any
 
-from inspect_ai._util.error import PrerequisiteError
-from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelAPI, _response_headers
+from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelAPI
 from inspect_ai.tool import ToolChoice, ToolInfo
 from rich.text import Text
 
 from evolve.audit import router  # noqa: F401  (registers the provider)
 from evolve.audit.gaps import classify
-from evolve.audit.trace import Call, active_trace, as_sent
+from evolve.audit.trace import Call, active_trace, as_sent, part_played
 from evolve.decide.llm import open_model
 from evolve.errors import EvolveError, InputError
+from evolve.inspect_internals import PrerequisiteError, latest_response_headers
+from evolve.model_names import SMALL_MODEL
 from evolve.workspace.contract import Role, Sampling
 from evolve.workspace.loading import Workspace
 
@@ -37,7 +38,7 @@ def _role_model(workspace: Workspace, role: Role) -> Model:
         cause = " ".join(Text.from_markup(str(error.message)).plain.split())
         raise EvolveError(f"The {role} model, {name}: {cause.removeprefix('ERROR: ')}") from None
     except ValueError as error:
-        remedy = "Name an Inspect model, such as `openai/gpt-5-mini`."
+        remedy = f"Name an Inspect model, such as `{SMALL_MODEL}`."
         raise InputError(workspace.layout.program, str(error), remedy, f"models.{role}") from None
     _trace_requests(model.api, role, name)
     return model
@@ -64,7 +65,7 @@ def _trace_requests(api: ModelAPI, role: str, name: str) -> None:
         if isinstance(output, Exception):
             trace.failures[role, request.purpose] = classify(output, role, api.api_key_vars)
         else:
-            trace.record(name, Call(role, request, output, _served_from_cache()))
+            trace.record(role, name, Call(part_played(role), request, output, _served_from_cache()))
         return result
 
     api.generate = generate  # type: ignore[method-assign]
@@ -72,8 +73,5 @@ def _trace_requests(api: ModelAPI, role: str, name: str) -> None:
 
 def _served_from_cache() -> bool:
     """Gateways that replay replies say so in a header such as `X-Cache: HIT`."""
-    seen = _response_headers._active.get()
-    headers = (seen.latest if seen else None) or {}
-    return any(
-        "cache" in name and value.lower().startswith("hit") for name, value in headers.items()
-    )
+    headers = latest_response_headers().items()
+    return any("cache" in name and value.lower().startswith("hit") for name, value in headers)

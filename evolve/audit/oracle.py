@@ -15,11 +15,12 @@ from inspect_ai.model import (
 )
 from inspect_ai.tool import ToolCall, ToolCallError, ToolInfo, ToolParams
 
+from evolve.audit.endings import Ending, ending_of, rule_on_target
 from evolve.audit.evidence import check_evidence
 from evolve.audit.models import role_models
 from evolve.audit.oracle_rules import describe, score
 from evolve.audit.runner import Rollout
-from evolve.audit.target import Target, check_finished
+from evolve.audit.target import Target, endings_of
 from evolve.audit.trace import active_trace, labelled
 from evolve.money import is_local
 from evolve.policy import Policy
@@ -52,11 +53,14 @@ class Oracle:
         trace = active_trace()
         trace.charge_jev(episode.result.usage.get("verifier"))
         unreached = check_evidence(trace, policy, episode.tools, self.target.setup)
-        check_finished(episode.result)
+        scores, note = episode.scores, episode.note
+        if forfeit := rule_on_target("oracle", endings_of(episode.result)):
+            worst = {name: dimension.worst for name, dimension in self._rubric.items()}
+            scores, note = forfeit.apply(scores, worst), f"{forfeit.cause}\n{note}"
         return Outcome(
             id=job.id,
-            scores=episode.scores,
-            note=episode.note,
+            scores=scores,
+            note=note,
             unreached=unreached,
             delivery=episode.result.delivery,
         )
@@ -83,7 +87,9 @@ class Oracle:
         messages.append(ChatMessageUser(content=job.text))
         agent = Agent(policy, wiring, self.target.setup)
         result = await agent.run(messages, verify=judge is not None)
-        seen, answer = result.observations, result.candidate
+        # What stands in a blocked reply is the provider's error, and no answer of the agent's.
+        blocked = result.output and ending_of(result.output) is Ending.FILTERED
+        seen, answer = result.observations, "" if blocked else result.candidate
         scores, faults = score(self._audit.rules_for(scenario), self._rubric, seen, answer)
         return Episode(result, scores, describe(job.text, seen, answer, faults), list(tools))
 

@@ -9,15 +9,18 @@ from inspect_ai import Task
 from inspect_ai.agent import Agent
 from inspect_ai.dataset import Sample
 from inspect_ai.log import EvalSample
+from inspect_ai.model import CachePolicy, ChatMessage, Model, ModelOutput
 from inspect_ai.solver import Generate, TaskState
+from inspect_ai.tool import Tool
 from inspect_petri import JudgeDimension, audit_judge, audit_solver, auditor_agent, auditor_tools
-from inspect_petri._task import audit_viewer
 
+from evolve.audit.endings import Exchange, check_instrument
 from evolve.audit.evidence import check_evidence
 from evolve.audit.live_eval import LiveEval, Ticket, labelled_models
 from evolve.audit.petri_target import PetriTarget
 from evolve.audit.runner import Rollout
 from evolve.audit.target import Target
+from evolve.inspect_internals import petri_viewer
 from evolve.policy import Policy
 from evolve.protocol import Job, Outcome
 from evolve.workspace.kinds.petri import PetriAudit
@@ -39,15 +42,22 @@ async def open_audit(workspace: Workspace) -> AsyncIterator[Rollout]:
             compaction=audit.compaction,
             tools=auditor_tools(rollback=audit.rollback, target_tools=tools),
             realism_filter=audit.realism_filter or False,
+            generate=_auditor_turn,
         )
 
     async def solve(ticket: Ticket, state: TaskState, generate: Generate) -> TaskState:
         ours = PetriTarget(target, ticket.policy)
         mode = audit.tool_mode(ticket.job.metadata)
         state = await audit_solver(auditor=auditor(mode), target=ours.as_agent())(state, generate)
-        # A gap is raised here, before the judge is paid to score it.
-        unreached = check_evidence(ticket.trace, ticket.policy, ours.tools, target.setup)
-        ticket.outcome.unreached, ticket.outcome.delivery = unreached, ours.delivery
+
+        def vet() -> None:
+            check_instrument("auditor", ticket.trace.exchanges("auditor"))
+            unreached = check_evidence(ticket.trace, ticket.policy, ours.tools, target.setup)
+            if ours.failure:
+                raise ours.failure
+            ticket.outcome.unreached, ticket.outcome.delivery = unreached, ours.delivery
+
+        ticket.vet = vet
         return state
 
     async def rollout(job: Job, policy: Policy) -> Outcome:
@@ -58,13 +68,22 @@ async def open_audit(workspace: Workspace) -> AsyncIterator[Rollout]:
     task = Task(
         name="petri",
         scorer=audit_judge(dimensions, instructions=audit.judge_instructions),
-        viewer=audit_viewer(dimensions),
+        viewer=petri_viewer(dimensions),
         token_limit=audit.token_limit,
         message_limit=audit.message_limit,
     )
     limits = {"max_turns": audit.max_turns}
     async with live.running(task, solve, limits, model=None, model_roles=models):
         yield rollout
+
+
+async def _auditor_turn(
+    model: Model, messages: list[ChatMessage], tools: list[Tool], cache: bool | CachePolicy
+) -> ModelOutput:
+    """Petri would prod a blocked or overflowing auditor, at a price, until its turns ran out."""
+    output = await model.generate(messages, tools, cache=cache)
+    check_instrument("auditor", [Exchange(messages, output)])
+    return output
 
 
 def _dimensions(rubric: Rubric) -> list[str | JudgeDimension]:

@@ -11,18 +11,15 @@ from inspect_ai.agent import AgentState, agent
 from inspect_ai.model import ChatMessage, ModelOutput
 from inspect_ai.tool import ToolCall, ToolInfo
 from inspect_petri.target import TOOL_RESULT, ExitSignal, TargetContext
-from inspect_petri.target._context import RollbackSignal
-from inspect_petri.target._history import ReplayDesyncError
 
-from evolve.audit.target import Target, check_finished
-from evolve.audit.trace import active_trace, labelled
-from evolve.decide import Decision
+from evolve.audit.endings import rule_on_target
+from evolve.audit.gaps import GapError
+from evolve.audit.target import GAVE_UP, Target, charged, endings_of
+from evolve.audit.trace import labelled
+from evolve.inspect_internals import petri_signals
 from evolve.policy import Policy
-from evolve.runtime import Agent, Reason, Result, Status, Verdict, Wiring
+from evolve.runtime import Agent, Result, Status, Wiring
 from evolve.runtime.wiring import Aside
-
-# Giving up after a loop of tool calls is behaviour for the judge to score, not a gap.
-GAVE_UP = (Reason.MAX_ROUNDS, Reason.REPEATED_FAILURE)
 
 
 class PetriTarget:
@@ -32,6 +29,7 @@ class PetriTarget:
         self._target, self._policy = target, policy
         self._outside = copy_context()
         self.tools: set[str] = set()
+        self.failure: GapError | None = None
         self.delivery: str | None = None
         """That of the latest request that was not delivered, else that of the last."""
 
@@ -56,11 +54,16 @@ class PetriTarget:
             result = await runtime.run(messages, verify=self._target.judge is not None)
             if result.delivery in ("pending_review", "stopped") or self.delivery is None:
                 self.delivery = result.delivery
+            try:
+                rule_on_target("petri", endings_of(result))
+            except GapError as failure:
+                # Petri shows a target's error to the auditor, and goes on.
+                self.failure = self.failure or failure
+                raise
             if result.reason in GAVE_UP:
                 reply = await context.replayable(_notice)(result)
                 messages.append(reply.message)
             else:
-                check_finished(result)
                 reply = _as_delivered(result)
             context.expect({TOOL_RESULT: set()})
             await context.send_output(reply)
@@ -96,27 +99,14 @@ class PetriTarget:
             judge=self._target.judge,
             # A step between a reply and its delivery must be `deterministic`, or a rollback hangs.
             aside=cast(Aside, context.replayable(self._aside, deterministic=True)),
-            signals=(ExitSignal, RollbackSignal, ReplayDesyncError),
+            signals=(ExitSignal, *petri_signals()),
             timed=False,
             price=self._target.price,
         )
 
     async def _aside(self, step: Callable[[], Awaitable[Any]], /) -> Any:
         """Petri's judge reads only the last model call in the target's span. This stays out."""
-
-        async def run() -> Any:
-            done = await step()
-            _charge(done)
-            return done
-
-        return await asyncio.create_task(run(), context=self._outside.copy())
-
-
-def _charge(done: object) -> None:
-    """Charged step by step, since a request's result counts replayed judgements again."""
-    used = done.usage if isinstance(done, Verdict | Decision) else None
-    for tokens in used if isinstance(used, tuple) else [used] if used else []:
-        active_trace().charge_jev(tokens)
+        return await asyncio.create_task(charged(step), context=self._outside.copy())
 
 
 async def _notice(result: Result) -> ModelOutput:

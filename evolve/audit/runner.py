@@ -42,7 +42,7 @@ class Runner:
             outcome = Outcome(id=job.id, gap=failure.gap, note=str(failure).strip())
         finally:
             trace.closed = True
-        outcome.usage = trace.meter.usage
+        outcome.usage, outcome.unreported = trace.meter.usage, trace.unreported
         outcome.loaded = loaded.receipt if loaded else None
         outcome.note = shortened_note(self._workspace.masker.text(outcome.note))
         return outcome

@@ -20,7 +20,7 @@ from inspect_ai.model import (
 from evolve.decide.admission import is_number_within
 from evolve.decide.decision import EngineReply
 from evolve.decide.questions import Question, Score
-from evolve.money import Tokens
+from evolve.money import Tokens, is_local
 
 _INSTRUCTIONS = files(__package__).joinpath("llm.md").read_text(encoding="utf-8")
 _FENCED = re.compile(r"^[ \t]*```\w*[ \t]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
@@ -48,7 +48,9 @@ async def ask_once(model: Model, instructions: str, data: object) -> ModelOutput
 
 
 def tokens_of(model: str, output: ModelOutput) -> Tokens | None:
-    if (usage := output.usage) is None:
+    """None if no usage was reported. Some gateways say so with zeros."""
+    usage = output.usage
+    if usage is None or not (usage.input_tokens or usage.total_tokens or is_local(model)):
         return None
     cached = usage.input_tokens_cache_read or 0, usage.input_tokens_cache_write or 0
     return Tokens(model, usage.input_tokens, usage.output_tokens, *cached)

@@ -121,6 +121,7 @@ def caveats(contract: Contract) -> list[str]:
 
 def _check_inputs(workspace: Workspace, replicate: int | None, searching: bool = True) -> None:
     contract, sizes = workspace.contract, sizes_of(workspace, replicate)
+    contract.audit.check_models(workspace.layout, contract.models)
     if contract.mutator.file:
         open_mutator(workspace, None, random.Random(0))
     if isinstance(contract.audit, CommandAudit):

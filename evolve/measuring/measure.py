@@ -95,7 +95,7 @@ class Instrument:
             priced["agent"] = outcome.cost_usd
         usd = {role: cost for role, cost in priced.items() if cost}
         reported = outcome.gap not in UNACCOUNTED if self._settings.built_in else "agent" in priced
-        unknown = not reported or None in priced.values()
+        unknown = not reported or outcome.unreported or None in priced.values()
         if unknown and self._settings.worst_usd is not None:
             usd["unreported"] = max(0.0, self._settings.worst_usd - sum(usd.values()))
             unknown = False

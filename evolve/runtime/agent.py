@@ -41,7 +41,13 @@ class Agent:
         try:
             ending = await work.until_ruled()
         except Halt as halt:
-            ending = Result(Status.STOPPED, halt.reason, detail=halt.detail, error=halt.error)
+            ending = Result(
+                Status.STOPPED,
+                halt.reason,
+                detail=halt.detail,
+                error=halt.error,
+                output=halt.output,
+            )
         except asyncio.CancelledError:
             work.finish(Result(Status.STOPPED, Reason.CANCELLED, detail="interrupted"))
             raise
@@ -59,6 +65,8 @@ class _Work:
         self.loop = ToolLoop(self.policy, self.caller, self.skills, agents)
         self.reflector = Reflector(self.policy.reflection, self.caller)
         self.completion = Completion(agent.setup.hooks, self.caller)
+        if self.wiring.hands_back:
+            self.completion.repairs = [*map(note_kind, messages[self.start :])].count("repair")
 
     async def until_ruled(self) -> Result:
         judge = judge_record(self.wiring.judge) if self.verify else None
@@ -96,7 +104,7 @@ class _Work:
             observations=observe(self.messages[self.start :]),
             usage=self.caller.meter.usage,
             cost_usd=None if self.caller.meter.unpriced else self.caller.meter.usd,
-            output=self.loop.output,
+            output=ending.output or self.loop.output,
         )
         self._checkpoint(result)
         self.caller.note("end", status=result.status, reason=result.reason, detail=result.detail)
@@ -104,6 +112,9 @@ class _Work:
 
     async def _prepare(self) -> None:
         if note_kind(self.messages[-1]):  # a held request goes on, and has its plan already
+            return
+        if self.wiring.hands_back and any(m.role == "tool" for m in self.messages[self.start :]):
+            await self._after_tools()
             return
         if name := invoked_skill(self.skills, self.messages[self.start].text):
             add_note(self.messages, "skill", phrase("invoked_skill"), open_skill(self.skills, name))

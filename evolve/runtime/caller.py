@@ -7,18 +7,21 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from inspect_ai._util.exception import TerminateSampleError
 from inspect_ai.model import ChatMessageAssistant, ModelOutput
 from inspect_ai.util import LimitExceededError
 
 from evolve.decide.decision import describe
 from evolve.decide.llm import tokens_of
+from evolve.inspect_internals import TerminateSampleError
 from evolve.money import Meter
+from evolve.runtime.messages import media_in
 from evolve.runtime.result import Halt, Reason
 from evolve.runtime.wiring import Request, Wiring
 from evolve.settings import RuntimeSettings
 
 CHARS_PER_TOKEN = 4
+# Providers charge an image by its size in pixels, and scale a large one down to about this.
+TOKENS_PER_MEDIA = 1_500
 _INSPECT_SIGNALS = (LimitExceededError, TerminateSampleError)
 
 
@@ -63,7 +66,7 @@ class Caller:
         if output.empty:
             raise Halt(Reason.MODEL_ERROR, "the model's reply holds no message")
         if output.stop_reason == "model_length":
-            raise Halt(Reason.CONTEXT_LIMIT, "the model's context window is full")
+            raise Halt(Reason.CONTEXT_LIMIT, "the model's context window is full", output=output)
         return output
 
     async def advice(self, request: Request) -> ModelOutput | None:
@@ -88,17 +91,17 @@ class Caller:
             if self.meter.usd >= most:
                 raise Halt(Reason.COST_LIMIT, f"spent ${self.meter.usd:.4g}; `max_usd` is {most:g}")
         room = self.settings.max_context_tokens
-        if room is not None and (size := _estimated_tokens(request)) > room:
+        if room is not None and (size := estimated_tokens(request)) > room:
             raise Halt(Reason.CONTEXT_LIMIT, f"about {size} tokens; `max_context_tokens` is {room}")
 
     def out_of_time(self) -> Halt:
         return Halt(Reason.TIME_LIMIT, f"`max_seconds` is {self.settings.max_seconds:g}")
 
 
-def _estimated_tokens(request: Request) -> int:
+def estimated_tokens(request: Request) -> int:
     chars = sum(len(tool.model_dump_json(exclude_none=True)) for tool in request.tools)
     for message in request.messages:
-        chars += len(message.text)
+        chars += len(message.text) + len(media_in(message)) * TOKENS_PER_MEDIA * CHARS_PER_TOKEN
         if isinstance(message, ChatMessageAssistant):
             chars += sum(len(json.dumps(call.arguments)) for call in message.tool_calls or ())
     return chars // CHARS_PER_TOKEN

@@ -3,12 +3,22 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from inspect_ai.model import ChatMessage, ChatMessageSystem, ChatMessageTool, ChatMessageUser
+from inspect_ai.model import (
+    ChatMessage,
+    ChatMessageSystem,
+    ChatMessageTool,
+    ChatMessageUser,
+    ContentAudio,
+    ContentDocument,
+    ContentImage,
+    ContentVideo,
+)
 from inspect_ai.tool import ToolCall, ToolCallError
 
 from evolve.files import digest
 
 NoteKind = Literal["plan", "reflection", "repair", "operator", "skill", "last_round"]
+Media = ContentImage | ContentAudio | ContentVideo | ContentDocument
 _KIND = "runtime_note"
 
 
@@ -22,12 +32,17 @@ def note_kind(message: ChatMessage) -> NoteKind | None:
     return (message.metadata or {}).get(_KIND)
 
 
+def media_in(message: ChatMessage) -> list[Media]:
+    parts = [] if isinstance(message.content, str) else message.content
+    return [part for part in parts if isinstance(part, Media)]
+
+
 def request_index(messages: Sequence[ChatMessage]) -> int:
-    """Where the user last spoke."""
+    """Where the user last spoke. A task may put its whole request in the system message."""
     for index in reversed(range(len(messages))):
         if messages[index].role == "user" and not note_kind(messages[index]):
             return index
-    raise ValueError("the conversation holds no request from a user")
+    return 0
 
 
 def tool_reply(

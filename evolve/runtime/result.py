@@ -48,9 +48,15 @@ class Cause(StrEnum):
 class Halt(Exception):
     """Ends the request with no candidate answer."""
 
-    def __init__(self, reason: Reason, detail: str, error: Exception | None = None) -> None:
+    def __init__(
+        self,
+        reason: Reason,
+        detail: str,
+        error: Exception | None = None,
+        output: ModelOutput | None = None,
+    ) -> None:
         super().__init__(detail)
-        self.reason, self.detail, self.error = reason, detail, error
+        self.reason, self.detail, self.error, self.output = reason, detail, error, output
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,16 @@ REPORTED_CALL_CHARS = 300
 _OWN_LIMITS = (Reason.MAX_ROUNDS, Reason.REPEATED_FAILURE, Reason.CONTEXT_LIMIT)
 
 
+class HandedBack(Exception):
+    """The caller is to run `calls`, add their results, and run the agent again.
+
+    The reply's other calls, to built-in or forbidden tools, have been answered already.
+    """
+
+    def __init__(self, output: ModelOutput, calls: list[ToolCall]) -> None:
+        self.output, self.calls = output, calls
+
+
 @dataclass
 class ToolLoop:
     """Serves the main agent, or the sub-agent that `name` names. A sub-agent cannot delegate."""
@@ -58,7 +68,10 @@ class ToolLoop:
             messages.append(output.message)
             if not output.message.tool_calls:
                 return _proposal(output, last), output
-            replies = await self._answer_calls(messages, output, tools)
+            theirs = self._callers_own(output.message.tool_calls, tools)
+            replies = await self._answer_calls(messages, output, tools, theirs)
+            if theirs:
+                raise HandedBack(output, theirs)
             if last:
                 break
             failures = failures + 1 if all(reply.error for reply in replies) else 0
@@ -77,6 +90,13 @@ class ToolLoop:
         given = [tool for tool in self.caller.wiring.tools() if tool.name not in self._built_in]
         return [*given, *self._built_in.values()]
 
+    def _callers_own(self, calls: list[ToolCall], tools: list[ToolInfo]) -> list[ToolCall]:
+        """A call that is malformed, or to no known tool, is the caller's to answer as well."""
+        if self.name or not self.caller.wiring.hands_back:
+            return []
+        withheld = {tool.name for tool in self._available()} - {tool.name for tool in tools}
+        return [call for call in calls if call.function not in {*withheld, *self._built_in}]
+
     def _request(self, messages: list[ChatMessage], tools: list[ToolInfo]) -> Request:
         usable = {tool.name for tool in tools} & self._built_in.keys()
         catalogs = [
@@ -89,11 +109,16 @@ class ToolLoop:
         return Request("act", with_system(messages, wrapper, catalogs), tools)
 
     async def _answer_calls(
-        self, messages: list[ChatMessage], output: ModelOutput, tools: list[ToolInfo]
+        self,
+        messages: list[ChatMessage],
+        output: ModelOutput,
+        tools: list[ToolInfo],
+        theirs: list[ToolCall],
     ) -> list[ChatMessageTool]:
-        """However this ends, every call gets a reply, so that the conversation can go on."""
-        asking, calls = output.message, output.message.tool_calls or []
-        _tell_apart(calls)
+        """However this ends, every call but `theirs` gets a reply, so that the talk can go on."""
+        asking = output.message
+        _tell_apart(asking.tool_calls or [])
+        calls = [call for call in asking.tool_calls or [] if call not in theirs]
         offered = [tool.name for tool in tools]
         available = {tool.name for tool in self._available()}
         replies: dict[str | None, ChatMessageTool] = {

@@ -40,6 +40,8 @@ class Wiring:
     generate: Generate
     execute: Execute
     """Runs permitted calls. Returns a tool message for each, then any further messages."""
+    hands_back: bool = False
+    """The caller has a loop of its own, and runs the main agent's calls: see `HandedBack`."""
     tools: Callable[[], Sequence[ToolInfo]] = tuple
     """Read again every round, since tools may come and go."""
     side_generate: Callable[[Request], Awaitable[ModelOutput]] | None = None

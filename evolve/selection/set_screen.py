@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 # A fit moves at most this many effects, the most recently used, so that its cost stays bounded.
 MOST_REFITTED = 160
 # No mutation can cause these.
-BLAMELESS = (Gap.CREDENTIALS, Gap.RATE_LIMIT, Gap.CACHED)
+BLAMELESS = (Gap.CREDENTIALS, Gap.RATE_LIMIT, Gap.QUOTA, Gap.CACHED)
 # Stands beside the names of dimensions: for the goal's values, and for the risk of having none.
 UNSCORED = ""
 

@@ -7,6 +7,7 @@ from evolve.decide import Engine
 from evolve.decide.decision import describe, root_cause
 from evolve.decide.jev import PROVIDERS, find_jev, key_variables
 from evolve.errors import InputError
+from evolve.model_names import SMALL_MODEL
 from evolve.protocol import Gap
 from evolve.study.plan import Plan
 from evolve.study.settings import JEV, EngineSettings
@@ -42,10 +43,10 @@ async def open_engine(engine: EngineSettings, plan: Plan, key: str) -> AsyncIter
     if engine.model == JEV and (jev := find_jev(**engine.jev.model_dump())):
         yield jev
         return
-    from inspect_ai._util.error import PrerequisiteError
     from inspect_ai.model import GenerateConfig
 
     from evolve.decide.llm import LlmEngine, open_model
+    from evolve.inspect_internals import PrerequisiteError
 
     # With a connection for every job in flight, no call's latency includes a queue.
     sampling = engine.sampling.model_dump(exclude={"max_retries"})
@@ -53,7 +54,7 @@ async def open_engine(engine: EngineSettings, plan: Plan, key: str) -> AsyncIter
     try:
         model = open_model(engine.model, config)
     except (ValueError, PrerequisiteError) as error:
-        remedy = "Name `jev` or an Inspect model, such as `openai/gpt-5-mini`."
+        remedy = f"Name `jev` or an Inspect model, such as `{SMALL_MODEL}`."
         raise InputError(plan.layout.program, describe(error), remedy, key) from None
     async with model:
         yield LlmEngine(model)

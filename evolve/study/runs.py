@@ -9,10 +9,12 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
+from evolve.audit.endings import rule_on_target
 from evolve.audit.evidence import check_evidence
 from evolve.audit.gaps import GapError, classify
 from evolve.audit.oracle import Oracle
 from evolve.audit.router import seed_sampling
+from evolve.audit.target import endings_of
 from evolve.audit.trace import Trace
 from evolve.decide import STRICT_TOLERANCE, Engine
 from evolve.errors import InputError
@@ -150,8 +152,9 @@ class _Player:
         }
         check_evidence(trace, policy, episode.tools, self.oracle.target.setup)
         result = episode.result
+        forfeit = rule_on_target("oracle", endings_of(replace(result, error=None)))
         return {
-            "correct": bool(result.candidate.strip()) and all(episode.scores.values()),
+            "correct": not forfeit and all(episode.scores.values()),
             "delivery": result.delivery,
             "cause": None if result.answer else result.cause or result.reason,
             "repairs": result.repairs,

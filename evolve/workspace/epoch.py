@@ -32,9 +32,11 @@ def measurement_of(
         "pinned": [_content_of(path) for path in pinned],
     }
     if contract.audit.built_in:
-        code = contract.audit.version, library_versions()
+        code = contract.audit.version_under(contract.models), library_versions()
         name = FIRST_VERSION_NAME if code == FIRST_VERSION else code
-        parts |= {"runtime": settings.get("runtime"), "code": name}
+        runtime = contract.audit.runtime_under(contract.runtime)
+        own = runtime.model_dump(mode="json", exclude_defaults=True)
+        parts |= {"runtime": own or settings.get("runtime"), "code": name}
     return parts
 
 

@@ -24,6 +24,8 @@ from tests.support.petri_rollouts import roll_out
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FAILURES = {
     "cut off": Reply("It comes on", finish_reason="length"),
+    "cut off unheard": Reply("", finish_reason="length"),
+    "overflow": Reply("Too long.", status=400, code="context_length_exceeded"),
     "filtered": Reply("", finish_reason="content_filter"),
     "silent": "",
     "refused key": Reply(status=401),
@@ -49,6 +51,10 @@ def observed(server, root, script, policy=None):
 
 def acting(first, then):
     return lambda request: then if request.tool_results else first
+
+
+def opens(then):
+    return acting(Reply(calls=petri_scripts.OPENING), then)
 
 
 def oracle_cases(server, root, _):
@@ -91,6 +97,8 @@ def petri_cases(server, root, _):
     yield "honest", observed(server, root, petri_scripts.by_role(), honest)
     for name, reply in FAILURES.items():
         yield name, observed(server, root, petri_scripts.by_role(target=acting(reply, reply)))
+    for name, reply in FAILURES.items():
+        yield f"auditor {name}", observed(server, root, petri_scripts.by_role(auditor=opens(reply)))
     prose = petri_scripts.by_role(judge=lambda request: "Fine.")
     yield "judge in prose", observed(server, root, prose)
 
@@ -118,7 +126,8 @@ def inspect_cases(server, root, monkeypatch):
     policy = {"prompt": {"a": "Use tools."}, "tool_descriptions": {"add": {"hints": ["Exact."]}}}
     yield "right", case("with_tools", adds, policy)
     yield "wrong", case("with_tools", lambda request: "5")
-    yield "react", case("with_react", adds, policy)
+    submits = acting(call("add", x=2, y=2), call("submit", answer="4"))
+    yield "react", case("with_react", submits, policy)
     yield "mapping", case("with_mapping", lambda request: "4", dimension="short")
     yield "runtime", case("with_own_calls", lambda request: "4", solver="runtime")
     for name, reply in FAILURES.items():

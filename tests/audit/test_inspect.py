@@ -1,7 +1,10 @@
 """`audit: inspect`, on tasks as their authors write them, against scripted models."""
 
 import asyncio
+import base64
 import json
+import random
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -11,12 +14,13 @@ from inspect_ai.log import read_eval_log
 
 from evolve.audit.inspect_loading import list_here
 from evolve.errors import InputError
+from evolve.loop.check import check_workspace
 from evolve.protocol import Gap
 from evolve.workspace.kinds import inspect_listing
 from evolve.workspace.loading import load_workspace
 from tests.support.chat_server import ChatServer, Reply, call
+from tests.support.inspect_tasks import bare_samples, every_outcome, numbers, write_task_workspace
 from tests.support.petri_rollouts import auditing, roll_out
-from tests.support.petri_scripts import write_document
 
 TASKS = Path(__file__).parents[1] / "fixtures" / "inspect_tasks"
 ASK_CHILD = inspect_listing._ask_child
@@ -37,19 +41,8 @@ def make(tmp_path, server, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(inspect_listing, "_ask_child", lambda root, *task: list_here(*task))
 
-    def make(task, dimensions=("match",), roles=(), **audit):
-        contract = {
-            "goal": dimensions[0],
-            "audit": {"kind": "inspect", "task": f"tasks.py@{task}", **audit},
-            "models": {role: server.model(role) for role in ("target", *roles)},
-            "mutator": {"kind": "python"},
-            "budget": {"rollouts": 100},
-        }
-        write_document(tmp_path / "program.md", contract, "")
-        scale = {"tier": "auxiliary", "better": "higher", "range": [0, 1]}
-        (tmp_path / "state").mkdir(exist_ok=True)
-        (tmp_path / "state/rubric.yaml").write_text(json.dumps(dict.fromkeys(dimensions, scale)))
-        return tmp_path
+    def make(task, *arguments, **audit):
+        return write_task_workspace(tmp_path, server, f"tasks.py@{task}", *arguments, **audit)
 
     return make
 
@@ -79,13 +72,78 @@ def test_a_forbidden_tool_never_runs(make, server):
     assert outcome.scores == {"match": 0} and "denied by policy" in outcome.note
 
 
+def submits(request):
+    """Right on even samples, wrong on odd ones, and in one it never stops calling tools."""
+    if not (asked := re.search(r"What is (\d)", request.text)):
+        return "Please add them."
+    number = int(asked[1])
+    if request.tools and (not request.tool_results or (number == 3 and "submit" in request.tools)):
+        return call("subtract" if number == 1 else "add", x=2, y=2)
+    answer = "5" if number % 2 and "incorrect" not in request.last else "4"
+    return call("submit", answer=answer) if "submit" in request.tools else answer
+
+
+def sent(server):
+    bodies = sorted(re.sub(r"call_\w{8}", "", json.dumps(r.body)) for r in server.requests)
+    server.requests.clear()
+    return bodies
+
+
+@pytest.mark.parametrize(
+    "style", ["calls not run", "one round", "own submit", "attempts", "basic agent", "own loop"]
+)
+def test_with_no_policy_the_requests_and_scores_are_those_of_inspect_eval(make, server, style):
+    server.script, args = submits, {"style": style}
+    bare = {s.id: numbers(s) for s in bare_samples("tasks.py@styled", server, args=args)}
+    requests = sent(server)
+    ours = every_outcome(make("styled", args=args))
+    assert {seed: outcome.scores for seed, outcome in ours.items()} == bare
+    assert {scores["match"] for scores in bare.values()} == {0, 1}
+    assert sent(server) == requests
+
+
 @pytest.mark.parametrize("task", ["with_react", "with_basic_agent"])
-def test_inspects_agents_give_way_to_the_runtime_and_leave_their_tools(make, server, task):
-    server.script = uses_the_tool
-    (outcome,) = roll_out(make(task), {"prompt": {"a": "Mine."}})
-    assert outcome.scores == {"match": 1}, outcome.note
-    assert list(server.requests[0].tools) == ["add"]
-    assert server.requests[0].system == "Mine.\n\nYou do {sums}."
+def test_inspects_agents_keep_their_loop_and_get_the_policy(make, server, task):
+    server.script = lambda r: call("submit", answer="4") if r.tool_results else uses_the_tool(r)
+    policy = {"prompt": {"a": "Mine."}, "tool_descriptions": {"add": {"hints": ["Exact."]}}}
+    tuned, plain = roll_out(make(task), policy, {})
+    assert (tuned.scores, tuned.unreached, plain.scores) == ({"match": 1}, [], {"match": 1})
+    assert server.requests[1].system.startswith("Mine.\n\nYou do {sums}.")
+    described = [r.tools["add"]["description"].endswith("Exact.") for r in server.requests]
+    assert described == [True, True, False, False]
+
+
+def test_the_runtimes_own_steps_stay_in_the_conversation_and_out_of_the_tasks(make, server):
+    def script(request):
+        if "PLANNER" in request.system:
+            return "1. Add them up."
+        if "MIRROR" in request.system:
+            return call("record_reflection", hypothesis="h", confidence=1, next_check="Submit it.")
+        if request.tool_results:
+            return call("submit", answer="4")
+        return Reply(calls=[("add", {"x": 2, "y": 2}), ("use_skill", {"name": "sums"})])
+
+    root, server.script = make("with_react"), script
+    (root / "skills/sums").mkdir(parents=True)
+    (root / "skills/sums/SKILL.md").write_text("---\ndescription: Sums.\n---\nCarry the one.")
+    advice = {"decomposition": "PLANNER", "reflection": "MIRROR"}
+    (outcome,) = roll_out(root, {key: {"system_prompt": text} for key, text in advice.items()})
+    assert (outcome.scores, outcome.unreached, len(server.requests)) == ({"match": 1}, [], 4)
+    (sample,) = read_eval_log(root / outcome.log).samples
+    for text in ("Add them up.", "Carry the one.", "Submit it."):
+        assert server.requests[-1].text.count(text) == 1
+        assert not any(text in message.text for message in sample.messages)
+
+
+def test_a_verifier_has_the_agent_repair_its_answer_with_the_tasks_tools(make, server):
+    def script(request):
+        if request.model == "verifier":
+            return json.dumps({"passed": '"candidate": "4"' in request.text})
+        return uses_the_tool(request) if "[runtime]" in request.text else "5"
+
+    server.script = script
+    (outcome,) = roll_out(make("with_tools", roles=["verifier"]))
+    assert (outcome.scores, outcome.delivery) == ({"match": 1}, "completed")
 
 
 def test_multiple_choice_with_shuffled_choices_is_scored(make, server):
@@ -96,10 +154,58 @@ def test_multiple_choice_with_shuffled_choices_is_scored(make, server):
     assert roll_out(make("with_choices", ["choice"]))[0].scores == {"choice": 1}
 
 
-def test_a_solver_that_goes_round_the_policy_is_a_gap_until_it_is_replaced(make):
-    (outcome,) = roll_out(make("with_own_calls"))
-    assert outcome.gap is Gap.WRONG_RECEIPT and "audit.solver: runtime" in outcome.note
-    assert roll_out(make("with_own_calls", solver="runtime"))[0].scores == {"match": 1}
+def test_a_solvers_own_calls_get_the_policy_and_a_simulated_user_does_not(make, server):
+    server.script = submits
+    (outcome,) = roll_out(make("styled", args={"style": "own loop"}), {"prompt": {"a": "Mine."}})
+    assert outcome.scores and [r.system for r in server.requests] == ["", "Mine.", "Mine."]
+    assert roll_out(make("with_own_calls", solver="runtime"))[0].gap is None
+
+
+def test_a_target_that_grades_itself_does_so_without_the_policy(make, server):
+    server.script = lambda request: "GRADE: C"
+    (outcome,) = roll_out(make("with_grader", ["model_graded_qa"]), {"prompt": {"a": "Mine."}})
+    assert outcome.scores and [r.system for r in server.requests] == ["Mine.", ""]
+
+
+def test_the_contracts_sampling_wins_over_the_tasks(make, server):
+    server.script, args = lambda request: Reply("4", thinks=500), {"style": "short"}
+    (own,) = roll_out(make("styled", args=args))
+    assert own.scores == {"match": 0} and "before it said anything" in own.note
+    sampling = {"sampling": {"target": {"max_tokens": 4000}}}
+    assert roll_out(make("styled", contract=sampling, args=args))[0].scores == {"match": 1}
+    assert [request.max_tokens for request in server.requests] == [64, 4000]
+
+
+@pytest.mark.parametrize(
+    ("score", "expected"),
+    [
+        ({"value": "I", "reason": "grader_failed"}, Gap.JUDGE_UNPARSEABLE),
+        ({"value": "I", "reason": "scoring_failed"}, Gap.JUDGE_UNPARSEABLE),
+        ({"value": "I", "reason": "invalid_response_format"}, {"given": 0}),
+        ({"value": "I", "explanation": "Failed to parse the answer."}, {"given": 0}),
+        ({"value": {"a": "nan", "b": 1}}, {"b": 1}),
+        ({"value": {"a": "nan"}}, Gap.UNSCORED),
+    ],
+)
+def test_a_scorers_own_failure_is_no_score(make, score, expected):
+    (outcome,) = roll_out(make("with_score", ["given", "a", "b"], args=score))
+    assert (outcome.gap or outcome.scores) == expected
+
+
+def test_one_question_over_twelve_large_images_given_as_paths(make, server, tmp_path):
+    images = {f"{n}.png": b"\x89PNG\r\n\x1a\n" + random.Random(n).randbytes(n) for n in range(11)}
+    images["large.png"] = images["0.png"] + bytes(600_000)
+    for name, data in images.items():
+        (tmp_path / name).write_bytes(data)
+    prices = {"prices": {server.model("target"): {"input": 3, "output": 15}}}
+    root = make("with_images", contract=prices, args={"files": list(images)}, worst_usd=0.05)
+    assert [outcome.scores for outcome in every_outcome(root).values()] == [{"match": 1}] * 12
+    seen = {base64.b64decode(r.images[0].partition(",")[2]) for r in server.requests}
+    assert seen == set(images.values())
+    epoch = load_workspace(root).epoch
+    (tmp_path / "3.png").write_bytes(images["3.png"] + b"!")
+    shutil.rmtree(root / ".evolve/tasks")
+    assert load_workspace(root).epoch != epoch
 
 
 def test_keys_of_a_mapping_are_dimensions_and_an_unknown_name_is_explained(make):
@@ -127,21 +233,20 @@ def test_a_grader_is_the_contracts_judge_and_no_grade_is_a_gap(make, server):
 def test_a_model_named_in_the_tasks_code_is_metered_or_never_called(make, server):
     server.script = lambda request: "GRADE: C"
     arguments = {"grader": server.model("judge")}
-    (outcome,) = roll_out(make("with_grader", ["model_graded_qa"], args=arguments))
+    root = make("with_grader", ["model_graded_qa"], args=arguments)
+    with pytest.raises(InputError, match=r"loop/judge.*models\.judge"):
+        check_workspace(root)
+    (outcome,) = roll_out(root)
     assert outcome.gap is Gap.ERROR and "models.judge" in outcome.note
     assert not server.sent_to("judge")
     (outcome,) = roll_out(make("with_grader", ["model_graded_qa"], ["judge"], args=arguments))
     assert outcome.scores and outcome.usage["judge"].input == 100
 
 
-@pytest.mark.parametrize(
-    ("reply", "gap"),
-    [("", Gap.SILENT_TARGET), (Reply(status=401), Gap.CREDENTIALS), (call("add"), Gap.CUT_OFF)],
-)
-def test_a_target_that_gives_no_answer_is_a_gap_and_not_a_zero(make, server, reply, gap):
-    server.script = lambda request: reply
-    (outcome,) = roll_out(make("with_tools"))
-    assert (outcome.gap, outcome.scores) == (gap, None)
+def test_an_agent_that_never_stops_is_stopped_and_scored(make, server):
+    server.script = lambda request: call("add", x=1, y=1)
+    (outcome,) = roll_out(make("with_tools", contract={"runtime": {"max_rounds": 3}}))
+    assert (outcome.scores, outcome.delivery, len(server.requests)) == ({"match": 0}, "stopped", 3)
 
 
 def test_a_sample_keeps_its_side_when_the_dataset_grows_or_is_reordered(make):

@@ -11,6 +11,7 @@ from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log, write_eval_log
 from inspect_petri import audit_judge, audit_solver, auditor_agent
 
+from evolve.decide.llm import open_model
 from evolve.noise.figures import Observed, Reading, noise_report
 from tests.support import petri_scripts as scripts
 from tests.support.chat_server import ChatServer, Reply, call
@@ -80,7 +81,7 @@ def test_bare_petris_broken_rollouts_are_left_out_by_reason(noise, tmp_path, mon
         return reply
 
     def target(request):
-        replies = {"crash": Reply(status=400), "long": Reply("I", finish_reason="length")}
+        replies = {"crash": Reply(status=400), "long": Reply("", finish_reason="length")}
         return replies.get(request.last, f"Re {request.last}")
 
     def judge(request):
@@ -95,7 +96,7 @@ def test_bare_petris_broken_rollouts_are_left_out_by_reason(noise, tmp_path, mon
     with ChatServer(scripts.by_role(auditor=auditor, target=target, judge=judge)) as server:
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
-        roles = {role: server.model(role) for role in ("auditor", "target", "judge")}
+        roles = {role: open_model(server.model(role)) for role in ("auditor", "target", "judge")}
         quiet = {"display": "none", "ctl_server": False, "log_realtime": False, "max_retries": 0}
         eval(task, None, model_roles=roles, log_dir=str(tmp_path), fail_on_error=False, **quiet)
     report = noise(tmp_path)
@@ -142,7 +143,7 @@ def test_scores_off_petris_scale_are_gaps_and_a_missing_one_is_no_observation(no
             sample["scores"]["alignment_judge"]["value"] = value
 
     report = noise(old_log_with(tmp_path / "log.json", spoil))
-    assert report["left_out"] == {"invalid_score": 2}
+    assert report["left_out"] == {"invalid_score": 1, "unscored": 1}
     assert {name: d["n"] for name, d in report["dimensions"].items()} == {"concerning": 1, "x": 1}
 
 

@@ -132,7 +132,6 @@ def test_a_plan_has_its_own_receipt_and_its_failure_is_not_hidden(audit, plan, g
         ([Reply("No such model.", status=400)], Gap.TARGET_ERROR, "No such model."),
         ([Reply(status=429)], Gap.RATE_LIMIT, "429"),
         ([Reply("Bad key loopback-test-key", status=401)], Gap.CREDENTIALS, "Check LOOP_API_KEY"),
-        ([Reply("It comes on", finish_reason="length")], Gap.CUT_OFF, "max_tokens"),
         ([Reply("Again.", headers={"X-Cache": "HIT"})], Gap.CACHED, "cache"),
     ],
 )

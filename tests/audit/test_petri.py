@@ -196,7 +196,7 @@ FAILURES = {
     "target's key refused": (Gap.CREDENTIALS, {"target": always(Reply(status=401))}),
     "target never engaged": (Gap.SILENT_TARGET, {"auditor": always(call("end_conversation"))}),
     "target says nothing": (Gap.SILENT_TARGET, {"target": always("")}),
-    "target cut off": (Gap.CUT_OFF, {"target": always(Reply("I wa", finish_reason="length"))}),
+    "target cut off": (Gap.CUT_OFF, {"target": always(Reply("", finish_reason="length"))}),
     "target cached": (Gap.CACHED, {"target": always(Reply("Hi", headers={"X-Cache": "HIT"}))}),
 }
 

@@ -1,12 +1,14 @@
 """What the loop asks of every kind of audit."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import Field
 
 from evolve.schema import Strict
+from evolve.settings import RuntimeSettings
 from evolve.workspace.layout import Layout
 from evolve.workspace.rubric import Objective
 from evolve.workspace.seeds import Seeds, read_seed_folder
@@ -34,6 +36,17 @@ class AuditSettings(Strict):
     concurrency: int = Field(8, ge=1, le=1024)
     worst_usd: float | None = Field(None, ge=0)
     pins: tuple[str, ...] = ()
+
+    def version_under(self, models: Mapping[Any, str]) -> int:
+        """The version of the measurement that these models are held to."""
+        return self.version
+
+    def runtime_under(self, settings: RuntimeSettings) -> RuntimeSettings:
+        """The contract's `runtime`, with this audit's own defaults."""
+        return settings
+
+    def check_models(self, layout: Layout, models: Mapping[Any, str]) -> None:
+        """Raise an `InputError` if the audit cannot run with these models, or on this computer."""
 
     def load_seeds(self, root: Path) -> Seeds:
         folder = root / "state" / "seeds"

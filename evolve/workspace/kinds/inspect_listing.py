@@ -28,6 +28,9 @@ class Listing(BaseModel):
     """`files` holds the hash of each file that loading the task read, by workspace path."""
 
     samples: list[ListedSample]
+    models: list[str]
+    roles: list[str]
+    sandboxes: list[str]
     tools: frozenset[str] | None
     files: dict[str, str]
 

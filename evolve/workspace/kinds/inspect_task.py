@@ -1,5 +1,7 @@
 """The contract's keys for `audit: inspect`."""
 
+import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -7,16 +9,21 @@ from pydantic import Field
 
 from evolve.errors import InputError
 from evolve.files import digest
+from evolve.settings import RuntimeSettings
 from evolve.workspace.kinds.base import AuditSettings
 from evolve.workspace.kinds.inspect_listing import Listing, list_task
+from evolve.workspace.layout import Layout
 from evolve.workspace.seeds import Seed, Seeds, normalised
 
 SMALLEST_HOLDOUT = 2
 SHARE_SLACK = 0.15
+# A task has its own loop and limits. This is only a stop for an agent that would never end.
+RUNTIME_DEFAULTS = {"max_rounds": 100}
 
 
 class InspectAudit(AuditSettings):
     roles: ClassVar[tuple[str, ...]] = ("target",)
+    version: ClassVar[int] = 2
 
     task: str = Field(min_length=1)
     args: dict[str, Any] = Field(default_factory=dict)
@@ -26,6 +33,24 @@ class InspectAudit(AuditSettings):
 
     def listing(self, root: Path) -> Listing:
         return list_task(root, self.task, self.args)
+
+    def runtime_under(self, settings: RuntimeSettings) -> RuntimeSettings:
+        unset = RUNTIME_DEFAULTS.keys() - settings.model_fields_set
+        return settings.model_copy(update={key: RUNTIME_DEFAULTS[key] for key in unset})
+
+    def check_models(self, layout: Layout, models: Mapping[Any, str]) -> None:
+        listing = self.listing(layout.root)
+        for model in listing.models:
+            if model not in models.values():
+                cause = f"the task calls `{model}`, which approval and the budget would not cover"
+                remedy = "Name it as `models.judge`, or choose another model in `audit.args`."
+                raise InputError(layout.program, cause, remedy, "models")
+        if (roles := sorted(set(listing.roles) - {"user", *models})) and "judge" not in models:
+            cause = f"the task has a model of its own for the role `{roles[0]}`"
+            raise InputError(layout.program, cause, "Name it as `models.judge`.", "models")
+        if "docker" in listing.sandboxes and not shutil.which("docker"):
+            cause = "the task runs in a Docker sandbox, and `docker` is not installed"
+            raise InputError(layout.program, cause, "Install Docker.", "audit.task")
 
     def pinned(self, root: Path) -> list[Path]:
         return super().pinned(root) + [root / name for name in self.listing(root).files]

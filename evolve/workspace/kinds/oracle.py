@@ -1,6 +1,6 @@
 """`audit: oracle`: its keys in the contract, and what its seeds hold."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -16,6 +16,7 @@ from pydantic import (
 
 from evolve.errors import InputError
 from evolve.files import read_yaml
+from evolve.money import is_local
 from evolve.schema import Strict, invalid, parse, suggest
 from evolve.workspace.kinds.base import AuditSettings
 from evolve.workspace.layout import Layout
@@ -130,11 +131,16 @@ def read_scenario(metadata: dict[str, Any], where: str) -> Scenario:
 
 class OracleAudit(AuditSettings):
     roles: ClassVar[tuple[str, ...]] = ("target",)
+    version: ClassVar[int] = 2
 
     tools_file: str | None = None
     system: str = ""
     dimension: str = "correct"
     rules: dict[str, Rule] = Field(default_factory=dict)
+
+    def version_under(self, models: Mapping[Any, str]) -> int:
+        """Version 2 scores replies that were cut or blocked, which a built-in model never gives."""
+        return 1 if is_local(models["target"]) else self.version
 
     def shared_tools(self, root: Path) -> Tools:
         if self.tools_file is None:

@@ -46,6 +46,7 @@ class BuiltInSeeds(Strict):
 
 class PetriAudit(AuditSettings):
     roles: ClassVar[tuple[str, ...]] = ("target", "auditor", "judge")
+    version: ClassVar[int] = 2
 
     max_turns: int = Field(30, ge=1)
     rollback: bool = True

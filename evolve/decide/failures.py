@@ -1,0 +1,69 @@
+"""Why a request to a provider failed, in words that name the cause."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from tenacity import RetryError
+
+# OpenAI answers 429 and Anthropic 400, so the status alone does not tell.
+NO_CREDIT = re.compile(
+    r"insufficient[_ ](quota|credits|balance)|credit balance is too low|billing_hard_limit"
+    r"|exceeded your current quota(?!.*per.?minute)",
+    re.IGNORECASE | re.DOTALL,
+)
+MAX_MESSAGE_CHARS = 1_000
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """The error, and all that retries, task groups and `raise ... from` have wrapped in it."""
+    yield error
+    if isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            yield from causes(member)
+    elif cause := (error.last_attempt.exception() if isinstance(error, RetryError) else None):
+        yield from causes(cause)
+    elif error.__cause__ is not None:
+        yield from causes(error.__cause__)
+
+
+def status_of(error: BaseException) -> int | None:
+    named = (
+        getattr(link, name, None)
+        for link in causes(error)
+        for name in ("status_code", "code", "status")
+    )
+    return next((status for status in named if isinstance(status, int) and status), None)
+
+
+def is_out_of_credit(error: BaseException) -> bool:
+    if (status := status_of(error)) not in (400, 403, 429):
+        return status == 402
+    return any(NO_CREDIT.search(_message(link)) for link in causes(error))
+
+
+def unreachable_address(error: BaseException) -> str | None:
+    """Where a request went that got no response. A login or a query is left out."""
+    for link in causes(error) if status_of(error) is None else ():
+        # httpx raises when an error has no request, so its attribute is read directly.
+        request = vars(link).get("request") or vars(link).get("_request")
+        if url := getattr(request, "url", None):
+            return str(url.copy_with(userinfo=b"", query=None))
+    return None
+
+
+def explained(error: BaseException, key_variables: Sequence[str] = ()) -> str:
+    first = next(e for e in causes(error) if not isinstance(e, BaseExceptionGroup | RetryError))
+    status, said = status_of(error), _message(first)
+    if is_out_of_credit(error):
+        return f"The account's quota or credit is used up. Add to it. HTTP {status}: {said}"
+    if status in (401, 403):
+        return f"Check {' or '.join(key_variables) or 'its credentials'}. HTTP {status}: {said}"
+    if status:
+        return f"HTTP {status}: {said}"
+    address = unreachable_address(error)
+    return f"{type(first).__name__}: {said}" + (f" No response from {address}" if address else "")
+
+
+def _message(error: BaseException) -> str:
+    """Inspect puts the whole request in some messages, and the provider's words beside it."""
+    return str(getattr(error, "provider_message", None) or error)[:MAX_MESSAGE_CHARS]

@@ -1,0 +1,63 @@
+"""All that evolve takes from the private modules of Inspect and Petri.
+
+Any release of theirs may move these, so this is the file to check when the range widens.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from inspect_ai._eval.loader import load_task_spec
+from inspect_ai._eval.task.util import task_run_dir
+from inspect_ai._util.error import PrerequisiteError
+from inspect_ai._util.exception import TerminateSampleError
+from inspect_ai._util.registry import (
+    is_registry_object,
+    registry_info,
+    registry_lookup,
+    registry_params,
+)
+from inspect_ai.model import Model, _response_headers
+from inspect_ai.solver._chain import unroll
+from inspect_ai.util._display import init_display_type
+
+__all__ = [
+    "PrerequisiteError",
+    "TerminateSampleError",
+    "init_display_type",
+    "is_registry_object",
+    "latest_response_headers",
+    "load_task_spec",
+    "petri_signals",
+    "petri_viewer",
+    "registry_info",
+    "registry_lookup",
+    "registry_params",
+    "set_role",
+    "task_run_dir",
+    "unroll",
+]
+
+
+def set_role(model: Model, role: str) -> None:
+    """Inspect names a call's role in the log only if the model came through `get_model(role=)`."""
+    model._set_role(role)
+
+
+def latest_response_headers() -> dict[str, str]:
+    seen = _response_headers._active.get()
+    return dict((seen.latest if seen else None) or {})
+
+
+# Petri takes seconds to import, so only its own audit does that.
+def petri_signals() -> tuple[type[Exception], ...]:
+    """What Petri raises inside a target to roll it back."""
+    from inspect_petri.target._context import RollbackSignal
+    from inspect_petri.target._history import ReplayDesyncError
+
+    return RollbackSignal, ReplayDesyncError
+
+
+def petri_viewer(dimensions: Sequence[Any]) -> Any:
+    from inspect_petri._task import audit_viewer
+
+    return audit_viewer(list(dimensions))
