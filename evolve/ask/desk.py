@@ -30,6 +30,7 @@ from evolve.runtime.prompts import phrase
 from evolve.schema import parse, suggest
 from evolve.settings import DEFAULT_SKILLS_FOLDER, EngineName
 from evolve.workspace.contract import Role, Sampling, load_contract
+from evolve.workspace.credentials import load_env_file
 from evolve.workspace.layout import Layout
 
 EVIDENCE_CHARS = 1_000
@@ -43,6 +44,7 @@ class Desk:
 
     def __init__(self, root: Path) -> None:
         self.layout = Layout(root)
+        load_env_file(root)
         self.contract, _ = load_contract(self.layout.program)
         self.policy = load_policy(self.layout.policies)
         self.setup = load_setup(self.contract.runtime, root)

@@ -89,7 +89,7 @@ def score(
         float | None, typer.Option(help="The error rate on each side. Default: 0.025.")
     ] = None,
     tolerance: Annotated[
-        float | None, typer.Option(help="How far from 1 probabilities may sum. Default: 1e-5.")
+        float | None, typer.Option(help="How far a sum or score may be off. Default: rounding.")
     ] = None,
     baseline: Annotated[
         str | None, typer.Option(metavar="ENGINE", help="Default: `llm`, else the first but Jev.")

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
-from evolve.decide.admission import STRICT_TOLERANCE, Inadmissible, admit
+from evolve.decide.admission import Inadmissible, admit
+from evolve.decide.failures import is_out_of_credit, unreachable_address
 from evolve.decide.questions import Answer, Question
 from evolve.masking import Masker
 from evolve.money import Tokens
@@ -60,7 +61,7 @@ async def decide(
     questions: Mapping[str, Question],
     *,
     timeout: float = DEFAULT_TIMEOUT,
-    tolerance: float = STRICT_TOLERANCE,
+    tolerance: float | None = None,
 ) -> Decision:
     """Ask about `state`, which is text or JSON data. A failure is returned, not raised."""
     started = time.perf_counter()
@@ -92,4 +93,8 @@ def describe(error: BaseException) -> str:
     if isinstance(error, TimeoutError):
         return "timed out"
     text = " ".join(Masker().text(str(error)).split())
+    if is_out_of_credit(error):
+        text = f"the account's quota or credit is used up. {text}"
+    elif address := unreachable_address(error):
+        text = f"no response from {Masker().text(address)}. {text}"
     return f"{type(error).__name__}: {text}".removesuffix(": ")[:MAX_ERROR_CHARS]

@@ -116,4 +116,5 @@ def _complete(answer: dict[str, Any], question: dict[str, Any]) -> None:
     if question["type"] == "choice":
         answer.setdefault("choice", max(given, key=given.__getitem__))
     else:
-        answer.setdefault("score", sum(int(level) * p for level, p in given.items()))
+        expected = sum(int(level) * p for level, p in given.items())
+        answer.setdefault("score", min(expected, len(given) - 1))

@@ -1,12 +1,13 @@
 """Judges turn a case into a verdict, with one request."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from inspect_ai.model import Model
 from pydantic import BaseModel, StrictBool, ValidationError
 
-from evolve.decide import Choice, ChoiceAnswer, Decision, Engine, decide
+from evolve.decide import Choice, ChoiceAnswer, Decision, Engine, Tokens, decide
 from evolve.decide.llm import ask_once, finished_text, json_object, tokens_of
 from evolve.masking import Masker
 from evolve.runtime.evidence import Case
@@ -15,9 +16,10 @@ from evolve.runtime.result import Verdict
 from evolve.settings import RuntimeSettings
 
 _SUPPORT = sections("support")
+SUPPORT_FAULTS = ("contradicted", "insufficient_evidence")
 SUPPORT_QUESTION = Choice(
     _SUPPORT["question"],
-    {label: _SUPPORT[label] for label in ("supported", "contradicted", "insufficient_evidence")},
+    {label: _SUPPORT[label] for label in ("supported", *SUPPORT_FAULTS)},
 )
 
 
@@ -86,9 +88,13 @@ def verdict_of(decision: Decision) -> Verdict:
     usage = (decision.usage,) if decision.usage else ()
     if not isinstance(answer := decision.answers.get("verdict"), ChoiceAnswer):
         return Verdict.unusable(decision.error or "no answer", usage, decision.exception)
-    if answer.choice == "supported":
-        return Verdict(True, usage=usage)
-    return Verdict(False, (answer.choice,), _SUPPORT[f"next_{answer.choice}"], True, usage=usage)
+    return verdict_on([] if answer.choice == "supported" else [answer.choice], usage)
+
+
+def verdict_on(faults: Sequence[str], usage: tuple[Tokens, ...]) -> Verdict:
+    """`faults` are among `SUPPORT_FAULTS`."""
+    advice = "\n".join(_SUPPORT[f"next_{fault}"] for fault in faults)
+    return Verdict(not faults, tuple(faults), advice, bool(faults), usage=usage)
 
 
 def make_judge(

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
@@ -43,6 +43,8 @@ class Row(BaseModel):
     error: Any = None
     kind: Kind | None = None
     split: Split | None = None
+    question_name: Name | None = None
+    pool: Name | None = None
 
     @property
     def given(self) -> dict[str, Any]:
@@ -54,7 +56,10 @@ class Row(BaseModel):
 
 @dataclass(frozen=True)
 class Judged:
-    """An answer against its label. One that was not admitted has a `refusal`, and is not right."""
+    """An answer against its label. One that was not admitted has a `refusal`, and is not right.
+
+    A bare choice has no `confidence`. `level` is where a Score puts the state on its scale.
+    """
 
     state: str
     source: str
@@ -63,18 +68,24 @@ class Judged:
     label: str
     split: Split | None
     seconds: float | None
+    question_name: str | None
+    pool: str | None
     refusal: str | None = None
     choice: str | None = None
-    confidence: float = 0.0
-    brier: float = 0.0
-    levels_off: float | None = None
+    confidence: float | None = None
+    brier: float | None = None
+    level: float | None = None
+
+    @property
+    def levels_off(self) -> float | None:
+        return None if self.level is None else abs(self.level - int(self.label))
 
     @property
     def correct(self) -> bool:
         return self.choice == self.label
 
 
-def judge_rows(lines: Iterable[tuple[str, Any]], tolerance: float) -> list[Judged]:
+def judge_rows(lines: Iterable[tuple[str, Any]], tolerance: float | None) -> list[Judged]:
     """Every row, given with its place in its file. Rows that contradict each other are an error."""
     shape = TypeAdapter(Row)
     rows = [(where, parse(shape, data, where)) for where, data in lines]
@@ -88,7 +99,7 @@ def judge_rows(lines: Iterable[tuple[str, Any]], tolerance: float) -> list[Judge
         where, first = answers[0]
         label = first.label
         if kind == "noul":
-            label = {"1": "true", "0": "false"}.get(label, label.lower())
+            label = _truth(label)
             options = frozenset(("true", "false"))
         if label not in options and (usual[options] or kind == "noul"):
             cause = f"`{label:.60}` is none of this state's options"
@@ -104,7 +115,7 @@ def _check_one_state(answers: list[tuple[str, Row]]) -> None:
         if (earlier := places.setdefault(row.engine, where)) != where:
             cause = f"`{row.engine}` has already answered `{row.state:.60}`, at {earlier}"
             raise InputError(where, cause, "Keep one row, or name each state apart.", "state")
-        for key in ("source", "label", "split"):
+        for key in ("source", "label", "split", "pool"):
             if getattr(row, key) != getattr(first, key):
                 cause = f"`{row.state:.60}` has another {key} at {first_place}"
                 raise InputError(where, cause, f"Give a state one {key} in all its rows.", key)
@@ -117,21 +128,42 @@ def _kind_of(rows: list[Row]) -> Kind:
         return "score"
     if any(row.given for row in rows):
         return "choice"
+    if rows[0].pool and rows[0].label.isdecimal():
+        return "score"
     return "noul" if any("probability" in row.model_fields_set for row in rows) else "choice"
 
 
-def _judge(row: Row, kind: Kind, label: str, options: frozenset[str], tolerance: float) -> Judged:
+def _judge(
+    row: Row, kind: Kind, label: str, options: frozenset[str], tolerance: float | None
+) -> Judged:
     known = row.state, row.source, row.engine, kind, label, row.split, row.seconds
+    judged = Judged(*known, row.question_name, row.pool)
     try:
         if row.error:
             raise Inadmissible(str(row.error))
+        if row.choice is not None and row.probabilities is None and row.probability is None:
+            return _bare_choice(judged, str(_as_text(row.choice)), options)
         answer = _noul(row) if kind == "noul" else _choice(row, label, options, tolerance)
     except Inadmissible as refusal:
-        return Judged(*known, refusal=str(refusal))
+        return replace(judged, refusal=str(refusal))
     chances = answer.probabilities
     brier = sum((p - (option == label)) ** 2 for option, p in chances.items())
-    off = _levels_off(chances, label) if kind == "score" else None
-    return Judged(*known, None, answer.choice, answer.confidence, brier, off)
+    level = _expected_level(chances) if kind == "score" else None
+    return replace(
+        judged, choice=answer.choice, confidence=answer.confidence, brier=brier, level=level
+    )
+
+
+def _bare_choice(judged: Judged, choice: str, options: frozenset[str]) -> Judged:
+    choice = _truth(choice) if judged.kind == "noul" else choice
+    if judged.label in options and choice not in options:
+        raise Inadmissible("the choice is none of the options")
+    is_level = judged.kind == "score" and choice.isdecimal() and judged.label.isdecimal()
+    return replace(judged, choice=choice, level=int(choice) if is_level else None)
+
+
+def _truth(word: str) -> str:
+    return {"1": "true", "0": "false"}.get(word, word.lower())
 
 
 def _noul(row: Row) -> ChoiceAnswer:
@@ -141,7 +173,7 @@ def _noul(row: Row) -> ChoiceAnswer:
     return ChoiceAnswer("true" if chance >= 0.5 else "false", chances)
 
 
-def _choice(row: Row, label: str, options: frozenset[str], tolerance: float) -> ChoiceAnswer:
+def _choice(row: Row, label: str, options: frozenset[str], tolerance: float | None) -> ChoiceAnswer:
     if not (given := row.given):
         raise Inadmissible("there are no probabilities")
     if label not in options or len(options) < 2:
@@ -153,7 +185,7 @@ def _choice(row: Row, label: str, options: frozenset[str], tolerance: float) -> 
     return admit_choice(sorted(options), said, tolerance)
 
 
-def _levels_off(chances: Mapping[str, float], label: str) -> float | None:
+def _expected_level(chances: Mapping[str, float]) -> float | None:
     if not all(level.isdecimal() for level in chances):
         return None
-    return abs(sum(int(level) * p for level, p in chances.items()) - int(label))
+    return sum(int(level) * p for level, p in chances.items())

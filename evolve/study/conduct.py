@@ -28,7 +28,7 @@ TRIES = 3
 RETRY_SECONDS = 2.0
 RESUME = "then run the same command to resume."
 # Ids and labels are left alone: masking one would cut the links between rows.
-_FREE_TEXT = ("note", "error", "raw", "judgements", "cases", "settings")
+_FREE_TEXT = ("note", "error", "raw", "judgements", "parts", "cases", "settings")
 
 Observer = Callable[[Study], None]
 # Does the job of this number, after a pause of so many seconds.
@@ -172,7 +172,8 @@ class _Session:
             return
         self._last_gap = outcome.note.rstrip(".")
         self._gaps_in_a_row[arm] += 1
-        if outcome.gap == Gap.CREDENTIALS or (self._gaps_in_a_row[arm] >= Stop().failures_in_a_row):
+        lasting = outcome.gap in (Gap.CREDENTIALS, Gap.QUOTA)
+        if lasting or self._gaps_in_a_row[arm] >= Stop().failures_in_a_row:
             self._halt = f"{self._last_gap}. Mend that, {RESUME}"
         elif self._tries[outcome.job] < TRIES:
             self._waiting.appendleft(outcome.job)

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 
 from evolve.decide import Engine
 from evolve.decide.decision import describe, root_cause
+from evolve.decide.failures import is_out_of_credit
 from evolve.decide.jev import PROVIDERS, find_jev, key_variables
 from evolve.errors import InputError
 from evolve.model_names import SMALL_MODEL
@@ -15,7 +16,6 @@ from evolve.workspace.credentials import variables_of
 
 _NOT_ASKED = {
     401: Gap.CREDENTIALS,
-    402: Gap.CREDENTIALS,
     403: Gap.CREDENTIALS,
     404: Gap.ERROR,
     429: Gap.RATE_LIMIT,
@@ -62,6 +62,8 @@ async def open_engine(engine: EngineSettings, plan: Plan, key: str) -> AsyncIter
 
 def outage(error: BaseException) -> Gap | None:
     """The question never reached the judge. A timeout or a server error is the judge's own."""
+    if is_out_of_credit(error):
+        return Gap.QUOTA
     error = root_cause(error)
     status = getattr(error, "status_code", None) or getattr(error, "status", None)
     if isinstance(status, int):

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from evolve.decide import STRICT_TOLERANCE
 from evolve.errors import InputError
 from evolve.events.records import Launched
 from evolve.files import read_json_lines
@@ -12,12 +11,14 @@ from evolve.schema import parse, suggest
 from evolve.study.answers import judge_rows
 from evolve.study.paired import Criterion
 from evolve.study.panel_figures import panel_figures, usual_baseline
-from evolve.study.records import Answer, Attempt, Episode, Missed, Study, read_study
+from evolve.study.readmission import readmitted
+from evolve.study.records import Attempt, Episode, Missed, Study, read_study
 from evolve.study.run_figures import run_figures
 from evolve.study.text import Figures
 
 
-def study_figures(study: Study) -> Figures:
+def study_figures(study: Study, tolerance: float | None = None) -> Figures:
+    """A `tolerance` admits a panel's replies again, in place of the registered one."""
     registered, attempts = study.registered, study.of(Attempt)
     launched = sum(event.count for event in study.of(Launched))
     about = {
@@ -40,11 +41,14 @@ def study_figures(study: Study) -> Figures:
             "unpriced": launched - sum(not attempt.unpriced for attempt in attempts),
         },
     }
-    head = _head(registered.kind, registered.criterion, registered.tolerance, about)
+    stored = study.answers if tolerance is None else readmitted(study, tolerance)
+    about["rescored"] = tolerance not in (None, registered.tolerance)
+    tolerance = registered.tolerance if tolerance is None else tolerance
+    head = _head(registered.kind, registered.criterion, tolerance, about)
     if registered.kind == "runs":
         return head | run_figures(study.of(Episode), registered.arms, registered.criterion)
-    rows = ((f"{study.path}: job {row.job}", row.model_dump()) for row in study.of(Answer))
-    answers = judge_rows(rows, registered.tolerance)
+    rows = ((f"{study.path}: state {row.state}", row.model_dump()) for row in stored)
+    answers = judge_rows(rows, tolerance)
     return head | panel_figures(answers, registered.criterion, *registered.arms[:2])
 
 
@@ -56,28 +60,29 @@ def score_file(
     baseline: str | None = None,
     candidate: str | None = None,
 ) -> Figures:
-    """A ledger is scored as it was registered, and takes no options."""
+    """A ledger is scored as it was registered, but that a panel may take another tolerance."""
+    if tolerance is not None and not 0 <= tolerance < 1:
+        raise InputError("--tolerance", f"{tolerance:g} is out of range", "Use 0 to under 1.")
     lines = read_json_lines(path)
     if (first := next(lines, None)) is None:
         raise InputError(path, "the file holds no answers", "Write one JSON object a line.")
     is_ledger = isinstance(first[1], dict) and first[1].get("type") == "registered"
     if is_ledger and (study := read_study(path)):
-        if (margin, alpha, tolerance, baseline, candidate) != (None,) * 5:
+        fixed = margin, alpha, baseline, candidate
+        if fixed != (None,) * 4 or (tolerance is not None and study.registered.kind == "runs"):
             cause = "this study's terms were registered before it ran"
-            raise InputError(path, cause, "Score it with no options but `--json` and `--html`.")
-        return study_figures(study)
+            remedy = "Score it with no options but `--json`, `--html` and a panel's `--tolerance`."
+            raise InputError(path, cause, remedy)
+        return study_figures(study, tolerance)
     given = {"margin": margin, "alpha": alpha}
     criterion = parse(Criterion, {k: v for k, v in given.items() if v is not None}, "the options")
-    tolerance = STRICT_TOLERANCE if tolerance is None else tolerance
-    if not 0 <= tolerance < 1:
-        raise InputError("--tolerance", f"{tolerance:g} is out of range", "Use 0 to under 1.")
     answers = judge_rows([first, *lines], tolerance)
     engines = list(dict.fromkeys(answer.engine for answer in answers))
     figures = panel_figures(answers, criterion, *_compared(engines, baseline, candidate, path))
     return _head("panel", criterion, tolerance, None) | figures
 
 
-def _head(kind: str, criterion: Criterion, tolerance: float, about: object) -> Figures:
+def _head(kind: str, criterion: Criterion, tolerance: float | None, about: object) -> Figures:
     return {"kind": kind, "study": about, **criterion.model_dump(), "tolerance": tolerance}
 
 

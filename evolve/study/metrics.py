@@ -1,5 +1,6 @@
 """How good one engine's answers are: accuracy, calibration, and how confidence ranks errors."""
 
+import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -17,6 +18,7 @@ def engine_figures(answers: Sequence[Judged]) -> dict[str, Any]:
     """Accuracy and latency are over all answers. What needs a probability is over the admitted."""
     admitted = [answer for answer in answers if answer.refusal is None]
     correct, bins = sum(answer.correct for answer in answers), reliability(admitted)
+    calibrated = sum(each["n"] for each in bins)
     gaps = sum(each["n"] * abs(each["accuracy"] - each["confidence"]) for each in bins)
     return {
         "n": len(answers),
@@ -24,7 +26,7 @@ def engine_figures(answers: Sequence[Judged]) -> dict[str, Any]:
         "accuracy": correct / len(answers),
         "unadmitted": len(answers) - len(admitted),
         "brier": average(answer.brier for answer in admitted),
-        "ece": gaps / len(admitted) if admitted else None,
+        "ece": gaps / calibrated if calibrated else None,
         "error_auroc": error_auroc(admitted),
         "median_seconds": average((answer.seconds for answer in answers), median),
         "mean_levels_off": average(answer.levels_off for answer in admitted),
@@ -37,6 +39,7 @@ def engine_details(answers: Sequence[Judged]) -> dict[str, Any]:
     refusals = Counter(each.refusal for each in answers if each.refusal)
     return {
         "refusals": [{"reason": reason, "n": n} for reason, n in refusals.most_common()],
+        "commonest_refusal": commonest(each.refusal for each in answers),
         "mistakes": [
             {"label": label, "choice": choice, "n": n}
             for (label, choice), n in mistakes.most_common()
@@ -48,12 +51,12 @@ def engine_details(answers: Sequence[Judged]) -> dict[str, Any]:
 
 def reliability(admitted: Sequence[Judged]) -> list[dict[str, Any]]:
     """The bins of confidence that hold an answer. A bin includes its upper edge."""
-    bins = grouped((bisect_left(_UPPER_EDGES, each.confidence), each) for each in admitted)
+    bins = grouped((bisect_left(_UPPER_EDGES, pair[0]), pair) for pair in _rated(admitted))
     return [
         {
             "n": len(members),
-            "confidence": fmean(each.confidence for each in members),
-            "accuracy": fmean(each.correct for each in members),
+            "confidence": fmean(confidence for confidence, _ in members),
+            "accuracy": fmean(correct for _, correct in members),
         }
         for _, members in sorted(bins.items())
     ]
@@ -65,7 +68,7 @@ def error_auroc(admitted: Sequence[Judged]) -> float | None:
     for _, right, wrong in _by_confidence(admitted):
         ordered += wrong * (right_so_far + right / 2)
         right_so_far += right
-    pairs = right_so_far * (len(admitted) - right_so_far)
+    pairs = right_so_far * (len(_rated(admitted)) - right_so_far)
     return ordered / pairs if pairs else None
 
 
@@ -83,7 +86,20 @@ def average(values: Iterable[float | None], by: Callable[..., float] = fmean) ->
     return by(known) if known else None
 
 
+def _rated(answers: Sequence[Judged]) -> list[tuple[float, bool]]:
+    """The confidence of each answer that has one, and whether it is right."""
+    return [(each.confidence, each.correct) for each in answers if each.confidence is not None]
+
+
+def commonest(reasons: Iterable[str | None]) -> dict[str, Any] | None:
+    """Sums of 0.99 and of 1.01 are one kind of refusal."""
+    kinds = grouped((re.sub(r"[\d.]+", "", reason), reason) for reason in reasons if reason)
+    if not (alike := max(kinds.values(), key=len, default=None)):
+        return None
+    return {"reason": Counter(alike).most_common(1)[0][0], "n": len(alike)}
+
+
 def _by_confidence(admitted: Sequence[Judged]) -> list[tuple[float, int, int]]:
     """Each confidence, highest first, with its counts of right and wrong answers."""
-    groups = grouped((answer.confidence, answer.correct) for answer in admitted)
+    groups = grouped(_rated(admitted))
     return sorted(((c, sum(hits), hits.count(False)) for c, hits in groups.items()), reverse=True)

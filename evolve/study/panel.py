@@ -5,9 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from evolve.decide import ChoiceAnswer, Decision, Engine, NoulAnswer, ScoreAnswer, decide
+from evolve.decide import Decision, Engine, decide
 from evolve.errors import InputError
 from evolve.money import cost_of
 from evolve.schema import parse
@@ -15,12 +14,10 @@ from evolve.study.engines import keys_of, model_of, open_engine, outage, outage_
 from evolve.study.panel_figures import usual_baseline
 from evolve.study.panel_file import Asked, Item, read_panel
 from evolve.study.plan import Plan, Worker, register
-from evolve.study.records import Answer, Missed
+from evolve.study.readmission import said
+from evolve.study.records import Answer, Answers, Missed
 from evolve.study.settings import PanelSettings, StudyLayout, StudySettings
 from evolve.workspace.credentials import unset
-
-# The name under which the runtime asks, so that the engines get the request that it would send.
-QUESTION = "verdict"
 
 
 def plan_panel(layout: StudyLayout, settings: StudySettings) -> Plan:
@@ -45,7 +42,9 @@ def plan_panel(layout: StudyLayout, settings: StudySettings) -> Plan:
     return Plan(layout, settings, own, registered, missing, partial(_open, own, items))
 
 
-def _usual_question(own: PanelSettings, layout: StudyLayout) -> Asked:
+def _usual_question(own: PanelSettings, layout: StudyLayout) -> Asked | dict[str, Asked]:
+    if own.questions:
+        return parse(dict[str, Asked], own.questions, f"{layout.program}: panel.questions")
     if own.question is not None:
         return parse(Asked, own.question, f"{layout.program}: panel.question")
     from evolve.runtime.judges import SUPPORT_QUESTION
@@ -58,13 +57,12 @@ async def _open(own: PanelSettings, items: list[Item], plan: Plan) -> AsyncItera
     arms, masker = plan.registered.arms, plan.masker
     engines: dict[str, Engine] = {}
 
-    async def ask(job: int) -> Answer | Missed:
+    async def ask(job: int) -> Answer | Answers | Missed:
         item, name = items[job // len(arms)], arms[job % len(arms)]
-        assert item.question and item.split
         decision = await decide(
             engines[name],
             masker.data(item.state),
-            {QUESTION: item.question.question()},
+            {key: asked.question() for key, asked in item.asked.items()},
             timeout=own.timeout,
             tolerance=own.tolerance,
         )
@@ -73,19 +71,10 @@ async def _open(own: PanelSettings, items: list[Item], plan: Plan) -> AsyncItera
             return Missed(arm=name, gap=gap, note=note)
         tokens = decision.usage and replace(decision.usage, model=model_of(own.engines[name]))
         usd = cost_of(tokens, plan.settings.prices) if tokens else None
-        return Answer(
-            state=item.id,
-            source=item.source,
-            engine=name,
-            kind=item.question.type,
-            split=item.split,
-            label=item.label,
-            **_said(decision),
-            seconds=round(decision.seconds, 6),
-            raw=json.dumps(masker.data(decision.raw)),
-            usd=usd or 0.0,
-            unpriced=usd is None,
-        )
+        raw = json.dumps(masker.data(decision.raw))
+        parts = [_answer(item, key, name, decision, raw) for key in item.asked]
+        whole = Answers(parts=parts) if item.questions else parts[0]
+        return whole.model_copy(update={"usd": usd or 0.0, "unpriced": usd is None})
 
     async with AsyncExitStack() as stack:
         for name in arms:
@@ -94,13 +83,18 @@ async def _open(own: PanelSettings, items: list[Item], plan: Plan) -> AsyncItera
         yield ask
 
 
-def _said(decision: Decision) -> dict[str, Any]:
-    match decision.answers.get(QUESTION):
-        case ChoiceAnswer(choice, probabilities):
-            return {"choice": choice, "probabilities": probabilities}
-        case NoulAnswer(probability):
-            return {"probability": probability}
-        case ScoreAnswer(_, levels):
-            return {"probabilities": list(levels)}
-    error = (decision.error or "").removeprefix("inadmissible: ")
-    return {"error": error.removeprefix(f"{QUESTION}: ")}
+def _answer(item: Item, name: str, engine: str, decision: Decision, raw: str) -> Answer:
+    assert item.split
+    return Answer(
+        state=f"{item.id}/{name}" if item.questions else item.id,
+        source=item.source,
+        engine=engine,
+        kind=item.asked[name].type,
+        split=item.split,
+        label=item.label[name] if item.questions else item.label,
+        **said(decision.answers.get(name), decision.error or ""),
+        seconds=round(decision.seconds, 6),
+        raw=raw,
+        question_name=name if item.questions else None,
+        pool=item.pool,
+    )

@@ -1,6 +1,6 @@
 """All the figures of a panel, from its answers alone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from evolve.files import digest
@@ -8,6 +8,7 @@ from evolve.selection.statistics import grouped
 from evolve.study.answers import Judged, Split
 from evolve.study.metrics import engine_details, engine_figures
 from evolve.study.paired import Criterion, compare
+from evolve.study.ranking import ranking_figures
 
 Pair = tuple[Judged, Judged]
 
@@ -22,21 +23,30 @@ def panel_figures(
     pairs = [(theirs[answer.state], answer) for answer in ours if answer.state in theirs]
     names = {"baseline": baseline, "candidate": candidate}
     paired = compare(((new.source, old.correct, new.correct) for old, new in pairs), criterion)
-    kinds = {answer.kind for answer in answers}
     return {
         "engines": {name: engine_figures(each) for name, each in by_engine.items()},
         "paired": paired
         and names | paired | {"unpaired": len(theirs) + len(ours) - 2 * len(pairs)},
         "threshold": _threshold(pairs, criterion),
-        "by_kind": {
-            kind: {
-                name: engine_figures(asked)
-                for name, each in by_engine.items()
-                if (asked := [answer for answer in each if answer.kind == kind])
-            }
-            for kind in (sorted(kinds) if len(kinds) > 1 else ())
-        },
+        "by_kind": _split_by(by_engine, lambda answer: answer.kind),
+        "by_question": _split_by(by_engine, lambda answer: answer.question_name),
+        "ranking": ranking_figures(by_engine, criterion, baseline, candidate),
         "details": {name: engine_details(each) for name, each in by_engine.items()},
+    }
+
+
+def _split_by(
+    by_engine: dict[str, list[Judged]], key: Callable[[Judged], str | None]
+) -> dict[str, Any]:
+    """Nothing, unless the answers are of two sorts or more."""
+    sorts = {sort for each in by_engine.values() for answer in each if (sort := key(answer))}
+    return {
+        sort: {
+            name: engine_figures(asked)
+            for name, each in by_engine.items()
+            if (asked := [answer for answer in each if key(answer) == sort])
+        }
+        for sort in (sorted(sorts) if len(sorts) > 1 else ())
     }
 
 
@@ -56,12 +66,12 @@ def _threshold(pairs: list[Pair], criterion: Criterion) -> dict[str, Any] | None
     """The candidate answers when it is this confident, and the baseline answers the rest."""
     drawn = split_sources(new.source for _, new in pairs if new.split is None)
     splits = grouped((new.split or drawn[new.source], (old, new)) for old, new in pairs)
-    if len(splits) < 2:
+    if len(splits) < 2 or all(new.refusal is None and new.confidence is None for _, new in pairs):
         return None
     value, test = _lowest_harmless(splits["selection"]), splits["test"]
 
     def is_kept(answer: Judged) -> bool:
-        return value is not None and answer.refusal is None and answer.confidence >= value
+        return value is not None and answer.confidence is not None and answer.confidence >= value
 
     kept = [new for _, new in test if is_kept(new)]
     routed = [
@@ -82,7 +92,9 @@ def _threshold(pairs: list[Pair], criterion: Criterion) -> dict[str, Any] | None
 def _lowest_harmless(pairs: list[Pair]) -> float | None:
     """The lowest threshold at which routing is right as often as the baseline alone."""
     gains = grouped(
-        (new.confidence, new.correct - old.correct) for old, new in pairs if new.refusal is None
+        (new.confidence, new.correct - old.correct)
+        for old, new in pairs
+        if new.confidence is not None
     )
     lowest, total = None, 0
     for confidence in sorted(gains, reverse=True):

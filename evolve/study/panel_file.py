@@ -12,6 +12,9 @@ from evolve.schema import Strict, invalid, parse, suggest
 from evolve.study.answers import Split
 from evolve.study.panel_figures import split_sources
 
+# The name under which the runtime asks, so that the engines get the request that it would send.
+QUESTION = "verdict"
+
 Id = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) is int else v), Field(min_length=1)]
 _CRITERIA: dict[str, tuple[type, str]] = {
     "choice": (dict, "Map two or more options to their meanings."),
@@ -47,15 +50,23 @@ class Item(Strict):
     state: Any
     label: Any
     question: Asked | None = None
+    questions: dict[Id, Asked] | None = Field(None, min_length=1)
+    pool: Id | None = None
     split: Split | None = None
     model_labelled: bool = False
     note: str = ""
 
+    @property
+    def asked(self) -> dict[str, Asked]:
+        """By the name that each question is sent under."""
+        return self.questions or ({QUESTION: self.question} if self.question else {})
 
-def read_panel(path: Path, usual: Asked) -> list[Item]:
-    """Every item comes back with its question and its split."""
+
+def read_panel(path: Path, usual: Asked | dict[str, Asked]) -> list[Item]:
+    """Every item comes back with its question or questions, and its split."""
     shape = TypeAdapter(Item)
     items, places, splits = [], dict[str, str](), dict[str, Split]()
+    pools: dict[str, str] = {}
     for where, data in read_json_lines(path):
         item = parse(shape, data, where)
         if (earlier := places.setdefault(item.id, where)) != where:
@@ -67,15 +78,31 @@ def read_panel(path: Path, usual: Asked) -> list[Item]:
         if item.split and splits.setdefault(item.source, item.split) != item.split:
             cause = f"`{item.source}` is in both splits"
             raise InputError(where, cause, "Keep a source's states together.", "split")
-        _check_label(item.label, item.question or usual, where)
+        if not item.asked:
+            key = "question" if isinstance(usual, Asked) else "questions"
+            item = item.model_copy(update={key: usual})
+        _check_labels(item, where)
+        if item.pool and pools.setdefault(item.pool, item.source) != item.source:
+            cause = f"`{item.pool}` has candidates from two sources"
+            raise InputError(where, cause, "Give a pool's states one source.", "pool")
         items.append(item)
     if not items:
         raise InputError(path, "the panel has no states", "Write one JSON object a line.")
     splits |= split_sources(item.source for item in items if item.source not in splits)
-    return [
-        item.model_copy(update={"question": item.question or usual, "split": splits[item.source]})
-        for item in items
-    ]
+    return [item.model_copy(update={"split": splits[item.source]}) for item in items]
+
+
+def _check_labels(item: Item, where: str) -> None:
+    if item.pool and not (item.question and item.question.type == "score"):
+        raise InputError(where, "only a Score ranks candidates", "Ask one, as `question`.", "pool")
+    if item.question and item.questions:
+        raise InputError(where, "`question` is given as well", "Keep one of the two.", "questions")
+    labels = item.label if item.questions else {QUESTION: item.label}
+    if not isinstance(labels, dict) or labels.keys() != item.asked.keys():
+        remedy = f"Map each of these to its label: {', '.join(item.asked)}."
+        raise InputError(where, "the labels do not match the questions", remedy, "label")
+    for name, asked in item.asked.items():
+        _check_label(labels[name], asked, where)
 
 
 def _check_label(label: object, asked: Asked, where: str) -> None:

@@ -32,7 +32,8 @@ class Registered(Record):
     arms: list[str] = Field(min_length=2)
     models: dict[str, str]
     planned: int
-    tolerance: float
+    tolerance: float | None
+    """None allows for the rounding of the numbers that an engine gave."""
     threshold: float | None = None
     settings: dict[str, Any]
     cases: list[dict[str, Any]]
@@ -75,6 +76,15 @@ class Answer(Attempt):
     error: str | None = None
     seconds: float
     raw: str
+    question_name: str | None = None
+    pool: str | None = None
+
+
+class Answers(Attempt):
+    """One call that was asked several questions. Its cost is its own, and not its parts'."""
+
+    type: Literal["answers"] = "answers"
+    parts: list[Answer]
 
 
 class Judgement(Record):
@@ -103,7 +113,7 @@ class Episode(Attempt):
     note: str
 
 
-Result = Answer | Episode
+Result = Answer | Answers | Episode
 Event = Annotated[Registered | Launched | Lost | Missed | Result, Field(discriminator="type")]
 
 
@@ -115,6 +125,11 @@ class Study:
 
     def of[T](self, kind: type[T]) -> list[T]:
         return [event for event in self.events if isinstance(event, kind)]
+
+    @property
+    def answers(self) -> list[Answer]:
+        grouped = (part for event in self.of(Answers) for part in event.parts)
+        return [*self.of(Answer), *grouped]
 
     @property
     def done(self) -> set[int]:

@@ -4,15 +4,26 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from evolve.decide import ChoiceAnswer, Engine, Tokens, decide
+from evolve.decide import ChoiceAnswer, Decision, Engine, Noul, NoulAnswer, Tokens, decide
 from evolve.decide.decision import describe
 from evolve.decide.llm import LlmEngine
 from evolve.masking import Masker
 from evolve.runtime.evidence import Case
-from evolve.runtime.judges import SUPPORT_QUESTION, Judge, LlmJudge, verdict_of
+from evolve.runtime.judges import (
+    SUPPORT_FAULTS,
+    SUPPORT_QUESTION,
+    Judge,
+    LlmJudge,
+    verdict_of,
+    verdict_on,
+)
+from evolve.runtime.prompts import sections
 from evolve.runtime.result import Verdict
 from evolve.study.engines import outage
 from evolve.study.records import Judgement
+
+# Named as the options of the runtime's Choice, whose advice for a repair they share.
+FAULTS = {name: Noul(sections("support")[f"noul_{name}"]) for name in SUPPORT_FAULTS}
 
 
 @dataclass
@@ -23,6 +34,7 @@ class Route:
     llm: Judge | None
     threshold: float
     masker: Masker
+    nouls: bool = False
     judgements: list[Judgement] = field(default_factory=list)
     candidate_usage: list[Tokens | None] = field(default_factory=list)
     outages: dict[str, Exception] = field(default_factory=dict)
@@ -69,12 +81,14 @@ class Route:
     async def _ask_candidate(
         self, engine: Engine, case: Case, timeout: float, seen: dict[str, Any]
     ) -> Verdict:
-        if isinstance(engine, LlmEngine) and not self.llm:
+        if isinstance(engine, LlmEngine) and not self.llm and not self.nouls:
             # As the only judge, a small LLM is asked the way that the runtime would ask it.
             return await _guarded(LlmJudge(engine.client, self.masker), case, timeout)
         # A candidate that hangs must leave the LLM some time.
         share = timeout / 2 if self.llm else timeout
         state = case.state(self.masker)
+        if self.nouls:
+            return _noul_verdict(await decide(engine, state, FAULTS, timeout=share), seen)
         decision = await decide(engine, state, {"verdict": SUPPORT_QUESTION}, timeout=share)
         if isinstance(answer := decision.answers.get("verdict"), ChoiceAnswer):
             seen["confidence"] = answer.confidence
@@ -84,6 +98,17 @@ class Route:
         if verdict.exception and outage(verdict.exception):
             self.outages[role] = verdict.exception
         return role in self.outages
+
+
+def _noul_verdict(decision: Decision, seen: dict[str, Any]) -> Verdict:
+    """Either fault fails the answer. The likelier one decides, and gives the confidence."""
+    answers = decision.answers.items()
+    chances = {name: each.probability for name, each in answers if isinstance(each, NoulAnswer)}
+    if not chances:
+        return verdict_of(decision)
+    highest, usage = max(chances.values()), (decision.usage,) if decision.usage else ()
+    seen["confidence"] = max(highest, round(1 - highest, 15))
+    return verdict_on([name for name, chance in chances.items() if chance >= 0.5], usage)
 
 
 async def _guarded(judge: Judge, case: Case, timeout: float) -> Verdict:

@@ -6,7 +6,7 @@ from statistics import median
 from typing import Any
 
 from evolve.selection.statistics import grouped
-from evolve.study.metrics import average
+from evolve.study.metrics import average, commonest
 from evolve.study.paired import Criterion, compare
 from evolve.study.records import Episode
 
@@ -52,6 +52,7 @@ def _route(episodes: list[Episode]) -> dict[str, Any]:
         "repairs": sum(each.repairs for each in episodes),
         "judgements": len(judgements),
         "judge_errors": sum(each.error is not None for each in judgements),
+        "commonest_refusal": commonest(each.error for each in judgements),
         "fallbacks": fallbacks.total(),
         "fallback_causes": dict(fallbacks),
         "median_judge_seconds": average((each.seconds for each in judgements), median),

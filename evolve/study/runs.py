@@ -16,7 +16,7 @@ from evolve.audit.oracle import Oracle
 from evolve.audit.router import seed_sampling
 from evolve.audit.target import endings_of
 from evolve.audit.trace import Trace
-from evolve.decide import STRICT_TOLERANCE, Engine
+from evolve.decide import Engine
 from evolve.errors import InputError
 from evolve.money import Meter
 from evolve.policy import load_policy
@@ -42,6 +42,7 @@ def plan_runs(layout: StudyLayout, settings: StudySettings) -> Plan:
     workspace = _workspace(layout, settings, own)
     tasks, models = workspace.seeds.search, own.models.model_dump()
     cheap = JEV if own.candidate.model == JEV else "small"
+    cheap += "-nouls" if own.verdict == "nouls" else ""
     arms = ["llm", cheap, f"{cheap}-first"]
     registered = register(
         settings,
@@ -51,7 +52,7 @@ def plan_runs(layout: StudyLayout, settings: StudySettings) -> Plan:
         arms=arms,
         models=models | {"candidate": model_of(own.candidate)},
         planned=len(tasks) * own.repeats * len(arms),
-        tolerance=STRICT_TOLERANCE,
+        tolerance=None,
         threshold=own.threshold,
         cases=[{"id": task.id, "text": task.text, **task.metadata} for task in tasks],
     )
@@ -117,7 +118,7 @@ class _Player:
         repeat, place = divmod(case, len(tasks))
         llm = self.oracle.target.judge
         judges = [(None, llm), (self.candidate, None), (self.candidate, llm)]
-        route = Route(*judges[arm], own.threshold, self.workspace.masker)
+        route = Route(*judges[arm], own.threshold, self.workspace.masker, own.verdict == "nouls")
         trace = Trace(Meter(self.workspace.contract.price), own.worst_usd)
         trace.activate()
         seed_sampling(case)
@@ -170,4 +171,4 @@ class _Player:
             route.candidate_usage.pop()
         for tokens in route.candidate_usage:
             meter.charge("candidate", tokens and replace(tokens, model=model))
-        return {"usd": meter.usd, "unpriced": unseen or meter.unpriced}
+        return {"usd": meter.usd, "unpriced": unseen or meter.unpriced or trace.unreported}

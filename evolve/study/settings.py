@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from evolve.decide import STRICT_TOLERANCE
 from evolve.errors import InputError
 from evolve.files import read_yaml
 from evolve.model_names import SMALL_MODEL
@@ -15,6 +14,7 @@ from evolve.schema import Strict, invalid, parse, suggest
 from evolve.settings import JevSettings, RuntimeSettings
 from evolve.study.paired import Criterion
 from evolve.workspace.contract import Sampling
+from evolve.workspace.credentials import load_env_file
 from evolve.workspace.kinds.command import Variable
 from evolve.workspace.layout import Layout
 
@@ -87,7 +87,8 @@ class PanelSettings(Limits):
     baseline: str | None = None
     file: str = "study/panel.jsonl"
     question: dict[str, Any] | None = None
-    tolerance: float = Field(STRICT_TOLERANCE, ge=0, lt=1)
+    questions: dict[str, Any] | None = None
+    tolerance: float | None = Field(None, ge=0, lt=1)
     timeout: float = Field(120, gt=0)
 
     @model_validator(mode="after")
@@ -95,6 +96,8 @@ class PanelSettings(Limits):
         if len(self.engines) != 2:
             remedy = f"Write, for example, `{{llm: {SMALL_MODEL}, jev: jev}}`."
             raise invalid("a panel compares exactly two engines", remedy, "engines")
+        if self.question is not None and self.questions is not None:
+            raise invalid("`question` is given as well", "Keep one of the two.", "questions")
         if self.baseline is not None and self.baseline not in self.engines:
             cause = f"there is no engine `{self.baseline}`"
             raise invalid(cause, suggest(self.baseline, self.engines), "baseline")
@@ -110,6 +113,7 @@ class RunsSettings(Limits):
     models: Models
     sampling: dict[Literal["target", "verifier"], Sampling] = Field(default_factory=dict)
     candidate: NamedEngine = Field(default_factory=lambda: EngineSettings(model=JEV))
+    verdict: Literal["choice", "nouls"] = "choice"
     threshold: float = Field(0.8, ge=0, le=1)
     tasks: str = "study/tasks"
     tools_file: str | None = None
@@ -139,6 +143,7 @@ def load_settings(layout: StudyLayout) -> StudySettings:
     if not (path := layout.program).exists():
         remedy = "Make one with `evolve study init`, or point to its folder with `evolve -C DIR`."
         raise InputError(path, "no such file", remedy)
+    load_env_file(layout.root)
     data = read_yaml(path)
     if isinstance(data, dict) and isinstance(found := data.get("format"), int) and found > FORMAT:
         raise InputError(path, f"format {found} is newer than this evolve", "Upgrade it.", "format")

@@ -66,7 +66,11 @@ def findings(figures: Figures) -> Iterator[tuple[str, str | None, str]]:
     if figures["kind"] == "panel":
         if paired := figures["paired"]:
             subject = f"{paired['candidate']} against {paired['baseline']}"
-            yield subject, paired["verdict"], comparison(paired, "state", "source")
+            unit = "answer" if figures.get("by_question") else "state"
+            yield subject, paired["verdict"], comparison(paired, unit, "source")
+            if ranked := (figures.get("ranking") or {}).get("paired"):
+                facts = comparison(ranked, "pool", "source")
+                yield f"{subject}, at picking the best candidate", ranked["verdict"], facts
         else:
             yield "The difference", None, "No state was answered by two engines."
         return
@@ -84,7 +88,7 @@ def findings(figures: Figures) -> Iterator[tuple[str, str | None, str]]:
 
 def threshold_text(figures: Figures) -> str:
     if not (found := figures["threshold"]):
-        return "No threshold was chosen: that needs both a selection and a test source."
+        return "No threshold was chosen: that needs probabilities, a selection and a test source."
     baseline, candidate = figures["paired"]["baseline"], figures["paired"]["candidate"]
     selection = words.counted(found["selection_n"], "selection state")
     if found["value"] is None:
@@ -112,6 +116,24 @@ def engine_table(engines: Figures) -> Table:
         for name, each in engines.items()
     ]
     return Table(head + ["Levels off"] * ordinal, rows)
+
+
+def ranking_table(engines: Figures) -> Table:
+    rows = [
+        [name, share(e["best_picked"], e["pools"]), share(e["pairs_in_order"], e["pairs"])]
+        for name, e in engines.items()
+    ]
+    return Table(["Engine", "Best picked", "Pairs in order"], rows)
+
+
+def further_tables(figures: Figures) -> Iterator[tuple[str, Table]]:
+    """A panel's tables after the first, with their titles."""
+    for kind, engines in figures.get("by_kind", {}).items():
+        yield f"{kind.capitalize()} questions", engine_table(engines)
+    for name, engines in figures.get("by_question", {}).items():
+        yield f"The question `{words.one_line(name, 40)}`", engine_table(engines)
+    if ranking := figures.get("ranking"):
+        yield "Ranking the candidates of each pool", ranking_table(ranking["engines"])
 
 
 def route_table(routes: Figures) -> Table:
@@ -146,6 +168,8 @@ def _study_notes(figures: Figures, by_models: str) -> Iterator[str]:
     if study["status"] == "interrupted":
         done = share(study["done"], study["planned"])
         yield f"This study was interrupted after {done} rollouts. It is provisional."
+    if study["rescored"]:
+        yield f"Scored with a tolerance of {figures['tolerance']:g}, which was not registered."
     if study["label"]:
         yield study["label"]
     if count := study["model_labelled"]:
@@ -160,7 +184,10 @@ def _panel_notes(figures: Figures) -> Iterator[str]:
             yield (
                 f"{share(each['unadmitted'], each['n'])} answers of {name} were not admitted. They "
                 "count as not correct, and are left out of Brier, ECE and AUROC."
+                + _commonest(figures["details"][name]["commonest_refusal"])
             )
+        elif each["brier"] is None:
+            yield f"{name} gave no probabilities, so it has no Brier, ECE or AUROC."
     if not (paired := figures["paired"]):
         return
     if paired["unpaired"]:
@@ -177,6 +204,15 @@ def _run_notes(figures: Figures) -> Iterator[str]:
     for name, each in figures["routes"].items():
         if each["correct"] and not each["correct_delivered"]:
             yield f"{name} withheld all of its {words.counted(each['correct'], 'correct answer')}."
+        if each["judge_errors"]:
+            unusable = share(each["judge_errors"], each["judgements"])
+            cause = _commonest(each["commonest_refusal"])
+            yield f"{unusable} verdicts of {name} were unusable.{cause}"
+
+
+def _commonest(refusal: Figures) -> str:
+    reason = words.one_line(refusal["reason"], 160).rstrip(".")
+    return f" The commonest cause, in {refusal['n']:,}: {reason}."
 
 
 def spending(study: Figures) -> str:
@@ -191,8 +227,8 @@ def result_lines(figures: Figures) -> list[str]:
     lines = [f"Study {study['name']}: {study['status']}", ""] if study else []
     main = engine_table(figures["engines"]) if is_panel else route_table(figures["routes"])
     lines += main.lines()
-    for kind, engines in figures.get("by_kind", {}).items():
-        lines += ["", f"{kind.capitalize()} questions", *engine_table(engines).lines()]
+    for title, further in further_tables(figures):
+        lines += ["", title, *further.lines()]
     lines.append("")
     for subject, verdict, facts in findings(figures):
         lines += [f"{subject}: {verdict or 'not measured'}", f"  {facts}"]

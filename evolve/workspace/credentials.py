@@ -2,13 +2,19 @@
 
 import os
 from collections.abc import Iterable
+from io import StringIO
 from pathlib import Path
 
+from dotenv import load_dotenv
+
 from evolve.errors import InputError
+from evolve.files import read_text
 from evolve.workspace.contract import Contract
 
 _KEYS = {
     "anthropic": "ANTHROPIC_API_KEY",
+    "deepseek": "DEEPSEEK_API_KEY",
+    "fireworks": "FIREWORKS_API_KEY",
     "google": "GOOGLE_API_KEY",
     "groq": "GROQ_API_KEY",
     "mistral": "MISTRAL_API_KEY",
@@ -18,6 +24,14 @@ _KEYS = {
 }
 # Reached through a cloud account, which signs in by other means.
 _CLOUDS = ("azure", "bedrock", "vertex")
+
+
+def load_env_file(root: Path) -> None:
+    """Read the nearest `.env`, as Inspect does. A variable that is set already stays as it is."""
+    for start in dict.fromkeys((root.resolve(), Path.cwd())):
+        files = (folder / ".env" for folder in (start, *start.parents))
+        if nearest := next((file for file in files if file.is_file()), None):
+            load_dotenv(stream=StringIO(read_text(nearest)))
 
 
 def variables_of(model: str) -> list[str]:
@@ -51,4 +65,6 @@ def unset(variables: Iterable[str]) -> list[str]:
 def require_credentials(missing: list[str], where: Path) -> None:
     if missing:
         cause = f"{', '.join(missing)} must be set"
-        raise InputError(where, cause, "Export it, then run again.", "credentials")
+        raise InputError(
+            where, cause, "Export it or put it in `.env`, then run again.", "credentials"
+        )

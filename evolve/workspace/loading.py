@@ -12,6 +12,7 @@ from evolve.policy import Policy, load_policy
 from evolve.policy.store import surface_file
 from evolve.schema import suggest
 from evolve.workspace.contract import Contract, load_contract
+from evolve.workspace.credentials import load_env_file
 from evolve.workspace.epoch import measurement_of, settings_of
 from evolve.workspace.kinds.base import Inventory
 from evolve.workspace.layout import Layout
@@ -79,6 +80,7 @@ class Workspace:
 
 def load_workspace(root: Path) -> Workspace:
     layout = Layout(root.resolve())
+    load_env_file(layout.root)
     contract, prose = load_contract(layout.program)
     rubric = load_rubric(layout.rubric)
     if contract.goal != FITNESS and contract.goal not in rubric:

@@ -88,7 +88,7 @@ def test_anything_but_supported_retries_with_a_fixed_check(jev, label, check):
         verdict(1, 0, 0, 0, labels=(*LABELS, "maybe")),
         verdict(1.2, -0.2, 0),
         verdict(float("nan"), 0, 0),
-        verdict(0.9, 0.05, 0.0499),
+        verdict(0.9, 0.05, 0.03),
         verdict(0.2, 0.7, 0.1),
         verdict(1, 0, 0, choice="maybe"),
         verdict(1, 0, 0, confidence=7),

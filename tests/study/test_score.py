@@ -92,7 +92,8 @@ def test_what_cannot_be_measured_is_null(score):
 def test_options_set_the_terms(score):
     rounded = {"supported": 0.34, "contradicted": 0.33, "insufficient_evidence": 0.32}
     rows = [row(n, e, probabilities=rounded) for n in range(40) for e in ("big", "small", "tiny")]
-    assert score(rows)["engines"]["big"]["unadmitted"] == 40
+    assert score(rows)["engines"]["big"]["unadmitted"] == 0
+    assert score(rows, "--tolerance", 1e-5)["engines"]["big"]["unadmitted"] == 40
     paired = score(rows, "--tolerance", 0.02)["paired"]
     assert (paired["baseline"], paired["candidate"], paired["verdict"]) == (
         "big",

@@ -66,4 +66,11 @@ class JevServer(JsonServer):
         if reply.status != 200:
             return reply.status, {}, {"detail": f"scripted {reply.status}"}
         usage = dict(zip(("input_tokens", "output_tokens"), reply.usage, strict=True))
-        return 200, {}, {"model": request.model, "usage": usage, "answers": reply.answers}
+        return 200, {}, {"model": request.model, "usage": usage, "answers": _rounded(reply.answers)}
+
+
+def _rounded(value):
+    """Jev gives two decimals."""
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    return round(value, 2) if isinstance(value, float) else value
