@@ -21,8 +21,11 @@ class Budget:
         self._usd: dict[str, float] = {}
         self._rollout_usd = self._rollout_seconds = 0.0
         self._measured = 0
+        # Time in which only the mutator worked says nothing of how fast rollouts are.
+        self._waited = self._last_event = 0.0
 
     def apply(self, event: records.Event) -> None:
+        self._waited, self._last_event = self.seconds_waited, self.seconds
         match event:
             case records.Rollout():
                 self.settle(event.usd or {}, event.seconds, event.unpriced, event.reused)
@@ -64,6 +67,11 @@ class Budget:
         return (self.limits.minutes or math.inf) * 60 - self.seconds
 
     @property
+    def seconds_waited(self) -> float:
+        waiting = self.asking is not None and not self.running
+        return self._waited + (self.seconds - self._last_event) * waiting
+
+    @property
     def usd_unreserved(self) -> float:
         reserved = self.running * self.worst + (self.asking or 0.0)
         return (self.limits.usd or math.inf) - self.usd - reserved
@@ -91,7 +99,7 @@ class Budget:
             slots = self.slots
             pace = self.rollout_seconds / slots
             if (fresh := self._measured - self.reused) >= 4 * slots:
-                pace = max(pace, self.seconds / fresh)
+                pace = max(pace, (self.seconds - self.seconds_waited) / fresh)
             time = self.seconds_left - self.rollout_seconds
             fits["minutes"] = time / (pace * HEADROOM) if pace else math.copysign(math.inf, time)
         binding = min(fits, key=lambda name: fits[name])

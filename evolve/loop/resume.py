@@ -67,13 +67,13 @@ def _obstacle(
 def replay(state: ArmState, rows: list[Row]) -> list[Event]:
     """Rebuild the state. Returns the events that settle the work which the stop cut short."""
     for row in rows:
+        state.budget.seconds = max(state.budget.seconds, row.data.get("used", {}).get("seconds", 0))
         try:
             state.apply(row.event)
         except (KeyError, ValueError, IndexError):
             raise LedgerError(
                 row.where, "this row rests on an earlier one that is missing"
             ) from None
-        state.budget.seconds = max(state.budget.seconds, row.data.get("used", {}).get("seconds", 0))
     events: list[Event] = [records.Resumed()]
     if state.budget.running > 0:
         events.append(records.Lost(count=state.budget.running))
