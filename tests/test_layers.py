@@ -13,7 +13,9 @@ LAYERS = [
     {"__main__"},
     {"cli"},
     {"__init__"},
-    {"api", "ask", "study", "noise", "export", "scaffold"},
+    {"optimizer"},
+    {"starter"},
+    {"api", "additions", "ask", "study", "noise", "export", "scaffold"},
     {"report", "audit"},
     {"loop", "runtime"},
     {"mutators"},
@@ -22,11 +24,11 @@ LAYERS = [
     {"selection"},
     {"events"},
     {"workspace"},
-    {"decide", "prompt_sections", "settings"},
-    {"policy", "protocol", "journal", "tables", "agent"},
+    {"datasets", "decide", "prompt_sections", "settings"},
+    {"policy", "protocol", "journal", "tables", "templating", "agent"},
     {"money"},
     {"schema", "files", "masking", "inspect_internals"},
-    {"errors", "version", "model_names"},
+    {"errors", "version", "model_names", "servers"},
 ]
 RANK = {name: rank for rank, row in enumerate(LAYERS) for name in row}
 # The audit runs in a process of its own, and the runtime knows nothing of any search.

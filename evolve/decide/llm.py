@@ -21,6 +21,7 @@ from evolve.decide.admission import is_number_within
 from evolve.decide.decision import EngineReply
 from evolve.decide.questions import Question, Score
 from evolve.money import Tokens, is_local
+from evolve.servers import server_of
 
 _INSTRUCTIONS = files(__package__).joinpath("llm.md").read_text(encoding="utf-8")
 _FENCED = re.compile(r"^[ \t]*```\w*[ \t]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
@@ -31,10 +32,14 @@ _RETRYING_CLIENTS = ("anthropic", "openai", "openai-api", "openrouter")
 def open_model(name: str, config: GenerateConfig | None = None) -> Model:
     """A model that sends a request again only as often as `config.max_retries` says."""
     config = GenerateConfig(max_retries=0).merge(config or GenerateConfig())
+    if server := server_of(name):
+        name = f"openai-api/local/{server.model}"
     provider = name.split("/")[0]
     client: dict[str, Any] = {"max_retries": 0} if provider in _RETRYING_CLIENTS else {}
     if provider == "openai-api":
         client["strict_tools"] = False  # strict mode forbids a tool's optional parameters
+    if server:
+        client |= {"base_url": server.url, "api_key": server.key}
     return get_model(name, config=config, memoize=False, **client)
 
 
