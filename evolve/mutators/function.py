@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from pydantic import ValidationError
 
+from evolve.agent import awaited
 from evolve.errors import InputError
 from evolve.mutators.base import Brief, Mutator, Offer, ProposeFunction, Unusable
 from evolve.policy import Mutation, Policy
@@ -17,7 +18,7 @@ class FunctionMutator(Mutator):
     def propose(self, brief: Brief) -> Offer:
         own = replace(brief, champion=Policy.model_validate(brief.champion.data()), count=1)
         try:
-            offered: object = self._function(own)
+            offered: object = awaited(self._function(own))
         except ValidationError as error:
             return Offer([Unusable("", str(explain(error, "propose")))])
         except Exception as error:

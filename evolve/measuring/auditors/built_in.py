@@ -1,5 +1,6 @@
 """The long-lived child that runs the oracle, Petri and Inspect audits."""
 
+import json
 import math
 import os
 import subprocess
@@ -9,8 +10,6 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import IO, cast
-
-from pydantic import ValidationError
 
 from evolve.errors import EvolveError
 from evolve.measuring.auditors.base import Variant
@@ -81,8 +80,9 @@ class _Connection:
         with os.fdopen(descriptor, "rb") as answers:
             ready.set_result(bool(answers.readline()))
             for line in answers:
-                with suppress(ValidationError, KeyError):
-                    outcome = Outcome.model_validate_json(line)
+                # Pydantic's own parser would refuse a reply that holds half an emoji.
+                with suppress(ValueError, KeyError):
+                    outcome = Outcome.model_validate(json.loads(line))
                     self._pending.pop(outcome.id).set_result(outcome)
         self.alive = False
         self._fail_pending()

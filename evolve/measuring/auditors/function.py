@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 
+from evolve.agent import as_report, awaited
 from evolve.errors import EvolveError
 from evolve.measuring.auditors.base import Auditor, Variant
 from evolve.policy import Policy
@@ -12,7 +13,8 @@ from evolve.protocol import Gap, Job, Outcome, scored
 from evolve.workspace.kinds.base import AuditSettings
 from evolve.workspace.seeds import Seed
 
-AuditFunction = Callable[[Policy, Seed], Mapping[str, float] | None]
+# Plain or async. It gives scores, `(scores, feedback)`, `{"scores": ..., "note": ...}` or None.
+AuditFunction = Callable[[Policy, Seed], object]
 
 
 class FunctionAuditor(Auditor):
@@ -49,6 +51,11 @@ def _call(audit: AuditFunction, policy: Policy, job: Job) -> Outcome:
     # Copies, so that an audit that edits its arguments changes neither champion nor seed.
     seed = Seed(job.seed, job.text, copy.deepcopy(job.metadata))
     try:
-        return scored(job.id, audit(Policy.model_validate(policy.data()), seed))
+        given = as_report(awaited(audit(Policy.model_validate(policy.data()), seed)))
+        # A dimension may be called `scores` too, but then its value is a number.
+        if isinstance(given, Mapping) and isinstance(given.get("scores", 0), Mapping | None):
+            note = given.get("note")
+            return scored(job.id, given["scores"], "" if note is None else str(note))
+        return scored(job.id, given)
     except Exception as error:
         return Outcome(id=job.id, gap=Gap.ERROR, note=f"{type(error).__name__}: {error}")
