@@ -1,10 +1,11 @@
 """Messages that the runtime invents. An id follows from its place, so a replay repeats it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from inspect_ai.model import (
     ChatMessage,
+    ChatMessageAssistant,
     ChatMessageSystem,
     ChatMessageTool,
     ChatMessageUser,
@@ -15,6 +16,7 @@ from inspect_ai.model import (
 )
 from inspect_ai.tool import ToolCall, ToolCallError
 
+from evolve.agent import split_demos
 from evolve.files import digest
 
 NoteKind = Literal["plan", "reflection", "repair", "operator", "skill", "last_round"]
@@ -69,6 +71,18 @@ def with_system(
     text = "\n\n".join(filter(None, [*before, own.text if own else "", *after]))
     system = ChatMessageSystem(id=own.id if own else digest(text), content=text)
     return [system, *messages[1 if own else 0 :]]
+
+
+def with_demos(messages: Sequence[ChatMessage], demos: Iterable[str]) -> list[ChatMessage]:
+    """A copy of the conversation with these `<demo>` sections as its first turns."""
+    kinds = {"user": ChatMessageUser, "assistant": ChatMessageAssistant}
+    turns = [
+        kinds[turn["role"]](id=digest([demo, place]), content=turn["content"])
+        for demo in demos
+        for place, turn in enumerate(split_demos(demo)[1])
+    ]
+    start = next((at for at, each in enumerate(messages) if each.role != "system"), len(messages))
+    return [*messages[:start], *turns, *messages[start:]]
 
 
 def fresh_conversation(origin: str | None, system: str, user: str) -> list[ChatMessage]:

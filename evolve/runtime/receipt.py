@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from evolve.agent import DEMO, split_demos
 from evolve.policy import Policy, Surface
 from evolve.runtime.reflection import RECORD_REFLECTION
 from evolve.runtime.skills import USE_SKILL, invocation_mark
@@ -57,6 +58,9 @@ class _Sent:
         """For each time that the section should have shown, whether it did."""
         name, _, field = section.rpartition(".")
         match surface:
+            case "prompt" if DEMO.fullmatch(value):
+                texts = [turn["content"] for turn in split_demos(value)[1]]
+                return [all(text in _turns(each) for text in texts) for each in self._for("act")]
             case "prompt":
                 return [value in _system(each) for each in self._for("act")]
             case "decomposition":
@@ -112,6 +116,10 @@ class _Sent:
 
 def _system(request: Request) -> str:
     return "\n\n".join(message.text for message in request.messages if message.role == "system")
+
+
+def _turns(request: Request) -> str:
+    return "\n\n".join(message.text for message in request.messages if message.role != "system")
 
 
 def _names(request: Request) -> list[str]:

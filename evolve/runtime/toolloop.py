@@ -8,11 +8,18 @@ from dataclasses import asdict, dataclass, replace
 from inspect_ai.model import ChatMessage, ChatMessageTool, ModelOutput
 from inspect_ai.tool import ToolCall, ToolCallError, ToolError, ToolInfo
 
+from evolve.agent import DEMO
 from evolve.policy import Policy
 from evolve.policy.surfaces import AgentContract
 from evolve.runtime.caller import Caller
 from evolve.runtime.evidence import observe, shorten
-from evolve.runtime.messages import add_note, fresh_conversation, tool_reply, with_system
+from evolve.runtime.messages import (
+    add_note,
+    fresh_conversation,
+    tool_reply,
+    with_demos,
+    with_system,
+)
 from evolve.runtime.prompts import phrase
 from evolve.runtime.result import Halt, Reason
 from evolve.runtime.skills import USE_SKILL, Skill, open_skill, skill_catalog, skill_tool
@@ -105,8 +112,9 @@ class ToolLoop:
         ]
         if self.name:
             return Request("subagent", with_system(messages, [], catalogs), tools, self.name)
-        wrapper = list(self.policy.prompt.values())
-        return Request("act", with_system(messages, wrapper, catalogs), tools)
+        wrapper = [text for text in self.policy.prompt.values() if not DEMO.fullmatch(text)]
+        shown = with_demos(messages, filter(DEMO.fullmatch, self.policy.prompt.values()))
+        return Request("act", with_system(shown, wrapper, catalogs), tools)
 
     async def _answer_calls(
         self,
