@@ -1,0 +1,1 @@
+"""Tables of cases as people keep them: reading them, and splitting them."""

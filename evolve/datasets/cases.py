@@ -1,0 +1,218 @@
+"""Turns rows into seeds.
+
+A seed's metadata has the row's other columns, and as far as they apply: `expected` (a text, or a
+list of which any is right), `checks`, and the `turns` of a chat before its last question.
+"""
+
+import json
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from evolve.datasets.checks import model_answer, read_checks
+from evolve.datasets.columns import (
+    CHATS,
+    Columns,
+    Remedies,
+    choose_columns,
+    column_key,
+    holds_assertions,
+    named,
+)
+from evolve.datasets.rows import Row, is_blank, plain
+from evolve.datasets.seed import Seed, likeness, well_formed
+from evolve.errors import InputError
+from evolve.files import digest
+
+Turn = dict[str, str]
+
+RESERVED = ("expected", "checks", "turns")
+_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
+# promptfoo, LangSmith and others keep a case's columns one level down.
+_WRAPPERS = ("vars", "inputs", "outputs", "row", "item", "metadata")
+_CHAT_IN_A_CELL = re.compile(r'\s*\[\s*\{\s*"(?:role|from|content)"')
+
+
+@dataclass(frozen=True)
+class Cases:
+    """`notes` tells what was left out, and `found` names every column."""
+
+    seeds: list[Seed]
+    columns: Columns
+    found: list[str]
+    notes: list[str] = field(default_factory=list)
+
+
+def read_cases(
+    rows: Sequence[Row],
+    origin: str,
+    given: Columns,
+    remedies: Remedies,
+    *,
+    needs_answer: bool,
+    insist_on: Columns | None = None,
+) -> Cases:
+    """A given column that this file lacks is looked for anew, unless it is in `insist_on`."""
+    rows = [Row(where, _unwrapped(cells)) for where, cells in rows]
+    found = list(dict.fromkeys(name for row in rows for name in row.cells))
+    firm = (insist_on.input or "", insist_on.expected or "") if insist_on else ()
+    keys = {column_key(name) for name in (*found, *firm)}
+    chosen = [
+        named(name, found, origin, flag) if name and column_key(name) in keys else None
+        for name, flag in ((given.input, "--input"), (given.expected, "--expected"))
+    ]
+    asked = Columns(chosen[0], chosen[1], given.variables)
+    in_chat = any(_is_chat(cell) for cell in rows[0].cells.values())
+    columns = choose_columns(
+        found, origin, asked, remedies, needs_answer=needs_answer and not in_chat
+    )
+    graded = [name for name in found if holds_assertions(name)]
+    graded = [n for n in graded if columns.expected in (None, n)]
+    read = [(row, *_read_row(row, columns, graded)) for row in rows]
+    notes = _drop_shared_system([metadata for _, _, metadata in read], origin)
+    whole = [(row, text, metadata) for row, text, metadata in read if text]
+    notes += _skipped(read, whole, "no input")
+    if needs_answer:
+        read, whole = whole, [each for each in whole if each[2].keys() & {"expected", "checks"}]
+        notes += _skipped(read, whole, "no expected answer")
+    if not whole:
+        cause = "no row has " + ("both an input and an answer" if needs_answer else "an input")
+        remedy = remedies.expected if needs_answer else remedies.input
+        raise InputError(origin, f"{cause}. The columns are {', '.join(found)}", remedy)
+    return Cases(_seeds(whole, found), columns, found, notes)
+
+
+def answers_of(seed: Seed) -> list[str]:
+    """Any of them is right."""
+    expected = seed.metadata.get("expected")
+    listed = expected if isinstance(expected, list) else [expected]
+    return [as_text(each) for each in listed if not is_blank(each)]
+
+
+def case_key(seed: Seed, variables: Sequence[str] = ()) -> str:
+    """The same for two seeds that put the same question to the model."""
+    parts = [turn["content"] for turn in seed.metadata.get("turns", ())]
+    if variables:
+        values = values_of(seed)
+        parts += (as_text(values.get(column_key(name), "")) for name in variables)
+    return "\n".join(map(likeness, [*parts, seed.text]))
+
+
+def values_of(seed: Seed) -> dict[str, Any]:
+    """The columns that may fill a prompt, by their keys."""
+    return {column_key(name): cell for name, cell in seed.metadata.items() if name not in RESERVED}
+
+
+def as_text(cell: object) -> str:
+    if isinstance(cell, str):
+        return well_formed(cell).strip()
+    return "" if is_blank(cell) else json.dumps(plain(cell), ensure_ascii=False)
+
+
+def _unwrapped(cells: dict[Any, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, cell in cells.items():
+        if name in _WRAPPERS and isinstance(cell, dict):
+            flat = {str(key): value for key, value in cell.items()} | flat
+        else:
+            flat[str(name)] = cell
+    return flat
+
+
+def _read_row(row: Row, columns: Columns, graded: list[str]) -> tuple[str, dict[str, Any]]:
+    cells, taken = row.cells, (columns.input, columns.expected, *graded)
+    others = {n: cell for n, cell in cells.items() if n not in taken and column_key(n) != "id"}
+    metadata: dict[str, Any] = plain(others) if others else {}
+    given, answer = cells.get(columns.input or ""), cells.get(columns.expected or "")
+    if not columns.input:
+        filled = [name for name in columns.variables if not is_blank(cells.get(name))]
+        text = "\n".join(f"{name}: {as_text(cells[name])}" for name in filled)
+    elif _is_chat(given) or (column_key(columns.input) in CHATS and isinstance(given, list)):
+        turns = _turns(given, row.where)
+        if turns and turns[-1]["role"] == "assistant":
+            last = turns.pop()["content"]
+            answer = last if is_blank(answer) else answer
+        text = turns.pop()["content"] if turns and turns[-1]["role"] == "user" else ""
+        metadata |= {"turns": turns} if turns else {}
+    else:
+        text = as_text(given)
+    if written := [cells[name] for name in graded if not is_blank(cells.get(name))]:
+        checks = read_checks(plain(written), row.where)
+        answer = model_answer(checks)
+        if checks and not (answer and checks[0]["scorer"] == "exact"):
+            metadata["checks"] = checks
+    if isinstance(answer, list) and not any(isinstance(each, dict | list) for each in answer):
+        listed = list(filter(None, map(as_text, answer)))
+        metadata |= {"expected": listed if len(listed) > 1 else listed[0]} if listed else {}
+    elif expected := as_text(answer):
+        metadata["expected"] = expected
+    return text, metadata
+
+
+def _is_chat(cell: Any) -> bool:
+    if isinstance(cell, str):
+        return bool(_CHAT_IN_A_CELL.match(cell))
+    first = cell[0] if isinstance(cell, list) and cell else None
+    return isinstance(first, dict) and bool(first.keys() & {"role", "from"})
+
+
+def _turns(chat: Any, where: str) -> list[Turn]:
+    remedy = "Give messages with a `role` and text. For tools and images, use an Inspect task."
+    try:
+        messages = json.loads(chat) if isinstance(chat, str) else chat
+    except ValueError as error:
+        raise InputError(where, f"the messages are invalid JSON: {error}", remedy) from None
+    turns = []
+    for message in messages:
+        if not isinstance(message, dict):
+            raise InputError(where, f"{message!r:.60} is no message", remedy)
+        role = str(message.get("role") or message.get("from")).lower()
+        # OpenAI's evals write the turns of an example as system messages with a name.
+        role = str(message.get("name", "")).partition("example_")[2] or _ROLES.get(role, role)
+        content = message.get("content", message.get("value"))
+        if isinstance(content, list) and all(isinstance(p, dict) and "text" in p for p in content):
+            content = "\n".join(str(part["text"]) for part in content)
+        text_only = isinstance(content, str | int | float) and not message.get("tool_calls")
+        if role not in ("system", "user", "assistant") or not text_only:
+            raise InputError(where, f"a `{role}` message holds more than text", remedy)
+        turns.append({"role": role, "content": as_text(content)})
+    return turns
+
+
+def _drop_shared_system(cases: list[dict[str, Any]], origin: str) -> list[str]:
+    """A system message that the chats share is the prompt that they were recorded under."""
+    first = (case["turns"][0] for case in cases if case.get("turns"))
+    systems = Counter(turn["content"] for turn in first if turn["role"] == "system")
+    if not systems or (shared := systems.most_common(1)[0])[1] <= systems.total() / 2:
+        return []
+    for case in cases:
+        if case.get("turns", [])[:1] == [{"role": "system", "content": shared[0]}]:
+            del case["turns"][0]
+            if not case["turns"]:
+                del case["turns"]
+    return [f"{origin}: your prompt takes the place of the system message that its chats share."]
+
+
+def _skipped(before: Sequence[Any], after: Sequence[Any], why: str) -> list[str]:
+    if len(before) == len(after):
+        return []
+    kept = {row.where for row, _, _ in after}
+    first = next(row.where for row, _, _ in before if row.where not in kept)
+    return [f"Rows left out for having {why}: {len(before) - len(after):,}. The first is {first}."]
+
+
+def _seeds(read: list[tuple[Row, str, dict[str, Any]]], found: list[str]) -> list[Seed]:
+    """Without an id of its own a case is named by its content, so that order does not matter."""
+    column = next((name for name in found if column_key(name) == "id"), "")
+    own = [unicodedata.normalize("NFC", as_text(row.cells.get(column))) for row, _, _ in read]
+    uses, seeds = Counter(own), []
+    for name, (row, text, metadata) in zip(own, read, strict=True):
+        if not name or uses[name] > 1:
+            stem = f"case-{digest([text, metadata])[:12]}"
+            uses[stem] += 1
+            name = stem if uses[stem] == 1 else f"{stem}-{uses[stem]}"
+        seeds.append(Seed(name, text, metadata, row.where))
+    return seeds

@@ -1,0 +1,197 @@
+"""Placeholders in a prompt: found, filled and escaped with the parsers that their users have."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache, lru_cache
+from string import Formatter, Template
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+if TYPE_CHECKING:
+    import jinja2
+
+# `braces` is `{name}` in a text that `str.format` cannot read, such as one that shows JSON.
+Syntax = Literal["jinja", "format", "dollar", "braces"]
+
+_NAME = r"[^\W\d][^\s!-/:-@\[-^`{-~\u3000-\u303f\uff01-\uff20]*"
+_BRACED = re.compile(rf"(?<![{{$])\{{({_NAME})(?:[.\[][^{{}}\s]*)?(?:![rsa])?(?::[^{{}}\s]*)?\}}")
+_PERCENT = re.compile(rf"%\(({_NAME})\)[-#0-9.]*[sdfr]")
+# Handlebars, Mustache and Go, which Jinja cannot read.
+_MUSTACHE = re.compile(r"\{\{[-~{]?\s*([#/^>&.$]?\s*[^\W\d][^{}\"':\n]*?)\s*[-~}]?\}\}")
+_TEX = re.compile(r"(?:\\[A-Za-z]+|[_^])(?:\{[^{}]*\})+")
+
+
+class _Dollar(Template):
+    idpattern = r"[^\W\d]\w*"
+
+
+class Placeholder(NamedTuple):
+    """`text` is as it was written, and `name` is empty for a tag such as `{% endfor %}`."""
+
+    text: str
+    name: str
+    syntax: Syntax
+
+    @property
+    def key(self) -> str:
+        return "".join(self.text.split())
+
+
+@lru_cache(maxsize=1024)
+def placeholders(text: str) -> tuple[Placeholder, ...]:
+    """In every syntax, since a text does not say which it is written in."""
+    found: list[Placeholder] = []
+    if "{{" in text or "{%" in text:
+        found += _jinja_tags(text)
+    if "{" in text:
+        found += _format_fields(_TEX.sub(" ", text) if "\\" in text else text)
+    if "$" in text:
+        found += _dollar_names(text)
+    return (*found, *(Placeholder(m[0], m[1], "braces") for m in _PERCENT.finditer(text)))
+
+
+def lost_placeholder(old: str, new: str) -> Placeholder | None:
+    """A variable may be used less often than before, but every tag of a block must stay."""
+    had, left = placeholders(old), Counter(each.key for each in placeholders(new))
+    needed = Counter(each.key for each in had)
+    return next((p for p in had if left[p.key] < (1 if p.name else needed[p.key])), None)
+
+
+def variables(text: str, syntax: Syntax) -> list[str]:
+    """The names that must be given to fill the text. Empty if this syntax cannot read it."""
+    if syntax == "jinja":
+        from jinja2 import meta
+
+        if "{{" not in text or error_in(text, syntax):
+            return []
+        return sorted(meta.find_undeclared_variables(_jinja().parse(text)))
+    if syntax == "braces":
+        return list(dict.fromkeys(_BRACED.findall(text)))
+    if syntax == "format" and error_in(text, syntax):
+        return []
+    return list(dict.fromkeys(p.name for p in placeholders(text) if p.name and p.syntax == syntax))
+
+
+def error_in(text: str, syntax: Syntax) -> str | None:
+    """Why the user's own code could not fill this text."""
+    if syntax == "jinja":
+        from jinja2 import TemplateSyntaxError
+
+        try:
+            _jinja().from_string(text)
+        except (TemplateSyntaxError, RecursionError) as error:
+            return str(error)
+    if syntax == "format":
+        try:
+            fields = [field for _, field, _, _ in Formatter().parse(text) if field is not None]
+        except ValueError as error:
+            return str(error)
+        for field in fields:
+            if not (root := _root(field)).isidentifier() and not (root or "0").isdigit():
+                return f"{{{field:.40}...}} is no field. Double the braces of literal text"
+    return None
+
+
+def fill(text: str, syntax: Syntax, values: Mapping[str, Any]) -> str:
+    """A placeholder that has no value stays as it was written."""
+    if syntax == "jinja":
+        return _compiled(text).render(values)
+    if syntax == "dollar":
+        return _Dollar(text).safe_substitute(values)
+    if syntax == "braces":
+        return _BRACED.sub(lambda found: _field(found[0], found[1], values), text)
+    parts = []
+    for literal, field, spec, conversion in Formatter().parse(text):
+        parts.append(literal)
+        if field is not None:
+            parts.append(_field(_written(field, spec, conversion), _root(field), values))
+    return "".join(parts)
+
+
+def escaper(syntax: Syntax | None) -> Callable[[str], str]:
+    """Makes a text come out of `fill` as it went in."""
+    match syntax:
+        case "format":
+            return lambda text: text.replace("{", "{{").replace("}", "}}")
+        case "dollar":
+            return lambda text: text.replace("$", "$$")
+        case "jinja":
+            return lambda text: re.sub(r"\{(?=[{%#])", '{{ "{" }}', text)
+    return lambda text: text
+
+
+def _field(written: str, name: str, values: Mapping[str, Any]) -> str:
+    if name not in values:
+        return written
+    try:
+        return written.format_map(values)
+    except ValueError:  # `{total:,}`, and a spreadsheet's cell is text
+        cell = str(values[name])
+        return written.format_map({name: int(cell) if cell.lstrip("-").isdigit() else float(cell)})
+
+
+def _root(field: str) -> str:
+    return re.split(r"[.\[]", field)[0]
+
+
+def _written(field: str, spec: str | None, conversion: str | None) -> str:
+    return f"{{{field}{'!' + conversion if conversion else ''}{':' + spec if spec else ''}}}"
+
+
+@cache
+def _jinja() -> "jinja2.Environment":
+    """Sandboxed, since a model may have written the template."""
+    from jinja2 import DebugUndefined
+    from jinja2.sandbox import SandboxedEnvironment
+
+    return SandboxedEnvironment(undefined=DebugUndefined, keep_trailing_newline=True)
+
+
+@lru_cache(maxsize=256)
+def _compiled(text: str) -> "jinja2.Template":
+    return _jinja().from_string(text)
+
+
+def _jinja_tags(text: str) -> Iterator[Placeholder]:
+    """The lexer serves where the parser cannot: a section may hold half of a block."""
+    from jinja2 import TemplateSyntaxError, nodes
+
+    try:
+        tokens = list(_jinja().lex(text))
+    except TemplateSyntaxError:
+        tokens = [(0, "block_end", tag) for tag in re.findall(r"\{%.*?%\}", text)]
+    tag, seen = "", set[str]()
+    for _, kind, value in tokens:
+        tag = "" if kind == "data" or kind.startswith("comment") else tag + value
+        if kind in ("block_end", "raw_begin", "raw_end"):
+            yield Placeholder(tag.strip(), "", "jinja")
+        elif kind == "variable_end":
+            with suppress(TemplateSyntaxError):
+                if used := _jinja().parse(tag).find(nodes.Name):
+                    seen.add(tag.strip())
+                    yield Placeholder(tag.strip(), used.name, "jinja")
+        tag = "" if kind.endswith("_end") or kind == "raw_begin" else tag
+    for found in _MUSTACHE.finditer(text):
+        if found[0] not in seen:
+            yield Placeholder(found[0], "" if found[1][0] in "#/^" else found[1], "jinja")
+
+
+def _format_fields(text: str) -> Iterator[Placeholder]:
+    if error_in(text, "format"):
+        yield from (Placeholder(m[0], m[1], "braces") for m in _BRACED.finditer(text))
+        return
+    for literal, field, spec, conversion in Formatter().parse(text):
+        if field is None or literal.endswith("$") or " " in (spec or "").strip(" ") + field:
+            continue
+        # `\d{3}` is a pattern, `{0}` after a space a field, and `{name: string}` a schema.
+        stands_alone = not literal or literal[-1] in " \n\t\"'("
+        if (_root(field).isidentifier() or stands_alone) and not re.match(r" \w\w", spec or ""):
+            yield Placeholder(_written(field, spec, conversion), _root(field), "format")
+
+
+def _dollar_names(text: str) -> Iterator[Placeholder]:
+    """Between two dollar signs on a line, `$x` is mathematics."""
+    for found in _Dollar.pattern.finditer(re.sub(r"\$[^$\n{]*[^$\s{]\$(?![\w{])", " ", text)):
+        if name := found["braced"] or found["named"]:
+            yield Placeholder(found[0], name, "dollar")
