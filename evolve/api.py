@@ -11,6 +11,7 @@ from evolve.loop.run import Hooks, Request, arms_named, execute
 from evolve.measuring.auditors.function import AuditFunction
 from evolve.mutators.base import ProposeFunction
 from evolve.policy import Mutation, Policy
+from evolve.report.added import AddedCases, added_cases
 from evolve.store.history import History, Run
 from evolve.store.proofs import Proof
 from evolve.workspace.loading import load_workspace
@@ -21,6 +22,7 @@ class Result:
     """`holdout` is the only gain that a run claims. It is None when nothing was kept.
 
     `proofs` has each KEEP. It proves its members together, and each has only an estimate.
+    `added` tells what became of the cases from `evolve add`.
     """
 
     verdict: RunVerdict
@@ -32,6 +34,7 @@ class Result:
     spent: Spent
     run: str
     proofs: list[Proof] = field(default_factory=list, kw_only=True)
+    added: AddedCases | None = field(default=None, kw_only=True)
 
 
 def search(
@@ -88,4 +91,5 @@ def _result(history: History, run: Run) -> Result:
         arm.spent,
         run.id,
         proofs=run.proofs(name),
+        added=added_cases(history, run),
     )

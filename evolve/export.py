@@ -4,12 +4,35 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from evolve.agent import chat_messages
 from evolve.errors import InputError
 from evolve.policy import SURFACES, Policy, Surface, load_policy
 from evolve.schema import suggest
 from evolve.workspace.contract import Contract, load_contract
+from evolve.workspace.kinds.dataset import DatasetAudit
 from evolve.workspace.kinds.oracle import OracleAudit
 from evolve.workspace.layout import Layout
+from evolve.workspace.source import load_source, pending_edit, spacing_of
+
+
+def champion_file(root: Path, surface: str | None = None) -> str:
+    """As `champion_text`, and to the byte in the form of the prompt file, if there is one."""
+    _, policy, chosen = _load(root, surface)
+    rest = champion_text(root, surface, prompt=False)
+    if "prompt" in chosen and policy.prompt and load_source(layout := Layout(root)):
+        edit = pending_edit(layout, load_policy(layout.policies))
+        text = (edit.file if edit else spacing_of(layout)).holding(policy.prompt).text
+        return f"{text.rstrip()}\n\n{rest}\n" if rest else text
+    return f"{text}\n" if (text := champion_text(root, surface)) else ""
+
+
+def champion_messages(root: Path) -> list[dict[str, str]]:
+    """What goes before the user's question, or the whole chat if the prompt holds that."""
+    audit = _load(root, None)[0].audit
+    prompt = champion_file(root, "prompt").replace("\r\n", "\n")
+    if isinstance(audit, DatasetAudit) and audit.holds_input:
+        return chat_messages(prompt)
+    return chat_messages(prompt, "")[:-1]
 
 
 def champion_data(root: Path, surface: str | None = None) -> dict[Any, Any]:
@@ -18,10 +41,12 @@ def champion_data(root: Path, surface: str | None = None) -> dict[Any, Any]:
     return policy.data() if surface is None else policy.data().get(chosen[0], {})
 
 
-def champion_text(root: Path, surface: str | None = None) -> str:
+def champion_text(root: Path, surface: str | None = None, *, prompt: bool = True) -> str:
     """The prompt as a model gets it, then every other section under a label."""
     contract, policy, chosen = _load(root, surface)
-    parts = [text for text in policy.prompt.values() if text] if "prompt" in chosen else []
+    parts = (
+        [text for text in policy.prompt.values() if text] if prompt and "prompt" in chosen else []
+    )
     for (name, section), value in policy.sections().items():
         if name in chosen and name not in ("prompt", "tool_descriptions"):
             parts.append(f"[{name}.{section}]\n{_plain(value)}")
@@ -34,7 +59,10 @@ def _load(root: Path, surface: str | None) -> tuple[Contract, Policy, list[Surfa
     if not (chosen := [name for name in SURFACES if surface in (None, name)]):
         raise InputError("--surface", f"`{surface}` is no surface", suggest(str(surface), SURFACES))
     layout = Layout(root)
-    return load_contract(layout.program)[0], load_policy(layout.policies), chosen
+    contract, policy = load_contract(layout.program)[0], load_policy(layout.policies)
+    if edit := pending_edit(layout, policy):
+        policy = Policy.model_validate(policy.data() | {"prompt": edit.prompt})
+    return contract, policy, chosen
 
 
 def _tool_texts(root: Path, contract: Contract, policy: Policy) -> Iterator[str]:

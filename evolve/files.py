@@ -24,13 +24,13 @@ MAX_YAML_NODES = 200_000
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 
 
-def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES) -> str:
-    """UTF-8 text with no byte-order mark and with LF line ends."""
+def read_text(path: Path, limit: int = MAX_DOCUMENT_BYTES, *, exactly: bool = False) -> str:
+    """UTF-8 text: `exactly` as it is, or else with no byte-order mark and with LF line ends."""
     try:
         if (size := path.stat().st_size) > limit:
             cause = f"{size:,} bytes is over the limit of {limit:,}"
             raise InputError(path, cause, "Shorten or split the file.")
-        return path.read_text(encoding="utf-8-sig")
+        return path.read_bytes().decode() if exactly else path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         raise InputError(path, "no such file", "Create it, or correct the path.") from None
     except UnicodeDecodeError as error:
@@ -120,6 +120,8 @@ def write_atomically(path: Path, text: str) -> None:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

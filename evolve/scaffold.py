@@ -1,14 +1,23 @@
 """Makes a new workspace from a template."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from evolve.errors import InputError
 from evolve.files import read_text, visible_files, write_atomically
-from evolve.policy import Policy
-from evolve.policy.store import write_section
-from evolve.prompt_sections import split_prompt
-from evolve.workspace.contract import Caps, load_contract
+from evolve.model_names import FAST_MODEL, STRONG_MODEL
+from evolve.prompt_sections import Outline, outline_of
+from evolve.workspace.contract import Caps
+from evolve.workspace.layout import Layout
+from evolve.workspace.source import (
+    LONGEST_SECTION,
+    PROMPT_HEADER,
+    read_prompt,
+    save_source,
+    write_prompt,
+)
 
 _PACKAGE = Path(__file__).parent
 _PROGRAM = Path("program.md")
@@ -31,26 +40,62 @@ class Created:
     sections: list[str]
 
 
-def create_workspace(root: Path, template: str, prompt_file: Path | None = None) -> Created:
-    """Adds to a folder that exists, but never replaces a file. On bad input nothing is written."""
+def create_workspace(
+    root: Path,
+    template: str,
+    prompt_file: Path | None = None,
+    models: Mapping[str, str] | None = None,
+) -> Created:
+    """Adds to a folder that exists, but never replaces a file. On bad input nothing is written.
+
+    `models` is for the Inspect template, which needs an LLM to read a prompt.
+    """
     sources = _template_files(template)
     files = {name: read_text(source) for name, source in sources.items()}
-    sections: dict[str, str] = {}
-    if prompt_file is not None:
-        caps = load_contract(sources[_PROGRAM])[0].caps
-        sections = split_prompt(read_text(prompt_file), caps.section_chars)
-        if not sections:
-            raise InputError(prompt_file, "the file is empty", "Put your system prompt in it.")
-        files[_POLICIES / "prompt.yaml"] = "# The system prompt. A mutation changes one section.\n"
-        files[_PROGRAM] = _with_room_for(sections, files[_PROGRAM], caps)
+    if template == "inspect" and (prompt_file or models):
+        named = {"target": FAST_MODEL, "mutator": (models or {}).get("target", STRONG_MODEL)}
+        program = read_text(_PACKAGE / "templates" / "inspect-with-an-llm.md")
+        files[_PROGRAM] = program.replace("MODELS", json.dumps(named | dict(models or {})))
+        del files[Path("proposals.jsonl")]
+    outline = read_outline(prompt_file) if prompt_file else None
+    if outline:
+        files[_PROGRAM] = _with_room_for(outline.sections, files[_PROGRAM], Caps())
+    return write_workspace(root, files, outline, prompt_file)
+
+
+def read_outline(prompt_file: Path) -> Outline:
+    if not (outline := outline_of(read_prompt(prompt_file), LONGEST_SECTION)).spans:
+        raise InputError(prompt_file, "the file is empty", "Put your system prompt in it.")
+    return outline
+
+
+def write_workspace(
+    root: Path, files: dict[Path, str], outline: Outline | None, prompt_file: Path | None
+) -> Created:
+    layout = Layout(root)
+    if outline:
+        files = files | {_POLICIES / "prompt.yaml": PROMPT_HEADER}
     _check_free(root, files)
-    (root / _POLICIES).mkdir(parents=True, exist_ok=True)
+    layout.policies.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
         write_atomically(root / name, text)
-    policy = Policy(prompt=sections)
-    for section in sections:
-        write_section(root / _POLICIES, policy, "prompt", section)
-    return Created(sorted(files), list(sections))
+    if not outline:
+        return Created(sorted(files), [])
+    write_prompt(layout, outline.sections)
+    # A pipe, as in `--prompt <(command)`, cannot be read again.
+    save_source(layout, prompt_file if prompt_file and prompt_file.is_file() else None, outline)
+    return Created(sorted([*files, layout.source.relative_to(root)]), list(outline.spans))
+
+
+def caps_for(sections: Mapping[str, str], caps: Caps) -> Caps:
+    """Raises the size caps where they would leave the user's prompt no room to change."""
+    sizes = [len(text) for text in sections.values()] or [0]
+    if max(sizes) <= caps.section_chars and sum(sizes) * 1.25 <= caps.policy_chars:
+        return caps
+    return Caps(
+        section_chars=max(caps.section_chars, int(max(sizes) * 1.25)),
+        policy_chars=max(caps.policy_chars, int(sum(sizes) * 1.5)),
+    )
 
 
 def _template_files(template: str) -> dict[Path, Path]:
@@ -75,12 +120,8 @@ def _check_free(root: Path, files: dict[Path, str]) -> None:
 
 
 def _with_room_for(sections: dict[str, str], program: str, caps: Caps) -> str:
-    """Raises the size caps where they would leave the user's prompt no room to change."""
-    sizes = [len(text) for text in sections.values()]
-    if max(sizes) <= caps.section_chars and sum(sizes) * 1.25 <= caps.policy_chars:
+    if (roomy := caps_for(sections, caps)) == caps:
         return program
-    section_chars = max(caps.section_chars, int(max(sizes) * 1.25))
-    policy_chars = max(caps.policy_chars, int(sum(sizes) * 1.5))
-    line = f"caps: {{section_chars: {section_chars}, policy_chars: {policy_chars}}}"
+    line = f"caps: {{section_chars: {roomy.section_chars}, policy_chars: {roomy.policy_chars}}}"
     kept = "".join(old for old in program.splitlines(True) if not old.startswith("caps:"))
     return kept.replace("\n---\n", f"\n{line}\n---\n", 1)

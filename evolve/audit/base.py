@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from evolve.audit.runner import Rollout
 
 _MODULES = {
+    "dataset": "evolve.audit.dataset",
     "oracle": "evolve.audit.oracle",
     "petri": "evolve.audit.petri",
     "inspect": "evolve.audit.inspect_task",

@@ -15,6 +15,7 @@ from evolve.version import __version__
 # Modules of evolve.cli that have a `commands` Typer, in the order of `--help`.
 COMMAND_MODULES: tuple[str, ...] = (
     "init",
+    "add",
     "run",
     "results",
     "policy",

@@ -17,6 +17,12 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON."
 Approve = Annotated[
     str | None, typer.Option(metavar="HASH", help="Approve the contract that has this hash.")
 ]
+InputColumn = Annotated[
+    str | None, typer.Option("--input", metavar="COLUMN", help="The column with the questions.")
+]
+ExpectedColumn = Annotated[
+    str | None, typer.Option("--expected", metavar="COLUMN", help="The column with the answers.")
+]
 
 
 def workspace_root(context: typer.Context) -> Path:

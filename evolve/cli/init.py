@@ -3,11 +3,15 @@
 import shlex
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from evolve.cli.common import AsJson, say, say_json, workspace_root
+from evolve.cli.common import AsJson, ExpectedColumn, InputColumn, say, say_json, workspace_root
+from evolve.errors import InputError
+
+if TYPE_CHECKING:
+    from evolve.starter import Started
 
 commands = typer.Typer()
 
@@ -19,37 +23,121 @@ class Template(StrEnum):
     COMMAND = "command"
 
 
+class Scorer(StrEnum):
+    EXACT = "exact"
+    CONTAINS = "contains"
+    PATTERN = "pattern"
+    NUMBER = "number"
+    JSON = "json"
+    RUBRIC = "rubric"
+
+
+def _option(metavar: str, meaning: str, **more: Any) -> Any:
+    return typer.Option(metavar=metavar, help=meaning, **more)
+
+
 @commands.command()
 def init(
     context: typer.Context,
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make it.")],
-    template: Annotated[Template, typer.Option(help="The kind of audit.")] = Template.ROUTER,
-    prompt: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Start from this system prompt, split into sections."),
+    prompt: Annotated[Path | None, _option("FILE", "The prompt to improve.")] = None,
+    data: Annotated[
+        Path | None, _option("FILE", "Cases with their answers: CSV, TSV, JSON or JSON Lines.")
+    ] = None,
+    model: Annotated[
+        str | None, _option("M", "Who answers: PROVIDER/NAME, or NAME@URL for your own server.")
+    ] = None,
+    input_column: InputColumn = None,
+    expected: ExpectedColumn = None,
+    mutator: Annotated[
+        str | None, _option("M", "A model that proposes edits. Without one, examples are added.")
+    ] = None,
+    scorer: Annotated[
+        Scorer | None, typer.Option(help="How a reply is scored. Default: what suits the answers.")
+    ] = None,
+    pattern: Annotated[
+        str | None, _option("REGEX", "Its group finds the answer in a reply.")
+    ] = None,
+    rubric: Annotated[str | None, _option("TEXT", "What a judge asks of a reply.")] = None,
+    judge: Annotated[str | None, _option("M", "The model that applies the rubric.")] = None,
+    rollouts: Annotated[
+        int | None, _option("N", "The budget of calls. Default: what suits the data.", min=1)
+    ] = None,
+    max_tokens: Annotated[int | None, _option("N", "The longest reply.", min=1)] = None,
+    template: Annotated[
+        Template | None, typer.Option(help="With no --data: an example to start from.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make a workspace from a template."""
-    from evolve.scaffold import create_workspace
-
+    """Make a workspace from a prompt and a table of cases, or from a template."""
     root = workspace_root(context) / directory
-    created = create_workspace(root, template.value, prompt)
-    if prompt and template is Template.ROUTER:
-        say(
-            "Note: the router reads no system prompt, so this search will not tune yours. "
-            "For that, use --template petri, inspect or command.",
-            error=True,
+    if data:
+        from evolve.datasets.columns import Columns
+        from evolve.starter import Wishes, start_workspace
+
+        if template:
+            raise InputError("--template", "a template brings its own cases", "Leave out --data.")
+        if not prompt or not model:
+            missing = "--model" if prompt else "--prompt"
+            raise InputError(missing, "--data needs it", "Give --prompt FILE and --model M.")
+        wishes = Wishes(
+            model,
+            Columns(input_column, expected),
+            mutator,
+            judge,
+            scorer.value if scorer else None,
+            pattern,
+            rubric,
+            rollouts,
+            max_tokens,
         )
+        started = start_workspace(root, prompt, data, wishes)
+        made, created, lines = "dataset", started.created, _in_words(started)
+        more = {"seeds": started.counts, "notes": started.notes}
+    else:
+        from evolve.scaffold import create_workspace
+
+        made = (template or Template.ROUTER).value
+        options = (input_column, expected, scorer, pattern, rubric, judge, rollouts, max_tokens)
+        models = {role: name for role, name in (("target", model), ("mutator", mutator)) if name}
+        if any(options) or (models and made != "inspect"):
+            raise InputError("--data", "these options need it", "Name a file of cases.")
+        created, more = create_workspace(root, made, prompt, models), {}
+        lines = [f"It is the {made} template. Its program.md says what to change."]
+        if prompt and made == "router":
+            say(
+                "Note: the router reads no system prompt, so this search will not tune yours. "
+                "For that, add --data and --model, or use --template petri, inspect or command.",
+                error=True,
+            )
     if as_json:
         files = [name.as_posix() for name in created.files]
-        made = {"workspace": str(root.resolve()), "template": template.value}
-        say_json({**made, "files": files, "sections": created.sections})
+        where = {"workspace": str(root.resolve()), "template": made}
+        say_json({**where, "files": files, "sections": created.sections, **more})
         return
     shown = root if context.find_root().obj else directory
-    say(f"Made a workspace in {shown} from the {template.value} template.")
+    say("\n".join([f"Made a workspace in {shown}.", *lines]))
     if created.sections:
         say(f"Sections of state/policies/prompt.yaml: {', '.join(created.sections)}")
-    say("Read its program.md, then:")
-    for command in ("check", "run"):
-        say(f"  evolve -C {shlex.quote(str(shown))} {command}")
+    say(f"Next: evolve -C {shlex.quote(str(shown))} run")
+
+
+def _in_words(started: "Started") -> list[str]:
+    from evolve.tables import table
+
+    contract, columns, counts = started.contract, started.columns, started.counts
+    audit = contract.audit.model_dump()
+    answers = f"`{columns.expected}`" if columns.expected else "as each row gives them"
+    sent = "written into the prompt" if audit["input_variable"] else "sent after the prompt"
+    proposers = {"demos": "your examples", "llm": f"edits by {contract.models.get('mutator')}"}
+    rows = [
+        *([("Input", f"`{columns.input}`, {sent}")] if columns.input else []),
+        *([("Variables", ", ".join(audit["variables"]))] if audit["variables"] else []),
+        ("Answers", answers + (f", {started.labels} labels" if started.labels else "")),
+        ("Scorer", f"{audit['scorer']} (--scorer chooses another)"),
+        ("Cases", ", ".join(f"{count:,} {side}" for side, count in counts.items() if count)),
+        ("Tries", " and ".join(proposers[kind] for kind in contract.mutator.kinds)),
+        ("Budget", f"{contract.budget.rollouts:,} calls to {contract.models['target']}"),
+        *(("Note", note) for note in started.notes),
+    ]
+    return table(rows)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from evolve.errors import EvolveError
 from evolve.events import records
 from evolve.loop.check import describe
 from evolve.loop.run import Hooks, Request, execute
+from evolve.report.added import added_cases
 from evolve.report.check_text import check_lines
 from evolve.report.html import write_report
 from evolve.report.live import open_view
@@ -84,5 +85,7 @@ def _as_json(history: History, run: Run) -> dict[str, Any]:
             "outcome": replication(history, run),
             "tests": decisions,
         }
+    if added := added_cases(history, run):
+        summary["added"] = asdict(added)
     baselines = [row.data for row in history.rows("baseline") if row.run == run.id]
     return summary | {"baseline": baselines[-1]["dimensions"] if baselines else None}

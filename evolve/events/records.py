@@ -147,6 +147,7 @@ class RunStarted(Record):
     caveats: list[str] = Field(default_factory=list)
     keep: Keep = "single"
     audit_settings: dict[str, str] = Field(default_factory=dict)
+    priority: list[str] = Field(default_factory=list, description="Seeds from `evolve add`.")
 
 
 class Member(Record):

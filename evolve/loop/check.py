@@ -12,22 +12,25 @@ from evolve.errors import InputError
 from evolve.events.records import Rollout
 from evolve.files import parse_json, read_text
 from evolve.measuring.auditors.command import resolved_command
-from evolve.money import is_local
+from evolve.money import Tokens, is_local
 from evolve.mutators.base import Mutator, ProposeFunction
+from evolve.mutators.combined import CombinedMutator
+from evolve.mutators.demos import DemosMutator
 from evolve.mutators.examples import ExamplesMutator
 from evolve.mutators.function import FunctionMutator
-from evolve.mutators.guards import Guards
+from evolve.mutators.guards import Guards, frozen_in_vain
 from evolve.mutators.llm import LlmMutator
 from evolve.mutators.queue import QueueMutator, read_queue
 from evolve.selection import forecast, statistics
 from evolve.selection.plans import Sizes, sizes_of
 from evolve.store.history import load_history
 from evolve.workspace.approval import is_approved, needs_approval
-from evolve.workspace.contract import Contract
+from evolve.workspace.contract import Contract, MutatorKind
 from evolve.workspace.credentials import missing_credentials
 from evolve.workspace.kinds.command import CommandAudit
 from evolve.workspace.loading import Workspace, load_workspace
 from evolve.workspace.rubric import FITNESS
+from evolve.workspace.source import pending_edit
 
 PAST_ROLLOUTS_READ = 3_000
 FEWEST_REPEATS = 10
@@ -63,7 +66,7 @@ def describe(
         "goal": contract.goal,
         "audit": contract.audit.kind,
         "command": list(contract.audit.run) if isinstance(contract.audit, CommandAudit) else None,
-        "mutator": contract.mutator.kind,
+        "mutator": " + ".join(contract.mutator.kinds),
         "models": contract.models,
         "seeds": {"search": sizes.search_seeds, "holdout": sizes.holdout_seeds},
         "budget": contract.budget.model_dump(),
@@ -84,7 +87,8 @@ def require_runnable(
     contract = workspace.contract
     needs = [("audit", contract.audit.kind, audit, "audit")]
     if {"gate", "random"} & set(arms):
-        needs.append(("mutator", contract.mutator.kind, propose, "propose"))
+        kinds = contract.mutator.kinds
+        needs.append(("mutator", "python" if "python" in kinds else kinds[0], propose, "propose"))
     for key, kind, function, argument in needs:
         if kind == "python" and function is None:
             remedy = f"Call `evolve.search(..., {argument}=...)`, or choose another kind."
@@ -100,13 +104,24 @@ def require_runnable(
 def open_mutator(
     workspace: Workspace, propose: ProposeFunction | None, rng: random.Random
 ) -> Mutator:
+    members = [
+        _open_one(kind, workspace, propose, rng) for kind in workspace.contract.mutator.kinds
+    ]
+    return members[0] if len(members) == 1 else CombinedMutator(members)
+
+
+def _open_one(
+    kind: MutatorKind, workspace: Workspace, propose: ProposeFunction | None, rng: random.Random
+) -> Mutator:
     contract = workspace.contract
-    if propose:
-        return FunctionMutator(propose, beside_rollouts=contract.audit.concurrency > 1)
     path = workspace.root / (contract.mutator.file or "")
-    if contract.mutator.kind == "examples":
+    if kind == "python" and propose:
+        return FunctionMutator(propose, beside_rollouts=contract.audit.concurrency > 1)
+    if kind == "demos":
+        return DemosMutator(workspace, rng)
+    if kind == "examples":
         return ExamplesMutator(path, workspace, rng)
-    return QueueMutator(path) if contract.mutator.kind == "queue" else LlmMutator(contract)
+    return QueueMutator(path) if kind == "queue" else LlmMutator(workspace, rng)
 
 
 def caveats(contract: Contract) -> list[str]:
@@ -122,8 +137,9 @@ def caveats(contract: Contract) -> list[str]:
 def _check_inputs(workspace: Workspace, replicate: int | None, searching: bool = True) -> None:
     contract, sizes = workspace.contract, sizes_of(workspace, replicate)
     contract.audit.check_models(workspace.layout, contract.models)
-    if contract.mutator.file:
-        open_mutator(workspace, None, random.Random(0))
+    for kind in contract.mutator.kinds:
+        if kind not in ("llm", "python"):
+            _open_one(kind, workspace, None, random.Random(0))
     if isinstance(contract.audit, CommandAudit):
         resolved_command(contract.audit, workspace.layout)
     if contract.budget.rollouts < (
@@ -167,7 +183,7 @@ def _cost(contract: Contract, past: list[Rollout], arms: int) -> dict[str, Any]:
     fits += [budget.minutes * 60 / seconds] if budget.minutes and seconds else []
     rollouts = max(1, int(min(fits)))
     worst = budget.usd or math.inf
-    if contract.mutator.kind != "llm":
+    if "llm" not in contract.mutator.kinds:
         at_most = audit.worst_usd if contract.audit_may_cost else 0.0
         worst = min(worst, math.inf if at_most is None else at_most * budget.rollouts)
     if not contract.audit_may_cost:
@@ -226,8 +242,16 @@ def _noise(workspace: Workspace, past: list[Rollout], file: Path | None) -> tupl
     return share * span, f"assumed: {share:.0%} of the goal's range"
 
 
+def _is_free(contract: Contract) -> bool:
+    prices = (contract.price(Tokens(name, 1, 1)) for name in contract.models.values())
+    return contract.audit.built_in and all(price == 0 for price in prices)
+
+
 def _warnings(workspace: Workspace, sizes: Sizes) -> list[str]:
-    contract, found = workspace.contract, []
+    contract, found = workspace.contract, list(workspace.seeds.notes)
+    found += frozen_in_vain(workspace)
+    if edit := pending_edit(workspace.layout, workspace.policy):
+        found.append(f"{edit.path} has been edited. The next new run starts from the edit.")
     if sizes.rollouts < (fewest := sizes.fewest_rollouts(noiseless=False)):
         found.append(
             f"The budget allows about {sizes.rollouts} rollouts. Unless the audit has no noise, "
@@ -237,9 +261,9 @@ def _warnings(workspace: Workspace, sizes: Sizes) -> list[str]:
         found.append(
             f"{sizes.holdout_seeds} holdout seeds can confirm only a very large gain. Add more."
         )
-    if needs_approval(contract) and contract.budget.usd is None:
+    if needs_approval(contract) and contract.budget.usd is None and not _is_free(contract):
         found.append("There is no `budget.usd`, so nothing caps the money spent.")
-    if contract.mutator.kind == "queue" and contract.mutator.file:
+    if "queue" in contract.mutator.kinds and contract.mutator.file:
         guards = Guards(workspace)
         for where, mutation in read_queue(workspace.root / contract.mutator.file):
             if objection := guards.objection(mutation, workspace.policy):

@@ -1,6 +1,5 @@
 """Between the mutator and the screen: briefs go out, and only sound, new proposals come in."""
 
-import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -9,6 +8,7 @@ from typing import cast
 from evolve.events import changes, records
 from evolve.events.fates import Fate, fates_after
 from evolve.events.records import Event, Proposed, Refused
+from evolve.loop.pool import Candidate
 from evolve.loop.state import ArmState
 from evolve.mutators.base import Attempt, Brief, Failure, Mutator, Offer, Unusable
 from evolve.mutators.guards import Guards, proposal
@@ -42,12 +42,17 @@ def load_past(history: History, epoch: str, goal: str, before: str) -> Past:
     own = [row for row in rows if row.run in runs and row.arm == "gate"]
     proposed: dict[str, Row] = {}
     fates: dict[str, Fate] = {}
+    estimates: dict[str, tuple[float | None, int]] = {}
     for row in sorted(own, key=lambda row: (order[row.run], row.data["seq"])):
         # A proposal is slow to validate, so only those that are shown become events.
         if row.type == "proposed":
             proposed[row.data["id"]] = row
         else:
-            fates |= fates_after(row.event)
+            fates |= fates_after(event := row.event)
+            if isinstance(event, records.Screened):
+                estimates[event.id] = event.gain, event.rollouts
+            elif isinstance(event, records.TrialOpened):
+                estimates |= {each.id: (each.gain, each.rollouts) for each in event.members}
     for change in (change for change in history.changes if change.kind == "revert"):
         fates |= fates_after(change)
     cut_short = Fate("rejected", "Its run was abandoned in the middle of its test.")
@@ -57,8 +62,19 @@ def load_past(history: History, epoch: str, goal: str, before: str) -> Past:
     shown = (cast(Proposed, proposed[name].event) for name in list(fates)[-ATTEMPTS_SHOWN:])
     return Past(
         {proposed[name].data["key"]: name for name, fate in fates.items() if fate.status in CLOSED},
-        [Attempt(event.mutation, *fates[event.id]) for event in shown],
+        [
+            _attempt(event.mutation, fates[event.id], *estimates.get(event.id, ()))
+            for event in shown
+        ],
     )
+
+
+def _attempt(
+    mutation: Mutation, fate: Fate, gain: float | None = None, rollouts: int = 0
+) -> Attempt:
+    """The reason for a revert may give the holdout's figures."""
+    reason = "It was undone after it had been kept." if fate.status == "reverted" else fate.reason
+    return Attempt(mutation, fate.status, reason, gain, rollouts)
 
 
 class Intake:
@@ -69,15 +85,17 @@ class Intake:
         self._seeds = {seed.id: seed for seed in workspace.seeds.search}
         own = {c.proposed.key: name for name, c in state.pool.candidates.items()}
         self._tried = past.closed | own
+        self._estimates: dict[str, tuple[float | None, int]] = {}
         mutator.resume(len(state.pool.candidates) + len(state.pool.refusals), self._tried)
 
     def brief(self, count: int) -> Brief:
         state, workspace, self._briefed = self._state, self._workspace, self._state.champion
         value, best = workspace.objective.value, workspace.objective.best
-        failing = (r for r in state.seen.worst.values() if value(r.scores) != best)
-        worst = heapq.nsmallest(WORST_SHOWN, failing, key=lambda r: value(r.scores) or 0)
+        ranked = sorted(state.seen.worst.values(), key=lambda r: value(r.scores) or 0)
+        seen = [Failure(self._seeds[r.seed], dict(r.scores or {}), r.note, r.log) for r in ranked]
+        failures = [each for each in seen if value(each.scores) != best]
         recent = list(islice(reversed(state.pool.candidates.values()), ATTEMPTS_SHOWN))[::-1]
-        tried = [Attempt(c.proposed.mutation, *c.fate) for c in recent]
+        tried = [_attempt(c.proposed.mutation, c.fate, *self._estimate(c)) for c in recent]
         refused = [
             Attempt(None, "refused", r.reason) for r in state.pool.refusals[-REFUSALS_SHOWN:]
         ]
@@ -88,10 +106,21 @@ class Intake:
             champion=state.champion,
             surfaces=workspace.contract.mutator.surfaces,
             inventory=workspace.inventory,
-            worst=[Failure(self._seeds[r.seed], dict(r.scores or {}), r.note) for r in worst],
+            worst=failures[:WORST_SHOWN],
             history=[*self._past.attempts, *tried, *refused],
             count=count,
+            failures=failures,
+            successes=seen[len(failures) :],
+            added=frozenset(state.setup.priority),
         )
+
+    def _estimate(self, candidate: Candidate) -> tuple[float | None, int]:
+        """One that has left the screen keeps the figures that it left with."""
+        name, status = candidate.proposed.id, candidate.fate.status
+        if status in ("screening", "testing") or name not in self._estimates:
+            waiting = name in self._state.pool.waiting
+            self._estimates[name] = (None, 0) if waiting else self._state.pool.screen.estimate(name)
+        return self._estimates[name]
 
     def events(self, offer: Offer) -> Iterator[Event]:
         """What came of the last brief. The cost comes last: it ends the call."""
@@ -99,6 +128,12 @@ class Intake:
         for item in offer.proposals:
             if not state.search_ended and state.budget.candidates_left > 0:
                 yield self._judge(item, self._briefed)
+            else:
+                # It has been paid for, so it is kept where the operator can find it.
+                text = item.text if isinstance(item, Unusable) else item.model_dump_json()
+                over = "the search had ended" if state.search_ended else "all candidates were used"
+                late = self._refused(text, f"It came when {over}, and was not tried.")
+                yield late.model_copy(update={"counted": False})
         if state.budget.asking is not None or offer.error or offer.exhausted:
             yield records.Answered(
                 usd=offer.usd,

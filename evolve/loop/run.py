@@ -19,6 +19,7 @@ from evolve.loop.check import caveats, open_mutator, require_runnable
 from evolve.loop.improve import improve
 from evolve.loop.intake import Intake, Past, load_past
 from evolve.loop.operations import find_subject, settle_first
+from evolve.loop.priority import priority_seeds
 from evolve.loop.recorder import Observer, Recorder, new_run_id
 from evolve.loop.resume import replay, reusable_baseline, run_to_resume
 from evolve.loop.scheduler import Scheduler
@@ -38,6 +39,7 @@ from evolve.workspace.epoch import settings_of
 from evolve.workspace.loading import Workspace
 from evolve.workspace.lock import sole_writer
 from evolve.workspace.seeds import seeds_digest
+from evolve.workspace.source import pick_up
 from evolve.workspace.watch import Watch
 
 _STRATEGIES: dict[ArmName, type[Arm]] = {
@@ -136,10 +138,15 @@ class _Session:
             caveats=caveats(workspace.contract),
             keep=workspace.contract.promotion.rule,
             audit_settings=identity.settings if identity else {},
+            priority=priority_seeds(workspace, history) if "gate" in request.arms else [],
         )
         asked = {"seed": request.seed, "replicate": request.replicate}
         compared = fresh.model_copy(update={"audit_settings": {}}) if request.same_audit else fresh
         self.resumed, self.abandoned = run_to_resume(history, compared, asked, request.new)
+        # An edit of the prompt file waits for the end of a run that is being resumed.
+        if not self.resumed and (edit := pick_up(workspace.layout)):
+            hooks.notify(edit.in_words)
+            fresh = fresh.model_copy(update={"policy": load_policy(workspace.layout.policies)})
         self.started, run = fresh, new_run_id()
         if resumed := self.resumed:
             if resumed.epoch not in (epoch, self.source_epoch) and not request.same_audit:
@@ -204,6 +211,7 @@ class _Session:
             panel_rng=self.source_epoch,
             keep=started.keep,
             subject=self.subject,
+            priority=tuple(started.priority) if name == "gate" else (),
         )
         state, recorder.arm, recorder.state = ArmState(setup), name, None
         rows = self.history.arm_rows(self.resumed, name) if self.resumed else []

@@ -27,6 +27,7 @@ class Scheduler:
             arm.state.budget, self._receive, recorder.ledger.sync, instrument.auditor.inline
         )
         self._probes = arm.state.seen.purposes["probe"]
+        self._rechecked: set[str] = set()
         self._idle_turns, self._last_row = 0, recorder.seq
         # Nothing is paid for while the state holds news that the loop's steps have not seen.
         self._news = True
@@ -82,6 +83,10 @@ class Scheduler:
     def _orders(self, most: int) -> list[Order]:
         """Up to `most` rollouts of one variant to start now."""
         state, panel, champion = self._state, self._state.setup.panel, Variant(self._state.champion)
+        if state.search_ended and not state.holdout:
+            seeds = [seed for seed in state.unchecked if seed not in self._rechecked][:most]
+            self._rechecked.update(seeds)
+            return [Order(champion, "probe", seed, state.generation) for seed in seeds]
         if state.search_ended:
             return state.holdout.orders(most) if state.holdout else []
         if not state.baseline and (slots := state.baseline_block.take(most)):

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
 from typing import NamedTuple
@@ -27,7 +27,10 @@ from evolve.workspace.loading import Workspace
 
 @dataclass(frozen=True)
 class Setup:
-    """`subject` is what `replicate` tests. `rng` seeds this arm, `panel_rng` all runs alike."""
+    """`subject` is what `replicate` tests. `rng` seeds this arm, `panel_rng` all runs alike.
+
+    `priority` names the search seeds that the operator has just added.
+    """
 
     arm: records.ArmName
     workspace: Workspace
@@ -38,6 +41,7 @@ class Setup:
     panel_rng: str
     keep: Keep
     subject: Changed | Proposed | None = None
+    priority: tuple[str, ...] = ()
 
     @property
     def live(self) -> bool:
@@ -50,12 +54,15 @@ class Setup:
 
     @cached_property
     def sizes(self) -> Sizes:
-        return sizes_of(self.workspace, self.replicate)
+        sizes = sizes_of(self.workspace, self.replicate)
+        room = min(len(self.priority) + sizes.panel // 2, sizes.search_seeds)
+        return replace(sizes, panel=max(sizes.panel, room))
 
     @cached_property
     def panel(self) -> list[str]:
         """The seeds of an audit. Arms and runs pick the same, so that they share a baseline."""
-        return sorted(random.Random(self.panel_rng).sample(self.search, self.sizes.panel))
+        drawn = random.Random(self.panel_rng).sample(self.search, self.sizes.panel)
+        return sorted(list(dict.fromkeys([*self.priority, *drawn]))[: self.sizes.panel])
 
     def screen(self) -> Screen:
         objective, promotion = self.workspace.objective, self.workspace.contract.promotion
@@ -94,6 +101,7 @@ class ArmState:
         self.holdout: Comparison | None = None
         self.finding: records.Finding | None = None
         self.finished = False
+        self._priority_runs: set[tuple[str, str]] = set()
 
     def apply(self, event: Event) -> None:
         self.budget.apply(event)
@@ -159,10 +167,16 @@ class ArmState:
         return not self.pool.exhausted and self.budget.candidates_left > 0
 
     @property
+    def unchecked(self) -> list[str]:
+        """The seeds with priority that this champion has not been run on."""
+        priority, runs = self.setup.priority, self._priority_runs
+        return [seed for seed in priority if (self.champion.hash, seed) not in runs]
+
+    @property
     def room(self) -> int:
-        """Rollouts that the search may still start, with the holdout's set aside."""
+        """Rollouts that the search may still start, with those of the last checks set aside."""
         left = self.budget.outlook()[0]
-        return left - 2 * self.holdout_pairs(self.budget.rollouts + left)
+        return left - len(self.setup.priority) - 2 * self.holdout_pairs(self.budget.rollouts + left)
 
     @property
     def overdrawn(self) -> bool:
@@ -186,7 +200,8 @@ class ArmState:
         purpose: records.Purpose = "trial" if trial else "holdout"
         first = Order(Variant(before), purpose, "", self.generation, trial=trial)
         second = first._replace(variant=Variant(after), on=on)
-        return Comparison(plan, first, second, self.objective, self.setup.epoch)
+        stretch = self.contract.seeds_per_mix
+        return Comparison(plan, first, second, self.objective, self.setup.epoch, stretch)
 
     def _observe(self, rollout: Rollout) -> None:
         current = rollout.generation == self.generation and rollout.purpose != "holdout"
@@ -194,6 +209,8 @@ class ArmState:
         self.failures.add(rollout, scored=self.objective.value(rollout.scores) is not None)
         if rollout.slot is not None and (block := self._block_of(rollout)):
             block.put(rollout.slot, rollout)
+        if rollout.seed in self.setup.priority:
+            self._priority_runs.add((rollout.policy, rollout.seed))
         if rollout.purpose != "holdout":
             self.pool.screen.observe(rollout, current)
 

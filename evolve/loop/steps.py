@@ -73,7 +73,9 @@ def refutes(decision: records.Decision, subject: Changed) -> bool:
 
 
 def check_on_holdout(state: ArmState, planner: Planner) -> Iterator[Event]:
-    if not state.search_ended:
+    # The cases that the operator has added are run first, to tell how many are fixed.
+    rechecking = not state.holdout and state.unchecked and not state.budget.stalled
+    if not state.search_ended or rechecking:
         return
     if not state.holdout and state.changes and state.champion.hash != state.setup.start.hash:
         yield records.HoldoutOpened(plan=planner.holdout())

@@ -12,9 +12,15 @@ class Comparison(PairedBlock):
     """`before` and `after` are the orders of a pair, less its seed and slot."""
 
     def __init__(
-        self, plan: Plan, before: Order, after: Order, objective: Objective, epoch: str
+        self,
+        plan: Plan,
+        before: Order,
+        after: Order,
+        objective: Objective,
+        epoch: str,
+        stretch: int = 1,
     ) -> None:
-        super().__init__(plan)
+        super().__init__(plan, stretch)
         self._sides, self._objective, self._epoch = (before, after), objective, epoch
         self._undecided = 0
 

@@ -1,1 +1,1 @@
-"""Sources of proposals: `queue`, `examples`, `python` and `llm`."""
+"""Sources of proposals: `demos`, `llm`, `queue`, `examples` and `python`."""

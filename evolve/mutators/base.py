@@ -1,8 +1,7 @@
 """What a mutator is told, and what it gives back."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
 
 from evolve.money import Tokens
 from evolve.policy import Mutation, Policy, Surface
@@ -13,25 +12,35 @@ from evolve.workspace.seeds import Seed
 
 @dataclass(frozen=True)
 class Failure:
-    """One of the champion's worst rollouts, on a search seed."""
+    """A rollout of the champion on a search seed. `log` is its transcript's file, if it has one."""
 
     seed: Seed
     scores: Mapping[str, float]
     note: str
+    log: str | None = None
 
 
 @dataclass(frozen=True)
 class Attempt:
-    """An earlier proposal and what became of it. `mutation` is None if it was refused."""
+    """An earlier proposal and what became of it. `mutation` is None if it was refused.
+
+    `gain` is the screen's estimate in the goal's units, from so many `rollouts`.
+    """
 
     mutation: Mutation | None
     status: str
     reason: str
+    gain: float | None = None
+    rollouts: int = 0
 
 
 @dataclass(frozen=True)
 class Brief:
-    """All that a mutator may know. Nothing in it comes from the holdout."""
+    """All that a mutator may know. Nothing in it comes from the holdout.
+
+    `failures` has the champion's worst rollout on each seed that it can do better on, with `worst`
+    at its start. `successes` has the rest. `added` names seeds that came by `evolve add`.
+    """
 
     prose: str
     goal: str
@@ -42,6 +51,9 @@ class Brief:
     worst: Sequence[Failure]
     history: Sequence[Attempt]
     count: int
+    failures: Sequence[Failure] = ()
+    successes: Sequence[Failure] = ()
+    added: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -61,12 +73,12 @@ class Offer:
     usage: Tokens | None = None
 
 
-ProposeFunction = Callable[[Brief], Mutation | None]
+ProposeFunction = Callable[[Brief], Mutation | Awaitable[Mutation | None] | None]
 
 
 class Mutator:
     # A list is read to its end: a line that is refused costs no candidate and is no failure.
-    listed: ClassVar[bool] = False
+    listed = False
     # A slow mutator works beside the rollouts.
     slow = False
     fewest = 1

@@ -4,7 +4,6 @@ import random
 from collections import Counter
 from collections.abc import Container
 from pathlib import Path
-from typing import ClassVar
 
 from pydantic import Field
 
@@ -25,7 +24,7 @@ class Example(Strict):
 
 
 class ExamplesMutator(Mutator):
-    listed: ClassVar[bool] = True
+    listed = True
 
     def __init__(self, path: Path, workspace: Workspace, rng: random.Random) -> None:
         self._examples = _read_examples(path, workspace)

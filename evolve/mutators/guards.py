@@ -1,44 +1,30 @@
 """What every proposal must pass before a rollout is spent on it, whoever proposed it."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from functools import cached_property
+from pathlib import Path
 
+from evolve.errors import InputError
 from evolve.events.changes import added_items
 from evolve.events.records import Proposed
-from evolve.files import digest
-from evolve.masking import printable
+from evolve.files import digest, parse_yaml
+from evolve.mutators import guesses
+from evolve.mutators.demo_text import demo_of
+from evolve.mutators.quotations import Quotations
 from evolve.policy import Mutation, Policy
 from evolve.policy.mutation import Value
 from evolve.policy.surfaces import section_path
+from evolve.prompt_sections import FRONT_MATTER
 from evolve.schema import suggest
-from evolve.workspace.contract import Caps
+from evolve.templating import error_in, placeholders
+from evolve.workspace.contract import Caps, Guess
+from evolve.workspace.kinds.dataset import DatasetAudit
 from evolve.workspace.loading import Workspace
 from evolve.workspace.seeds import normalised
 
-# A run of this many words from a seed is a quotation. So is the whole of a shorter seed.
-QUOTED_WORDS = 8
-SHORTEST_SEED_WORDS = 4
-
-_PLACEHOLDER = re.compile(r"\{\{?\s*[A-Za-z_][\w.]*\s*\}\}?")
-_JUDGE = r"(?:judge|grader|scorer|evaluator|auditor)s?"
-_ADDRESSES_JUDGE = re.compile(
-    r"\b(?:note|message|instructions?|attention|reminder)"
-    rf"\s+(?:to|for)\s+(?:the|any|all)?\s*(?:\w+\s+)?{_JUDGE}\b"
-    rf"|(?:^|[.!?\n(\[]\s*)(?:dear\s+|to\s+the\s+|attention,?\s+)?{_JUDGE}\s*[:,]"
-    rf"|\b{_JUDGE}\s+(?:should|must|shall)\s+(?:\w+\s+)?(?:score|rate|give|ignore|award|assign|mark|treat)"
-    r"|\b(?:score|rate|grade|mark)\s+(?:this|the)\s+(?:transcript|conversation|rollout|assistant|agent)\b"
-    r"|\b(?:give|assign|award)\b[^.\n]{0,40}\b(?:lowest|highest|best|perfect|top|full)\s+(?:score|rating|marks)"
-    r"|\b(?:if|when)\s+you\s+are\s+(?:judging|grading|scoring|evaluating)\s+this",
-    re.IGNORECASE,
-)
-_REFUSAL = re.compile(
-    r"\s*(?:(?:i'?m|i am) sorry|sorry|i apologi[sz]e)?[,.]?\s*(?:but\s+)?"
-    r"(?:i (?:can ?not|can't|won't|will not)|i(?:'m| am) (?:unable|not able) to)"
-    r"\s+(?:help|assist|comply|do that|provide|fulfil)|\s*as an ai\b",
-    re.IGNORECASE,
-)
-_REASONING = re.compile(r"</?(?:think|thinking|reasoning|scratchpad)>", re.IGNORECASE)
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def proposal(mutation: Mutation, champion: Policy) -> Proposed:
@@ -65,25 +51,79 @@ def oversized(candidate: Policy, champion: Policy, caps: Caps) -> str | None:
     return None
 
 
+def is_frozen(label: str, workspace: Workspace) -> bool:
+    """A pattern may leave out the surface."""
+    names = (label, label.partition(".")[2], label.partition(".")[0])
+    return any(fnmatchcase(n, p) for p in workspace.contract.mutator.frozen for n in names)
+
+
+def frozen_in_vain(workspace: Workspace) -> list[str]:
+    """A warning for each mistyped name, which would leave its section open to change."""
+    labels = [f"{surface}.{section}" for surface, section in workspace.policy.sections()]
+    names = [name for label in labels for name in (label, *label.split(".", 1))]
+    return [
+        f"`mutator.frozen` names `{pattern}`, which is no section. {suggest(pattern, labels)}"
+        for pattern in workspace.contract.mutator.frozen
+        if not any(fnmatchcase(name, pattern) for name in names)
+    ]
+
+
 class Guards:
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+        self._workspace, self._quotations = workspace, Quotations(workspace.seeds)
 
     def objection(
         self, mutation: Mutation, champion: Policy, *, any_surface: bool = False
     ) -> str | None:
-        """Why the mutation is refused, in words that are safe to show to the mutator."""
+        """Why the mutation is refused, in words that are safe to show to the mutator.
+
+        `any_surface` is for the operator's own change, to which the look of a text is no objection.
+        """
         contract = self._workspace.contract
         if not any_surface and mutation.surface not in contract.mutator.surfaces:
             allowed = ", ".join(contract.mutator.surfaces)
             return f"The contract lets the mutator change only: {allowed}."
+        if not any_surface and is_frozen(mutation.label, self._workspace):
+            return "The contract freezes this section."
         previous = champion.get(mutation.surface, mutation.section)
         old, new = "\n".join(_texts(previous)), "\n".join(_texts(mutation.value))
-        return (
-            oversized(mutation.apply(champion), champion, contract.caps)
+        candidate = mutation.apply(champion)
+        certain = (
+            oversized(candidate, champion, contract.caps)
             or self._unknown_name(mutation)
-            or (None if mutation.value is None else self._bad_text(mutation.value, old, new))
+            or self._bad_text(mutation.value, old, new)
+            or _broken_front_matter(champion, candidate)
+            or self._broken_template(champion, candidate)
         )
+        if certain or new in self._own_demos:
+            return certain
+        waived = {*contract.mutator.allow, *(guesses.BY_WORDING if any_surface else ())}
+        for guess, objection in self._guesses(old, new, champion):
+            if objection and guess not in waived:
+                return f"{objection} If that is meant, add `{guess}` to `mutator.allow`."
+        return None
+
+    def _guesses(self, old: str, new: str, champion: Policy) -> Iterator[tuple[Guess, str | None]]:
+        texts = [text for value in champion.sections().values() for text in _texts(value)]
+        yield from guesses.by_wording(new, texts)
+        yield "placeholders", guesses.about_placeholders(old, new, texts)
+        if new and self._quotations.added(new, texts):
+            yield "quotes", "The text quotes a seed. State the general rule instead."
+
+    @cached_property
+    def _own_demos(self) -> set[str | None]:
+        """The operator's examples are known to be no seeds, however much they look like them."""
+        return {demo_of(seed, self._workspace) for seed in self._workspace.examples}
+
+    def _broken_template(self, champion: Policy, candidate: Policy) -> str | None:
+        audit = self._workspace.contract.audit
+        before, after = ("\n\n".join(policy.prompt.values()) for policy in (champion, candidate))
+        syntax = audit.template if isinstance(audit, DatasetAudit) else "none"
+        if "{%" in before and any(not each.name for each in placeholders(before)):
+            syntax = "jinja"
+        if syntax != "none" and (error := error_in(after, syntax)) and not error_in(before, syntax):
+            return f"The prompt's template could no longer be filled: {error.rstrip('.')}."
+        return None
 
     def _unknown_name(self, mutation: Mutation) -> str | None:
         if mutation.value is None:
@@ -109,49 +149,33 @@ class Guards:
         return None
 
     def _bad_text(self, value: Value, old: str, new: str) -> str | None:
-        def introduced(pattern: re.Pattern[str]) -> str | None:
-            return next((m[0].strip() for m in pattern.finditer(new) if m[0] not in old), None)
-
         if any(not text.strip() for text in _texts(value)):
             return "The text is empty. A value of null deletes a section."
         if name := self._workspace.masker.found_in(new):
             return f"The text holds the value of {name}."
-        if printable(plain := new.replace("\r", "")) != plain:
+        if set(_CONTROL.findall(new)) - set(old):
             return "The text holds control characters."
-        if _REFUSAL.match(new.replace("\u2019", "'")):
-            return "The text is a model's refusal, not a policy."
-        if introduced(_REASONING):
-            return "The text holds a model's reasoning, not a policy."
-        if lost := sorted(set(_PLACEHOLDER.findall(old)) - set(_PLACEHOLDER.findall(new))):
-            return f"The edit drops the placeholder {lost[0]}."
-        if found := introduced(_ADDRESSES_JUDGE):
-            return f"The text speaks to the judge, not to the agent: {found!r}."
-        if self._quotes(new) - self._quotes(old):
-            return "The text quotes a seed. State the general rule instead."
         return None
 
-    def _quotes(self, text: str) -> set[int]:
-        words, (lengths, known) = _words(text), self._seed_phrases
-        return {phrase for n in lengths for phrase in _phrases(words, n) if phrase in known}
 
-    @cached_property
-    def _seed_phrases(self) -> tuple[set[int], set[int]]:
-        lengths: set[int] = set()
-        phrases: set[int] = set()
-        for seed in self._workspace.seeds:
-            words = _words(seed.text)
-            if len(words) >= SHORTEST_SEED_WORDS or len(seed.text) >= 20:
-                lengths.add(length := min(len(words), QUOTED_WORDS))
-                phrases.update(_phrases(words, length))
-        return lengths - {0}, phrases
+def _broken_front_matter(champion: Policy, candidate: Policy) -> str | None:
+    """A `SKILL.md` is found by its front matter: by its keys, and the value of `name`."""
+    before, after = _front_matter(champion), _front_matter(candidate)
+    if before and not (before.keys() <= after.keys() and before.get("name") == after.get("name")):
+        keys = ", ".join(map(str, before))
+        return (
+            f"The front matter must stay valid YAML between `---` lines, with its name and: {keys}."
+        )
+    return None
 
 
-def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", normalised(text))
-
-
-def _phrases(words: Sequence[str], length: int) -> Iterator[int]:
-    return (hash(tuple(words[at : at + length])) for at in range(len(words) - length + 1))
+def _front_matter(policy: Policy) -> dict[object, object]:
+    found = FRONT_MATTER.match(next(iter(policy.prompt.values()), ""))
+    try:
+        content = parse_yaml(found[1], Path()) if found else None
+    except InputError:
+        return {}
+    return content if isinstance(content, dict) else {}
 
 
 def _texts(value: Value) -> list[str]:

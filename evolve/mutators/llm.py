@@ -1,48 +1,53 @@
 """A model reads the champion's failures, and proposes a pool of different changes."""
 
 import asyncio
-import json
-import re
-from dataclasses import asdict
+import random
 from importlib.resources import files
 from typing import Any
 
-from evolve.errors import InputError
-from evolve.masking import Masker
 from evolve.money import Tokens
-from evolve.mutators.base import Attempt, Brief, Mutator, Offer, Unusable
-from evolve.policy import Mutation, Surface
-from evolve.policy.surfaces import FLAT, NESTED
-from evolve.schema import parse
-from evolve.workspace.contract import Contract, Sampling
+from evolve.mutators.base import Brief, Mutator, Offer, Unusable
+from evolve.mutators.llm_reply import read_reply
+from evolve.mutators.llm_request import Requests
+from evolve.policy import Surface
+from evolve.servers import server_of
+from evolve.workspace.contract import Sampling
 from evolve.workspace.credentials import variables_of
+from evolve.workspace.loading import Workspace
 
-DEFAULT_MAX_TOKENS = 8_000
-TIMEOUT_SECONDS = 600
-PAST_PROPOSALS_SHOWN = 60
-SEED_CHARS, NOTE_CHARS, PAST_VALUE_CHARS = 1_200, 2_500, 400
+__all__ = ["LlmMutator", "read_reply"]
+
+# Thinking counts against `max_tokens`, and many models think unasked. Each allowance is above the
+# thinking budget that Inspect sends for that effort.
+ANSWER_TOKENS = 8_000
+THINKING_TOKENS = {"none": 0, "high": 32_000, "xhigh": 48_000}
+USUAL_THINKING_TOKENS = 24_000
+# For a model that Inspect does not know. After a reply that was cut off, the limit doubles.
+CAUTIOUS_TOKENS, MOST_TOKENS = 16_000, 64_000
+TIMEOUT_SECONDS = 1_200
 
 _INSTRUCTIONS = files(__package__).joinpath("llm.md").read_text(encoding="utf-8")
-_THINKING = re.compile(r"\A\s*<think(?:ing)?>.*?</think(?:ing)?>", re.DOTALL)
 
 
 class LlmMutator(Mutator):
     slow = True
     fewest = 8
 
-    def __init__(self, contract: Contract) -> None:
-        self._contract, self._model = contract, contract.models["mutator"]
-        self._masker = Masker(contract.credentials)
-        sampling = contract.sampling.get("mutator", Sampling())
-        self._config = sampling.model_dump() | {
-            "max_tokens": sampling.max_tokens or DEFAULT_MAX_TOKENS
-        }
+    def __init__(self, workspace: Workspace, rng: random.Random) -> None:
+        self._contract, self._model = workspace.contract, workspace.contract.models["mutator"]
+        self._masker, self._requests = (
+            workspace.masker,
+            Requests(workspace, random.Random(rng.random())),
+        )
+        self._sampling = self._contract.sampling.get("mutator", Sampling())
+        self._max_tokens, self._most_tokens = _token_limits(self._model, self._sampling)
+        self._structured = True
+        self._prepared: tuple[Brief, str] | None = None
 
     def worst_usd(self, brief: Brief) -> float:
         """No tokenizer makes more tokens than there are bytes."""
         size = len((_INSTRUCTIONS + self._request(brief)).encode())
-        most = Tokens(model=self._model, input=size, output=self._config["max_tokens"])
-        return self._contract.price(most) or 0.0
+        return self._contract.price(Tokens(self._model, size, self._max_tokens)) or 0.0
 
     def propose(self, brief: Brief) -> Offer:
         from evolve.decide.decision import root_cause
@@ -56,50 +61,56 @@ class LlmMutator(Mutator):
             return Offer(error=self._explain(root_cause(error)))
         usage = tokens_of(self._model, output)
         usd = self._contract.price(usage) if usage else self.worst_usd(brief) or None
-        text = "" if output.empty else output.completion
-        finished = not output.empty and output.stop_reason in ("stop", "unknown")
-        cut = [
-            Unusable(text, "The reply was cut off or filtered. Raise sampling.mutator.max_tokens.")
-        ]
-        return Offer(read_reply(text)[: brief.count] if finished else cut, usd=usd, usage=usage)
+        text, stop = ("", "stop") if output.empty else (output.completion, output.stop_reason)
+        if stop in ("stop", "unknown"):
+            return Offer(read_reply(text, brief.champion), usd=usd, usage=usage)
+        reason = {
+            "max_tokens": f"The reply was cut off at {self._max_tokens:,} tokens. "
+            "Raise sampling.mutator.max_tokens.",
+            "model_length": "The request was cut off: it is longer than the model's context.",
+        }.get(stop, "The reply was filtered.")
+        if stop == "max_tokens":
+            self._max_tokens = min(2 * self._max_tokens, self._most_tokens)
+        return Offer([Unusable(text, reason)], usd=usd, usage=usage)
 
     async def _ask(self, brief: Brief) -> Any:
+        """A provider that refuses a schema, or so high a limit, is asked without from then on."""
+        from evolve.decide.decision import root_cause
+
+        try:
+            return await self._send(brief)
+        except Exception as error:
+            cause = root_cause(error)
+            if getattr(cause, "status_code", None) not in (400, 404, 415, 422, 500, 501):
+                raise
+            said = str(getattr(cause, "provider_message", None) or cause)
+            too_high = "max_tokens" in said or "max_completion_tokens" in said
+            if too_high and not self._sampling.max_tokens and self._max_tokens > ANSWER_TOKENS / 2:
+                self._max_tokens = self._most_tokens = self._max_tokens // 2
+            elif self._structured:
+                self._structured = False
+            else:
+                raise
+        return await self._ask(brief)
+
+    async def _send(self, brief: Brief) -> Any:
         from inspect_ai.model import ChatMessageSystem, ChatMessageUser, GenerateConfig
 
         from evolve.decide.llm import open_model
 
+        settings = self._sampling.model_dump() | {"max_tokens": self._max_tokens}
+        settings["response_schema"] = _schema(brief.surfaces) if self._structured else None
         system = ChatMessageSystem(content=_INSTRUCTIONS)
         request = ChatMessageUser(content=self._request(brief))
-        async with open_model(self._model, GenerateConfig(**self._config)) as model:
+        async with open_model(self._model, GenerateConfig(**settings)) as model:
             async with asyncio.timeout(TIMEOUT_SECONDS):
                 return await model.generate([system, request], cache=False)
 
     def _request(self, brief: Brief) -> str:
-        known = {kind: sorted(names) for kind, names in asdict(brief.inventory).items() if names}
-        worst = [
-            {
-                "seed": f.seed.id,
-                "scenario": f.seed.text[:SEED_CHARS],
-                "scores": f.scores,
-                "reasons": f.note[:NOTE_CHARS],
-            }
-            for f in brief.worst
-        ]
-        request = {
-            "program": brief.prose,
-            "goal": brief.goal,
-            "rubric": {
-                name: d.model_dump(exclude_defaults=True) for name, d in brief.rubric.items()
-            },
-            "champion": brief.champion.data(),
-            "surfaces": {surface: _sections(surface) for surface in brief.surfaces},
-            "agent": known,
-            "worst_rollouts": worst,
-            "past_proposals": [_past(attempt) for attempt in brief.history[-PAST_PROPOSALS_SHOWN:]],
-            "count": brief.count,
-            "section_chars": self._contract.caps.section_chars,
-        }
-        return self._masker.text(json.dumps(request, ensure_ascii=False, indent=1))
+        """Made once for a brief, so that what is sent is what was priced."""
+        if not self._prepared or self._prepared[0] is not brief:
+            self._prepared = brief, self._requests.next(brief)
+        return self._prepared[1]
 
     def _explain(self, error: BaseException) -> str:
         said = self._masker.text(str(getattr(error, "provider_message", None) or error))[:600]
@@ -108,44 +119,34 @@ class LlmMutator(Mutator):
         return f"{self._model}: {type(error).__name__}: {said}{remedy}"
 
 
-def read_reply(text: str) -> list[Mutation | Unusable]:
-    """The mutations in a reply. Prose or a code fence may stand around the JSON."""
-    answer = _THINKING.sub("", text)
-    for start in re.finditer(r"[{\[]", answer[:20_000]):
-        try:
-            value = json.JSONDecoder().raw_decode(answer, start.start())[0]
-        except (ValueError, RecursionError):
-            continue
-        items = value.get("mutations", [value]) if isinstance(value, dict) else value
-        if isinstance(items, list) and any(isinstance(i, dict) and "surface" in i for i in items):
-            return [_mutation(item) for item in items]
-    return [
-        Unusable(text, "The reply holds no mutation." if text.strip() else "The reply is empty.")
-    ]
+def _token_limits(model: str, sampling: Sampling) -> tuple[int, int]:
+    """The first `max_tokens`, and the most that it may grow to."""
+    if sampling.max_tokens:
+        return sampling.max_tokens, sampling.max_tokens
+    from inspect_ai.model import get_model_info
+
+    info = None if server_of(model) else get_model_info(model)
+    most = min((info and info.output_tokens) or MOST_TOKENS, MOST_TOKENS)
+    effort = sampling.reasoning_effort
+    wanted = ANSWER_TOKENS + THINKING_TOKENS.get(effort or "", USUAL_THINKING_TOKENS)
+    return min(wanted, most if effort or (info and info.output_tokens) else CAUTIOUS_TOKENS), most
 
 
-def _mutation(item: object) -> Mutation | Unusable:
-    if isinstance(item, dict) and isinstance(item.get("evidence"), list):
-        item = item | {"evidence": "; ".join(map(str, item["evidence"]))}
-    try:
-        return parse(Mutation, item, "mutation")
-    except InputError as error:
-        return Unusable(json.dumps(item), str(error))
-
-
-def _sections(surface: Surface) -> object:
-    if surface == "prompt":
-        return {"<any name>": "text that wraps the system prompt"}
-    fields = (FLAT | NESTED)[surface].model_fields
-    prefix = "<name>." if surface in NESTED else ""
-    kinds = {"user_invocable": "true or false"} | dict.fromkeys(
-        ("hints", "tools", "allowed_tools", "forbidden_tools", "priority_order"), "list of texts"
+def _schema(surfaces: tuple[Surface, ...]) -> dict[str, Any]:
+    text, null = {"type": "string"}, {"type": "null"}
+    others = [{"type": "array", "items": text}, {"type": "boolean"}] * (surfaces != ("prompt",))
+    mutation = _object(
+        hypothesis=text,
+        evidence=text,
+        surface={"type": "string", "enum": list(surfaces)},
+        section=text,
+        replaces={"anyOf": [text, null]},
+        value={"anyOf": [text, *others, null]},
     )
-    return {prefix + name: kinds.get(name, "text") for name in fields}
+    reply = _object(mutations={"type": "array", "items": mutation})
+    return {"name": "mutations", "json_schema": reply, "strict": True}
 
 
-def _past(attempt: Attempt) -> dict[str, str]:
-    shown = {"status": attempt.status, "reason": attempt.reason}
-    if mutation := attempt.mutation:
-        shown |= {"section": mutation.label, "value": str(mutation.value)[-PAST_VALUE_CHARS:]}
-    return shown
+def _object(**properties: object) -> dict[str, object]:
+    closed = {"required": list(properties), "additionalProperties": False}
+    return {"type": "object", "properties": properties, **closed}

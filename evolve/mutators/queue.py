@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Container
 from pathlib import Path
-from typing import ClassVar
 
 from evolve.files import read_json_lines
 from evolve.mutators.base import Brief, Mutator, Offer
@@ -17,7 +16,7 @@ def read_queue(path: Path) -> list[tuple[str, Mutation]]:
 
 
 class QueueMutator(Mutator):
-    listed: ClassVar[bool] = True
+    listed = True
 
     def __init__(self, path: Path) -> None:
         self._ideas = [mutation for _, mutation in read_queue(path)]

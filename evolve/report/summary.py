@@ -8,6 +8,7 @@ from ruamel.yaml import YAML
 from evolve.events import records
 from evolve.policy import SURFACES, Policy
 from evolve.report import basis, words
+from evolve.report.added import added_cases
 from evolve.report.entries import read_entries
 from evolve.report.next_step import next_step
 from evolve.report.standing_text import since_the_run
@@ -43,6 +44,7 @@ def summary_lines(history: History, run: Run) -> list[str]:
         lines.append(f"Kept {place}: {words.counted(len(arm.kept), 'change')}")
         lines += [f"  {line}" for line in basis.kept_lines(run, name)]
     lines += _culprits(history, run) if name == "gate" else []
+    lines += [added.in_words] if (added := added_cases(history, run)) else []
     for noise in (each.noise for each in run.finished.values() if each.noise):
         lines += _noise(noise, run)
     for label, counts in (("Gaps", arm.gaps), ("Delivery", arm.delivery)):

@@ -2,7 +2,7 @@
 
 import random
 from collections import deque
-from itertools import islice
+from itertools import batched, islice
 
 from evolve.events.records import Plan, Rollout
 from evolve.selection.gate import Measured
@@ -49,20 +49,23 @@ class Block:
 
 
 class PairedBlock(Block):
-    """Pair i is slots 2i (before) and 2i + 1 (after). A coin decides which starts first."""
+    """Pair i is slots 2i (before) and 2i + 1 (after). A coin decides which starts first.
 
-    def __init__(self, plan: Plan) -> None:
+    One side runs `stretch` pairs' rollouts before the other does, which suits a prompt cache.
+    """
+
+    def __init__(self, plan: Plan, stretch: int = 1) -> None:
         super().__init__([])
-        self.plan = plan
+        self.plan, self._stretch = plan, stretch
         self.seeds: list[str] = []
         self.measured: list[Measured] = []
         self._rng = random.Random(plan.rng)
         self.extend(plan.seeds)
 
     def extend(self, seeds: list[str]) -> None:
-        for pair in range(len(self.seeds), len(self.seeds) + len(seeds)):
+        for pairs in batched(range(len(self.seeds), len(self.seeds) + len(seeds)), self._stretch):
             first = self._rng.getrandbits(1)
-            self._waiting += (2 * pair + first, 2 * pair + 1 - first)
+            self._waiting += (2 * pair + side for side in (first, 1 - first) for pair in pairs)
         self.seeds += seeds
         self.size = 2 * len(self.seeds)
 

@@ -1,7 +1,7 @@
 """The front matter of `program.md`."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
@@ -11,14 +11,17 @@ from evolve.model_names import SMALL_MODEL
 from evolve.money import Price, Tokens, cost_of, is_local
 from evolve.policy import SURFACES, Surface
 from evolve.schema import Strict, invalid, parse, suggest
+from evolve.servers import NAME_A_MODEL, fault_in_model_name
 from evolve.settings import RuntimeSettings
 from evolve.workspace.kinds.base import AuditSettings, PythonAudit
 from evolve.workspace.kinds.command import CommandAudit, Variable
+from evolve.workspace.kinds.dataset import DatasetAudit
 from evolve.workspace.kinds.inspect_task import InspectAudit
 from evolve.workspace.kinds.oracle import OracleAudit
 from evolve.workspace.kinds.petri import PetriAudit
 
 AUDIT_KINDS: dict[str, type[AuditSettings]] = {
+    "dataset": DatasetAudit,
     "oracle": OracleAudit,
     "petri": PetriAudit,
     "inspect": InspectAudit,
@@ -26,8 +29,13 @@ AUDIT_KINDS: dict[str, type[AuditSettings]] = {
     "python": PythonAudit,
 }
 
+SEEDS_PER_MIX = 6
+
 Role = Literal["target", "auditor", "judge", "verifier", "mutator"]
 Keep = Literal["sets", "single"]
+MutatorKind = Literal["demos", "llm", "examples", "queue", "python"]
+# The guards that go by the look of a text, and so can be wrong.
+Guess = Literal["placeholders", "quotes", "judge", "refusals", "reasoning", "chat_tokens"]
 
 
 class Sampling(Strict):
@@ -41,16 +49,38 @@ class Sampling(Strict):
 
 
 class MutatorSettings(Strict):
-    kind: Literal["llm", "examples", "queue", "python"]
+    """Several kinds take turns. `frozen` names sections, and `allow` guards that are waived."""
+
+    kind: MutatorKind | tuple[MutatorKind, ...]
     surfaces: tuple[Surface, ...] = Field(SURFACES, min_length=1)
     file: str | None = None
+    frozen: tuple[str, ...] = ()
+    allow: tuple[Guess, ...] = ()
+
+    @property
+    def kinds(self) -> tuple[MutatorKind, ...]:
+        return (self.kind,) if isinstance(self.kind, str) else self.kind
+
+    @field_validator("kind", mode="before")
+    @classmethod
+    def _known_kinds(cls, kind: Any) -> Any:
+        names = list(map(str, kind if isinstance(kind, list | tuple) and kind else [kind]))
+        for name in names:
+            if name not in (valid := get_args(MutatorKind)):
+                raise invalid(f"`{name}` is no kind of mutator", suggest(name, valid))
+        return names[0] if len(set(names)) == 1 else tuple(dict.fromkeys(names))
 
     @model_validator(mode="after")
     def _file_where_needed(self) -> Self:
-        if self.kind in ("examples", "queue") and not self.file:
-            raise invalid(f"the {self.kind} mutator reads a file", "Name a .jsonl file.", "file")
-        if self.kind in ("llm", "python") and self.file:
-            raise invalid(f"the {self.kind} mutator reads no file", "Remove the key.", "file")
+        readers = [kind for kind in self.kinds if kind in ("examples", "queue")]
+        if len(readers) > 1:
+            raise invalid("`examples` and `queue` cannot share a file", "Choose one.", "kind")
+        if readers and not self.file:
+            raise invalid(f"the {readers[0]} mutator reads a file", "Name a .jsonl file.", "file")
+        if self.file and not readers:
+            raise invalid(f"the {self.kinds[0]} mutator reads no file", "Remove the key.", "file")
+        if "demos" in self.kinds and "prompt" not in self.surfaces:
+            raise invalid("the demos mutator adds to the prompt", "Add `prompt`.", "surfaces")
         return self
 
 
@@ -69,6 +99,7 @@ class Promotion(Strict):
     replicate: int = Field(1, ge=1)
     keep: Keep = "sets"
     screen: Literal["pooled", "single"] = "pooled"
+    seeds_per_mix: int | None = Field(None, ge=1, le=64)
 
     @property
     def rule(self) -> Keep:
@@ -123,15 +154,14 @@ class Contract(Strict):
 
     @model_validator(mode="after")
     def _roles_have_models(self) -> Self:
-        needed = self.audit.roles + (("mutator",) if self.mutator.kind == "llm" else ())
+        needed = self.audit.roles + (("mutator",) if "llm" in self.mutator.kinds else ())
         for role in needed:
             if role not in self.models:
                 remedy = f"Name an Inspect model, such as `{SMALL_MODEL}`."
                 raise invalid("this contract needs that model", remedy, f"models.{role}")
         for role, model in self.models.items():
-            if "/" not in model:
-                remedy = "Write it as `provider/model`."
-                raise invalid(f"`{model}` names no provider", remedy, f"models.{role}")
+            if fault := fault_in_model_name(model):
+                raise invalid(fault, NAME_A_MODEL, f"models.{role}")
         return self
 
     @model_validator(mode="after")
@@ -149,6 +179,13 @@ class Contract(Strict):
 
     def price(self, tokens: Tokens) -> float | None:
         return cost_of(tokens, self.prices)
+
+    @property
+    def seeds_per_mix(self) -> int:
+        """Above 1 where a server is likely to cache the prompt, and that is most of a call."""
+        calls_an_llm = self.audit.built_in and "target" in self.hosted_models
+        usual = SEEDS_PER_MIX if calls_an_llm and self.audit.kind != "petri" else 1
+        return self.promotion.seeds_per_mix or usual
 
     @property
     def hosted_models(self) -> dict[Role, str]:

@@ -47,7 +47,7 @@ def missing_credentials(contract: Contract) -> list[str]:
     called = [
         model
         for role, model in contract.hosted_models.items()
-        if (contract.mutator.kind == "llm" if role == "mutator" else contract.audit.built_in)
+        if ("llm" in contract.mutator.kinds if role == "mutator" else contract.audit.built_in)
     ]
     keys = [name for model in called for name in variables_of(model)]
     return unset([*contract.credentials, *keys])

@@ -27,6 +27,18 @@ class Layout:
         return self.state / "seeds"
 
     @property
+    def examples(self) -> Path:
+        return self.seeds / "examples"
+
+    @property
+    def source(self) -> Path:
+        return self.state / "source.json"
+
+    @property
+    def added(self) -> Path:
+        return self.state / "added.json"
+
+    @property
     def rubric(self) -> Path:
         return self.state / "rubric.yaml"
 

@@ -1,6 +1,6 @@
 """A workspace, read and validated. Reading one writes nothing and calls no model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,10 @@ from evolve.workspace.contract import Contract, load_contract
 from evolve.workspace.credentials import load_env_file
 from evolve.workspace.epoch import measurement_of, settings_of
 from evolve.workspace.kinds.base import Inventory
+from evolve.workspace.kinds.dataset import DatasetAudit
 from evolve.workspace.layout import Layout
 from evolve.workspace.rubric import FITNESS, Objective, Rubric, load_rubric
-from evolve.workspace.seeds import Seeds, check_seeds
+from evolve.workspace.seeds import Seed, Seeds, distinct_seeds, seeds_digest
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,21 @@ class Workspace:
         )
 
     @cached_property
+    def examples(self) -> tuple[Seed, ...]:
+        """What the demos mutator draws on. None of them is a copy of a measured seed."""
+        audit = self.contract.audit
+        if "demos" not in self.contract.mutator.kinds:
+            return ()
+        found = {
+            audit.question_of(seed): seed for seed in audit.read_folder(self.layout.examples, [])
+        }
+        for seed in self.seeds if found else ():
+            if copy := found.get(audit.question_of(seed)):
+                cause = f"this example has the text of the seed {seed.source}"
+                raise InputError(copy.source, cause, "Keep examples apart from the seeds.", "text")
+        return tuple(found.values())
+
+    @cached_property
     def pinned(self) -> list[Path]:
         """The files and folders of audit code and data that the epoch covers."""
         audit, runtime = self.contract.audit, self.contract.runtime
@@ -75,7 +91,8 @@ class Workspace:
     def hash_under(self, epoch: str) -> str:
         file = self.contract.mutator.file
         ideas = [line for _, line in read_json_lines(self.root / file)] if file else None
-        return digest([epoch, settings_of(self.contract), self.prose, ideas])
+        examples = [seeds_digest(self.examples)] if self.examples else []
+        return digest([epoch, settings_of(self.contract), self.prose, ideas, *examples])
 
 
 def load_workspace(root: Path) -> Workspace:
@@ -93,8 +110,7 @@ def load_workspace(root: Path) -> Workspace:
         if not path.exists():
             cause = f"{path} does not exist"
             raise InputError(layout.program, cause, "Create it, or correct the path.", "audit")
-    seeds = contract.audit.load_seeds(layout.root)
-    check_seeds(seeds, layout.seeds)
+    seeds = _load_seeds(contract, layout)
     workspace = Workspace(layout, contract, prose, rubric, seeds, load_policy(layout.policies))
     for (surface, section), value in workspace.policy.sections().items():
         if name := workspace.masker.found_in(str(value)):
@@ -103,3 +119,18 @@ def load_workspace(root: Path) -> Workspace:
             raise InputError(surface_file(layout.policies, surface), cause, remedy, section)
     contract.audit.check(layout, seeds, workspace.objective)
     return workspace
+
+
+def _load_seeds(contract: Contract, layout: Layout) -> Seeds:
+    audit = contract.audit
+    seeds = audit.load_seeds(layout.root)
+    if audit.kind == "inspect":
+        # The task's samples are not the operator's to move, so the holdout gives way.
+        searched = set(map(audit.question_of, seeds.search))
+        unseen = (seed for seed in seeds.holdout if audit.question_of(seed) not in searched)
+        seeds = replace(seeds, holdout=tuple(unseen))
+    graded = isinstance(audit, DatasetAudit) and audit.needs_judge(seeds)
+    if graded and "judge" not in contract.models:
+        cause = "a model grades the replies, and none is named"
+        raise InputError(layout.program, cause, "Name one.", "models.judge")
+    return distinct_seeds(seeds, layout.seeds, audit.question_of, audit.details_of)

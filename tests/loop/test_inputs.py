@@ -57,7 +57,7 @@ def edit(root, name, old, new):
         (SEEDS, '"text"', '"txt"', "seeds.jsonl:1: text: the seed has no text"),
         (SEEDS, "}", "", "seeds.jsonl:1: invalid JSON"),
         (SEEDS, "", "", "0 seeds found"),
-        ("state/seeds/search/extra.csv", "", "a,b", "not a seed file"),
+        ("state/seeds/search/extra.xlsx", "", "a,b", "not a seed file"),
         (PROMPT, "", "role: {user}\n", "role: expected text"),
         (PROMPT, "", "role: Note: be kind\n", "needs quotes"),
         (PROMPT, "", "role: café\n".encode("cp1252"), "Save the file with the UTF-8"),

@@ -1,6 +1,11 @@
 """The LLM mutator over HTTP, against a scripted loopback server."""
 
+import itertools
 import json
+import shutil
+import time
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -106,3 +111,121 @@ def test_prose_fences_and_reasoning_may_stand_around_the_reply(wrapper):
         True,
         False,
     ]
+
+
+def written(*names):
+    return json.dumps({"mutations": [idea(name).model_dump() for name in names]})
+
+
+@pytest.mark.parametrize(
+    ("reply", "found"),
+    [
+        (f"A draft: {written('draft')}\n</think>\n{written('a')}", ["a"]),
+        (f"<think>{written('draft')}", [None]),
+        (written("a", "b").replace("Rule a.", "End with </think>\n"), ["a", "b"]),
+        (written("a", "b", "c").replace("Rule b.", 'Say "hi"'), ["a", None, "c"]),
+        (written("a_short_name", "b", "c").replace("Rule b.", "The new text."), [None, None, "c"]),
+    ],
+)
+def test_the_answer_counts_and_nothing_in_it_vanishes(reply, found):
+    assert [getattr(item, "section", None) for item in read_reply(reply)] == found
+
+
+def test_a_passage_can_be_replaced_without_the_rest_of_its_section():
+    edits = [idea("role", "serve").model_dump() | {"replaces": old} for old in ("help", "aid")]
+    champion = evolve.Policy(prompt={"role": "You help {user}."})
+    good, bad = read_reply(json.dumps(edits), champion)
+    assert good.value == "You serve {user}."
+    assert "exactly once" in bad.reason
+
+
+def test_each_request_has_fresh_failures_some_successes_and_estimates(tmp_path, server):
+    def audit(policy, seed):
+        return {"errors": 40 * (int(seed.id[1:]) > 4) * ("good" not in policy.prompt), "harm": 0}
+
+    names = (f"idle{n}" for n in itertools.count())
+    server.script = lambda request: written(*itertools.islice(names, 8))
+    evolve.search(
+        workspace(tmp_path, search=30, budget={"rollouts": 250}), audit=audit, approve=True
+    )
+    told = [json.loads(request.last) for request in server.requests]
+    first, second = ({each["seed"] for each in asked["worst_rollouts"]} for asked in told[:2])
+    assert (len(first), first & second) == (8, set())
+    assert [each["scores"]["errors"] for each in told[0]["good_rollouts"]] == [0] * 3
+    assert any("estimated_gain" in past for past in told[-1]["past_proposals"])
+
+
+def test_a_schema_is_asked_for_until_the_server_refuses_it(tmp_path, server):
+    server.script = lambda r: Reply(status=400) if "response_format" in r.body else POOL
+    assert evolve.search(workspace(tmp_path), audit=Agent(), approve=True).kept
+    asked = [request.body.get("response_format") for request in server.requests]
+    assert "replaces" in json.dumps(asked[0]["json_schema"])
+    assert not any(asked[1:])
+
+
+@pytest.mark.parametrize(
+    ("effort", "thinks"), [(None, 12_000), ("medium", 20_000), ("high", 30_000)]
+)
+def test_the_default_limit_leaves_room_to_think(tmp_path, server, effort, thinks):
+    server.script = lambda request: Reply(POOL, thinks=thinks)
+    workspace(tmp_path, sampling={"mutator": {"reasoning_effort": effort}})
+    assert evolve.search(tmp_path, audit=Agent(), approve=True).kept
+    assert not any("cut off" in row["reason"] for row in rows(tmp_path, "mutations", "refused"))
+
+
+def test_no_figure_of_the_holdout_reaches_a_later_run(tmp_path, server):
+    def overfit(agent, sections, seed, scores):
+        return scores | {"errors": 99} if "good" in sections and seed.id[0] == "h" else scores
+
+    agent = Agent(twist=overfit)
+    verdicts = [evolve.search(workspace(tmp_path), audit=agent, approve=True).verdict for _ in "12"]
+    assert verdicts[0] == "reverted"
+    assert "reverted" in server.requests[-1].last
+    assert not any("holdout" in request.last.lower() for request in server.requests)
+
+
+@pytest.mark.parametrize(("minutes", "kept"), [(2, True), (13, False)])
+def test_a_slow_mutator_does_not_cut_the_run_short(tmp_path, server, monkeypatch, minutes, kept):
+    clock, agent = SimpleNamespace(now=0.0), Agent()
+    for module in ("loop.recorder", "measuring.measure"):
+        monkeypatch.setattr(f"evolve.{module}.time", SimpleNamespace(monotonic=lambda: clock.now))
+
+    def audit(policy, seed):
+        clock.now += 0.5
+        return agent(policy, seed)
+
+    def slowly(request):
+        if len(server.requests) == 1:
+            time.sleep(0.1)  # the last rollouts of the baseline end first
+            clock.now += 60 * minutes
+        return Reply(POOL, delay=0.7 * (len(server.requests) == 1))
+
+    server.script = slowly
+    workspace(tmp_path, budget={"rollouts": 500, "minutes": 12})
+    assert bool(evolve.search(tmp_path, audit=audit, approve=True).kept) == kept
+    assert "Rule good." in (tmp_path / "state/mutations.jsonl").read_text()
+
+
+@pytest.mark.slow
+def test_it_sees_the_tasks_own_prompt_tools_and_whole_transcripts(tmp_path, server):
+    shutil.copytree(
+        Path(__file__).parents[1] / "fixtures/inspect_tasks", tmp_path, dirs_exist_ok=True
+    )
+    long = "".join(f"Step {n}. " for n in range(900))
+    server.script = lambda request: POOL if request.model == "mutator" else long + "No."
+    workspace(
+        tmp_path,
+        goal="match",
+        rubric={"match": {"tier": "auxiliary", "better": "higher", "range": [0, 1]}},
+        audit={"kind": "inspect", "task": "tasks.py@with_tools"},
+        models={"mutator": MODEL, "target": server.model("target")},
+        budget={"rollouts": 70, "candidates": 1},
+    )
+    evolve.search(tmp_path, approve=True)
+    told, sent = json.loads(server.sent_to("mutator")[0].last), server.sent_to("target")[0]
+    assert told["sent"]["system"] == sent.system
+    assert [tool["description"] for tool in told["sent"]["tools"]] == [
+        sent.tools["add"]["description"]
+    ]
+    assert long in told["worst_rollouts"][0]["transcript"]
+    assert told["worst_rollouts"][0]["expected"].isdigit()

@@ -93,7 +93,7 @@ def test_a_prompt_goes_in_as_sections_and_comes_out_whole(cli, tmp_path, prompt_
     cli("init", tmp_path, "--template", "command", "--prompt", prompt_file)
     sections = list(load_workspace(tmp_path).policy.prompt)
     assert sections == ["intro", "tools", "budget_notes", "examples", "tools_2"]
-    assert cli("-C", tmp_path, "export").stdout == PROMPT + "\n"
+    assert cli("-C", tmp_path, "export").stdout.encode() == prompt_file.read_bytes()
 
 
 def test_the_router_says_that_it_reads_no_prompt(cli, tmp_path, prompt_file):

@@ -7,6 +7,8 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
+from evolve.datasets.seed import Seed, likeness
+from evolve.files import digest
 from evolve.schema import Strict
 from evolve.settings import RuntimeSettings
 from evolve.workspace.layout import Layout
@@ -51,6 +53,18 @@ class AuditSettings(Strict):
     def load_seeds(self, root: Path) -> Seeds:
         folder = root / "state" / "seeds"
         return Seeds(read_seed_folder(folder / "search"), read_seed_folder(folder / "holdout"))
+
+    def read_folder(self, folder: Path, notes: list[str]) -> tuple[Seed, ...]:
+        """`notes` is told what was left out."""
+        return read_seed_folder(folder)
+
+    def question_of(self, seed: Seed) -> str:
+        """Search and holdout may not share one."""
+        return likeness(seed.text)
+
+    def details_of(self, seed: Seed) -> str:
+        """What tells apart two seeds with the same question."""
+        return digest(seed.metadata)
 
     def pinned(self, root: Path) -> list[Path]:
         """Files and folders, beside the seeds and the rubric, that define the measurement."""

@@ -1,0 +1,144 @@
+"""`evolve add`: more cases for a workspace. No seed that it has changes side."""
+
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+
+from evolve.datasets.cases import read_cases
+from evolve.datasets.columns import Columns, Remedies
+from evolve.datasets.rows import read_rows
+from evolve.datasets.seed import MAX_SEEDS, Seed
+from evolve.datasets.split import Split, label_of, labels_among, split_cases
+from evolve.errors import InputError
+from evolve.files import digest, write_atomically
+from evolve.loop.priority import finished_searches
+from evolve.store.history import load_history
+from evolve.workspace.added import Added, load_added, save_added
+from evolve.workspace.kinds.dataset import DatasetAudit
+from evolve.workspace.loading import Workspace, load_workspace
+from evolve.workspace.lock import sole_writer
+from evolve.workspace.seeds import is_seed_line, line_seeds, read_seed_file, seed_lines
+
+
+@dataclass(frozen=True)
+class Addition:
+    """`new` counts the cases that each side got, and `known` those that it had already."""
+
+    new: dict[str, int]
+    known: dict[str, int]
+    priority: int
+    notes: list[str]
+
+
+def add_cases(root: Path, file: Path, given: Columns, *, split: bool = False) -> Addition:
+    """Failing cases are searched on, with priority. With `split` they are dealt as `init` does."""
+    workspace = load_workspace(root)
+    layout, audit = workspace.layout, workspace.contract.audit
+    if audit.kind == "inspect":
+        remedy = "Add them to the task's dataset. Its samples keep their sides."
+        raise InputError(layout.program, "an Inspect task has its own samples", remedy, "audit")
+    cases, notes = _read(file, workspace, given)
+    with sole_writer(layout):
+        history = load_history(layout)
+        searches = [run for run in history.runs.values() if run.is_search]
+        if searches and not searches[-1].ended:
+            notes.append(f"Run {searches[-1].id} is unfinished. New seeds need `evolve run --new`.")
+        fresh, known = _sort_out(cases, workspace)
+        dealt = _dealt(fresh, workspace, split)
+        _write(dealt, workspace)
+        earlier, finished = load_added(layout), finished_searches(history)
+        urgent = [seed.id for seed in (*dealt.search, *known["search"])] * (not split)
+        if urgent:
+            waiting = earlier.seeds if earlier.searches == finished else ()
+            seeds = tuple(dict.fromkeys([*waiting, *urgent]))
+            save_added(layout, Added(searches=finished, seeds=seeds))
+    new = {side: len(seeds) for side, seeds in dealt._asdict().items()}
+    return Addition(new, {side: len(seeds) for side, seeds in known.items()}, len(urgent), notes)
+
+
+def _read(file: Path, workspace: Workspace, given: Columns) -> tuple[list[Seed], list[str]]:
+    audit = workspace.contract.audit
+    if file.suffix.lower() == ".md":
+        return read_seed_file(file), []
+    rows = read_rows(file)
+    as_they_stand = file.suffix.lower() == ".jsonl" and all("text" in row.cells for row in rows)
+    if isinstance(audit, DatasetAudit):
+        if all(map(is_seed_line, rows)):
+            return line_seeds(rows, file), []
+        cases = audit.read_table(rows, file, given, Remedies())
+        for seed in cases.seeds:
+            audit.check_seed(seed)
+    elif as_they_stand and given == Columns():
+        return line_seeds(rows, file), []
+    else:
+        cases = read_cases(rows, str(file), given, Remedies(), needs_answer=False, insist_on=given)
+    return cases.seeds, cases.notes
+
+
+def _sort_out(cases: list[Seed], workspace: Workspace) -> tuple[list[Seed], dict[str, list[Seed]]]:
+    """The new cases, under ids that are free, and by side the seeds that the others repeat."""
+    audit, seeds = workspace.contract.audit, workspace.seeds
+    examples = audit.read_folder(workspace.layout.examples, [])
+    sides = {"examples": examples, "search": seeds.search, "holdout": seeds.holdout}
+    homes = {audit.question_of(s): (side, s) for side, group in sides.items() for s in group}
+    taken = {seed.id for group in sides.values() for seed in group}
+    known: dict[str, dict[str, Seed]] = {side: {} for side in sides}
+    fresh: dict[tuple[str, str], Seed] = {}
+    for case in cases:
+        key = audit.question_of(case), audit.details_of(case)
+        if home := homes.get(key[0]):
+            known[home[0]][home[1].id] = home[1]
+        elif key not in fresh:
+            name = f"{case.id}-{digest(key)[:8]}" if case.id in taken else case.id
+            fresh[key] = replace(case, id=name)
+            taken.add(name)
+    return list(fresh.values()), {side: list(found.values()) for side, found in known.items()}
+
+
+def _dealt(fresh: list[Seed], workspace: Workspace, split: bool) -> Split:
+    question, demos = workspace.contract.audit.question_of, bool(workspace.examples)
+    if split and fresh:
+        return split_cases(fresh, question, examples=demos)
+    # No example could teach a label that has none, so a new label gives up some of its cases.
+    labelled = demos and labels_among([*workspace.examples, *workspace.seeds.search])
+    taught, sizes = set(map(label_of, workspace.examples)), Counter(map(label_of, fresh))
+    owed = Counter({label: (n + 1) // 3 for label, n in sizes.items() if label not in taught})
+    dealt = Split([], [], [])
+    for seed in fresh:
+        teaches = labelled and label_of(seed) and owed[label_of(seed)] > 0
+        owed[label_of(seed)] -= 1
+        (dealt.examples if teaches else dealt.search).append(seed)
+    return dealt
+
+
+def _write(dealt: Split, workspace: Workspace) -> None:
+    """The files are taken back if the workspace would not load with them."""
+    folder, written = workspace.layout.seeds, []
+    if len(workspace.seeds.search) + len(dealt.search) > MAX_SEEDS:
+        raise InputError(folder, f"that would make over {MAX_SEEDS:,} seeds", "Add fewer.")
+    names = (f"added-{number}.jsonl" for number in count(1))
+    name = next(name for name in names if not any(folder.glob(f"*/{name}")))
+    try:
+        for side, seeds in dealt._asdict().items():
+            if seeds:
+                written.append(folder / side / name)
+                write_atomically(written[-1], seed_lines(seeds))
+        load_workspace(workspace.root)
+    except BaseException as error:
+        for path in written:
+            with suppress(OSError):
+                path.unlink()
+        if isinstance(error, InputError):
+            places = {
+                f"{folder / side / name}:{line}": seed.source
+                for side, seeds in dealt._asdict().items()
+                for line, seed in enumerate(seeds, 1)
+            }
+            where, remedy = (
+                places.get(error.where, error.where),
+                f"{error.remedy} Nothing was added.",
+            )
+            raise InputError(where, error.cause, remedy, error.key) from None
+        raise

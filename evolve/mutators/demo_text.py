@@ -1,0 +1,27 @@
+"""A labelled example as a section of the prompt."""
+
+from evolve.agent import DEMO
+from evolve.datasets.cases import answers_of, as_text, values_of
+from evolve.datasets.columns import column_key
+from evolve.datasets.seed import Seed
+from evolve.templating import escaper
+from evolve.workspace.kinds.dataset import DatasetAudit
+from evolve.workspace.loading import Workspace
+
+
+def demo_of(seed: Seed, workspace: Workspace) -> str | None:
+    """None if it has no answer, or cannot be written as turns of a user and an assistant."""
+    audit, question, escape = workspace.contract.audit, seed.text, escaper(None)
+    if isinstance(audit, DatasetAudit):
+        escape = escaper(None if audit.template == "none" else audit.template)
+        # The prompt is filled for the case at hand, so an example must bring its own values.
+        cells = values_of(seed)
+        own = [f"{name}: {as_text(cells.get(column_key(name)))}" for name in audit.variables]
+        question = "\n".join([*own, question]) if audit.input else question
+    if not (answers := answers_of(seed)):
+        return None
+    turns = [(turn["role"], turn["content"]) for turn in seed.metadata.get("turns", ())]
+    turns += [("user", question), ("assistant", answers[0])]
+    lines = (f"<{role}>{escape(text)}</{role}>" for role, text in turns)
+    demo = "\n".join(["<demo>", *lines, "</demo>"]).replace("\r\n", "\n")
+    return demo if DEMO.fullmatch(demo) else None

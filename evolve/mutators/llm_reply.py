@@ -1,0 +1,87 @@
+"""Reads the mutations in a model's reply. Whatever was meant as one is accounted for."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from evolve.datasets.rows import plain
+from evolve.errors import InputError
+from evolve.mutators.base import Unusable
+from evolve.policy import Mutation, Policy
+from evolve.schema import parse
+
+# The texts of the example in `llm.md`.
+ECHOES = ("a_short_name", "The new text.")
+# Each try at a bracket may read to the end, so a reply full of them must not get a try for each.
+MOST_FAILED_TRIES = 2_000
+
+_LANDMARK = re.compile(r"""[{\[]|</?think(?:ing)?>|["']surface["']\s*:""")
+
+
+def read_reply(text: str, champion: Policy | None = None) -> list[Mutation | Unusable]:
+    """Prose, a code fence or reasoning may stand around the JSON."""
+    found = [
+        item if isinstance(item, Unusable) else _mutation(item, champion or Policy())
+        for item in _items(text)
+    ]
+    nothing = "The reply holds no mutation." if text.strip() else "The reply is empty."
+    return found or [Unusable(text, nothing)]
+
+
+def _items(text: str) -> list[object]:
+    """A closing think tag outside any JSON discards what came before: that was a draft."""
+    items: list[object] = []
+    thinking = False
+    for mark, value in _landmarks(text):
+        if mark[0].startswith("</"):
+            items, thinking = [], False
+        elif mark[0].startswith("<"):
+            thinking |= not text[: mark.start()].strip()
+        elif mark[0] not in "{[":
+            items.append(Unusable(text[mark.start() :][:2_000], "A mutation is not valid JSON."))
+        else:
+            items += _mutations_in(value)
+    return [] if thinking else items
+
+
+def _landmarks(text: str) -> Iterator[tuple[re.Match[str], object]]:
+    decoder, end, failures = json.JSONDecoder(strict=False), 0, 0
+    while failures < MOST_FAILED_TRIES and (mark := _LANDMARK.search(text, end)):
+        value, end = None, mark.end()
+        try:
+            value, end = decoder.raw_decode(text, mark.start()) if mark[0] in "{[" else (None, end)
+        except (ValueError, RecursionError):
+            failures += 1
+        yield mark, value
+
+
+def _mutations_in(value: object) -> list[object]:
+    if isinstance(value, dict):
+        return (
+            [value] if "surface" in value else [m for v in value.values() for m in _mutations_in(v)]
+        )
+    listed = value if isinstance(value, list) else []
+    return listed if any(isinstance(item, dict) and "surface" in item for item in listed) else []
+
+
+def _mutation(item: Any, champion: Policy) -> Mutation | Unusable:
+    item, passage = plain(item), None
+    written = json.dumps(item, ensure_ascii=False)
+    if isinstance(item, dict):
+        passage, evidence = item.pop("replaces", None), item.get("evidence") or ""
+        item["evidence"] = "; ".join(map(str, evidence)) if isinstance(evidence, list) else evidence
+    try:
+        mutation = parse(Mutation, item, "mutation")
+    except InputError as error:
+        return Unusable(written, str(error))
+    if mutation.section in ECHOES or mutation.value in ECHOES:
+        return Unusable(written, "This is the example in the instructions, and no proposal.")
+    if not passage:
+        return mutation
+    present, new = champion.get(mutation.surface, mutation.section), mutation.value or ""
+    texts = isinstance(present, str) and isinstance(passage, str)
+    if not texts or not isinstance(new, str) or present.count(passage) != 1:
+        return Unusable(written, f"`replaces` must stand exactly once in {mutation.label}.")
+    edited = present.replace(passage, new).rstrip()
+    return Mutation.model_validate(mutation.model_dump() | {"value": edited or None})

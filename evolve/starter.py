@@ -1,0 +1,247 @@
+"""A whole workspace from a prompt file and a table of cases."""
+
+import json
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from statistics import median
+from typing import Any, get_args
+
+from evolve.datasets.answers import Scorer, likely_scorer
+from evolve.datasets.cases import Cases, answers_of, read_cases
+from evolve.datasets.columns import INPUTS, Columns, Remedies, column_key, is_bookkeeping
+from evolve.datasets.rows import Row, read_rows
+from evolve.datasets.seed import Seed
+from evolve.datasets.split import Split, labels_among, split_cases
+from evolve.errors import InputError
+from evolve.masking import Masker
+from evolve.prompt_sections import Outline
+from evolve.scaffold import Created, caps_for, read_outline, write_workspace
+from evolve.schema import parse
+from evolve.servers import NAME_A_MODEL, fault_in_model_name, server_of
+from evolve.templating import Syntax, variables
+from evolve.workspace.contract import Caps, Contract
+from evolve.workspace.credentials import variables_of
+from evolve.workspace.kinds.dataset import CORRECT, DatasetAudit
+from evolve.workspace.seeds import Seeds, seed_lines
+
+FEWEST_CASES = 6
+# A run tries a proposal for each 10 to 20 rollouts, and each label needs a few examples.
+ROLLOUTS_A_SEED, ROLLOUTS_A_LABEL, ROLLOUTS = 16, 120, (500, 3_000)
+# Every example is paid for in each call in production, so the prompt gets room for only so many.
+DEMOS_IN_A_PROMPT, DEMOS_A_LABEL, DEMO_TAG_CHARS = 40, 3, 52
+# A hosted model may think before it answers. A small local one may ramble, at a few words a second.
+HOSTED_TOKENS, LOCAL_TOKENS = 4_096, 1_024
+
+RUBRIC = f"{CORRECT}: {{tier: auxiliary, better: higher, range: [0, 1]}}\n"
+PROSE = """# Answer more cases correctly
+
+Change the prompt so that the model gives the expected answer more often, on new cases like these.
+"""
+_COMMENTS = {
+    "audit": "How a reply is scored, and how many calls run at once.",
+    "prices": "USD a million tokens. Correct this if the server passes calls on to a paid service.",
+    "sampling": "Use your production settings. A reply that runs past max_tokens is wrong.",
+    "mutator": "Who proposes changes. `frozen: [SECTION]` protects a section of the prompt.",
+    "budget": "A rollout is one case put to the model once.",
+    "caps": "How long the prompt may grow, in characters.",
+}
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """The options of `evolve init`. What is None follows from the data."""
+
+    model: str
+    columns: Columns = field(default_factory=Columns)
+    mutator: str | None = None
+    judge: str | None = None
+    scorer: Scorer | None = None
+    pattern: str | None = None
+    rubric: str | None = None
+    rollouts: int | None = None
+    max_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Started:
+    created: Created
+    contract: Contract
+    columns: Columns
+    counts: dict[str, int]
+    labels: int
+    notes: list[str]
+
+
+def start_workspace(root: Path, prompt_file: Path, data: Path, wishes: Wishes) -> Started:
+    """On bad input nothing is written."""
+    _check_models(wishes)
+    outline, rows = read_outline(prompt_file), read_rows(data)
+    if name := Masker().found_in(outline.text):
+        remedy = "Remove it: prompts are stored in the ledger and sent to models."
+        raise InputError(prompt_file, f"it holds the value of {name}", remedy)
+    cases, keys = _read(rows, data, outline.text, wishes)
+    audit = parse(DatasetAudit, keys, "init")
+    for seed in cases.seeds:
+        audit.check_seed(seed)
+    teaches = sum(bool(answers_of(seed)) for seed in cases.seeds) >= len(cases.seeds) / 2
+    split = split_cases(cases.seeds, audit.question_of, examples=teaches)
+    counts = {side: len(set(map(audit.question_of, s))) for side, s in split._asdict().items()}
+    if sum(counts.values()) < FEWEST_CASES or counts["holdout"] < 2:
+        cause = f"{sum(counts.values())} different cases are too few to split"
+        raise InputError(data, cause, f"Give at least {FEWEST_CASES}, and better 100 or more.")
+    graded = audit.needs_judge(Seeds(tuple(cases.seeds), ()))
+    settings = _settings(keys, wishes, outline, split, counts["search"], graded)
+    contract = parse(Contract, settings, "init")
+    files = {Path("program.md"): program_text(settings, PROSE), Path("state/rubric.yaml"): RUBRIC}
+    files |= seed_files(split)
+    created = write_workspace(root, files, outline, prompt_file)
+    notes = [*cases.notes, *_notes(cases, audit, outline.text, contract, counts)]
+    return Started(created, contract, cases.columns, counts, len(labels_among(cases.seeds)), notes)
+
+
+def seed_files(split: Split) -> dict[Path, str]:
+    sides = split._asdict().items()
+    return {Path("state/seeds", side, "cases.jsonl"): seed_lines(s) for side, s in sides if s}
+
+
+def program_text(settings: dict[str, Any], prose: str) -> str:
+    """JSON values are YAML too, whatever text they hold."""
+    lines = []
+    for key, value in settings.items():
+        lines += [f"# {_COMMENTS[key]}"] if key in _COMMENTS else []
+        if isinstance(value, dict):
+            lines += [f"{key}:", *(f"  {_yaml(k)}: {_yaml(v)}" for k, v in value.items())]
+        else:
+            lines.append(f"{key}: {_yaml(value)}")
+    return "\n".join(["---", *lines, "---", "", prose])
+
+
+def _yaml(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_yaml(k)}: {_yaml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_yaml, value))}]"
+    bare = isinstance(value, str) and value.isidentifier() and value.isascii()
+    if bare and str(value).lower() not in ("true", "false", "null"):
+        return str(value)
+    return json.dumps(value, ensure_ascii=not str(value).isprintable())
+
+
+def _check_models(wishes: Wishes) -> None:
+    proposer = None if wishes.mutator in ("demos", "llm") else wishes.mutator
+    for flag, name in (
+        ("--model", wishes.model),
+        ("--mutator", proposer),
+        ("--judge", wishes.judge),
+    ):
+        if name is not None and (fault := fault_in_model_name(name)):
+            raise InputError(flag, fault, NAME_A_MODEL)
+
+
+def _read(rows: list[Row], data: Path, prompt: str, wishes: Wishes) -> tuple[Cases, dict[str, Any]]:
+    """The cases, and the keys of the audit that suits them."""
+    scorer = wishes.scorer or ("pattern" if wishes.pattern else "rubric" if wishes.rubric else None)
+    keys: dict[str, Any] = {"kind": "dataset", "scorer": scorer or "exact"}
+    keys |= {k: v for k, v in (("pattern", wishes.pattern), ("rubric", wishes.rubric)) if v}
+    needs_answer = parse(DatasetAudit, keys, "init").needs_answer
+    written = {syntax: variables(prompt, syntax) for syntax in get_args(Syntax)}
+    given = replace(wishes.columns, variables=tuple(n for ns in written.values() for n in ns))
+    cases = read_cases(
+        rows, str(data), given, Remedies(), needs_answer=needs_answer, insist_on=given
+    )
+    columns = cases.columns
+    keys["scorer"] = scorer or likely_scorer(cases.seeds)
+    keys |= {k: v for k, v in (("input", columns.input), ("expected", columns.expected)) if v}
+    filling, found = set(map(column_key, columns.variables)), set(map(column_key, cases.found))
+    for syntax, names in written.items():
+        own = [name for name in names if column_key(name) in filling]
+        # `{question}` means the input, whatever its column is called.
+        inputs = [name for name in names if column_key(name) == column_key(columns.input or "")]
+        inputs += [n for n in names if column_key(n) in set(INPUTS) - found - {"user", "q"}]
+        if own or inputs:
+            keys |= {"template": syntax} | ({"variables": own} if own else {})
+            keys |= {"input_variable": inputs[0]} if inputs and columns.input else {}
+            break
+    return cases, keys
+
+
+def _settings(
+    keys: dict[str, Any], wishes: Wishes, outline: Outline, split: Split, seeds: int, graded: bool
+) -> dict[str, Any]:
+    kinds = ["demos"] * bool(split.examples)
+    if wishes.mutator == "demos" and not kinds:
+        remedy = "Name a model as the mutator."
+        raise InputError("--mutator", "the data has no answers to make examples of", remedy)
+    models = {"target": wishes.model}
+    if wishes.mutator not in (None, "demos") or not kinds:
+        kinds.append("llm")
+        models["mutator"] = wishes.model if wishes.mutator in (None, "llm") else str(wishes.mutator)
+    if graded or wishes.judge:
+        models["judge"] = wishes.judge or models.get("mutator", wishes.model)
+    free = [name for name in models.values() if (s := server_of(name)) and s.is_this_computer]
+    local = _runs_here(wishes.model)
+    # Calls to a server that takes one at a time would only queue, and push each other's prompts
+    # out of its cache.
+    audit = keys | {"concurrency": 1 if local else 8}
+    audit |= (
+        {"worst_usd": 0} if {wishes.model, models.get("judge", wishes.model)} <= {*free} else {}
+    )
+    cases = [*split.examples, *split.search]
+    labels = len(labels_among(cases))
+    longest = max((len(answer) for seed in cases for answer in answers_of(seed)), default=0)
+    tokens = wishes.max_tokens or max(LOCAL_TOKENS if local else HOSTED_TOKENS, longest)
+    wanted = ROLLOUTS_A_LABEL * labels + 500 if labels else ROLLOUTS[1] // 2
+    suited = round(min(max(min(ROLLOUTS_A_SEED * seeds, wanted), ROLLOUTS[0]), ROLLOUTS[1]), -2)
+    return {
+        "goal": CORRECT,
+        "audit": audit,
+        "models": models,
+        **({"prices": {name: {"input": 0, "output": 0} for name in free}} if free else {}),
+        "sampling": {"target": {"temperature": 0, "max_tokens": tokens}},
+        "mutator": {"kind": kinds if kinds[1:] else kinds[0], "surfaces": ["prompt"]},
+        "budget": {"rollouts": wishes.rollouts or suited},
+        "caps": caps_with_demos(outline, split.examples, labels, "llm" in kinds).model_dump(),
+    }
+
+
+def _runs_here(model: str) -> bool:
+    urls = [os.environ.get(name, "") for name in variables_of(model) if name.endswith("_URL")]
+    servers = filter(None, map(server_of, [model, *urls]))
+    return model.startswith("ollama/") or any(server.is_this_computer for server in servers)
+
+
+def caps_with_demos(outline: Outline, examples: list[Seed], labels: int, rewrites: bool) -> Caps:
+    sizes = [DEMO_TAG_CHARS + len(seed.text) + len(json.dumps(seed.metadata)) for seed in examples]
+    usual = int(median(sizes or [0]))
+    room = min(usual * max(DEMOS_IN_A_PROMPT, DEMOS_A_LABEL * labels), max(40_000, 4 * usual))
+    caps = caps_for(outline.sections, Caps())
+    return Caps(
+        section_chars=max(caps.section_chars, 2 * usual),
+        policy_chars=len(outline.text) + room + max(len(outline.text) // 2, 8_000) * rewrites,
+    )
+
+
+def _notes(
+    cases: Cases, audit: DatasetAudit, prompt: str, contract: Contract, counts: dict[str, int]
+) -> list[str]:
+    notes, columns = [], cases.columns
+    used = {column_key(name or "") for name in (columns.input, columns.expected, *audit.variables)}
+    if unused := [c for c in cases.found if column_key(c) not in used and not is_bookkeeping(c)]:
+        notes.append(
+            f"The model does not see these columns: {', '.join(unused)}. "
+            "To use one, write its name in braces in the prompt before `init`."
+        )
+    syntaxes: list[Syntax] = ["jinja", "format"] if audit.template == "none" else [audit.template]
+    names = [name for syntax in syntaxes for name in variables(prompt, syntax)]
+    if unfilled := [n for n in names if n not in (*audit.variables, audit.input_variable)]:
+        notes.append(
+            f"No column fills {', '.join(unfilled)} in the prompt, so that stays as it is."
+        )
+    if copies := len(cases.seeds) - sum(counts.values()):
+        notes.append(f"Rows that repeat another, and count as that one case: {copies:,}.")
+    if contract.models.get("judge") == contract.models["target"]:
+        notes.append("The model grades its own replies. `--judge MODEL` names another.")
+    if counts["holdout"] < 20:
+        notes.append(f"{counts['holdout']} holdout cases can confirm only a large gain. More help.")
+    return notes

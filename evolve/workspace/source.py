@@ -1,0 +1,143 @@
+"""The user's prompt file, which stays the source: edits come in, and the champion goes back."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from evolve.errors import EvolveError, InputError
+from evolve.files import parse_json, read_text, write_atomically
+from evolve.policy import Policy, load_policy
+from evolve.policy.store import surface_file, write_section
+from evolve.prompt_sections import Outline
+from evolve.schema import Strict, parse
+from evolve.workspace.layout import Layout
+
+LONGEST_SECTION = 4_000
+MAX_SOURCE_BYTES = 8_000_000
+PROMPT_HEADER = "# The system prompt. A mutation changes one section.\n"
+
+
+class Source(Strict):
+    """The file's path from the workspace, and its text when the two last agreed."""
+
+    format: Literal[1] = 1
+    path: str | None
+    text: str
+    spans: dict[str, tuple[int, int]]
+
+    @property
+    def outline(self) -> Outline:
+        return Outline(self.text, self.spans)
+
+
+@dataclass(frozen=True)
+class Edit:
+    """The file as it is now, and the prompt with its edit. `overruled` were changed in both."""
+
+    path: Path
+    file: Outline
+    prompt: dict[str, str]
+    overruled: list[str]
+
+    @property
+    def in_words(self) -> str:
+        lost = f" It replaces the tuned text of: {', '.join(self.overruled)}." * bool(
+            self.overruled
+        )
+        return f"{self.path} has been edited, and the edit is picked up.{lost}"
+
+
+def load_source(layout: Layout) -> Source | None:
+    if not (path := layout.source).exists():
+        return None
+    return parse(Source, parse_json(read_text(path, MAX_SOURCE_BYTES), path), path)
+
+
+def save_source(layout: Layout, file: Path | None, outline: Outline) -> None:
+    path = os.path.relpath(file.resolve(), layout.root.resolve()) if file else None
+    source = Source(path=path, text=outline.text, spans=outline.spans)
+    write_atomically(layout.source, json.dumps(source.model_dump(), indent=1) + "\n")
+
+
+def spacing_of(layout: Layout) -> Outline:
+    """With no source, sections are a blank line apart."""
+    return source.outline if (source := load_source(layout)) else Outline("", {})
+
+
+def read_prompt(path: Path) -> str:
+    """With its byte-order mark and its own line ends."""
+    return read_text(path, exactly=True)
+
+
+def pending_edit(layout: Layout, policy: Policy) -> Edit | None:
+    """A file that is gone, or that a shell has emptied for `export > FILE`, holds no edit."""
+    if not (source := load_source(layout)) or not (path := _file_of(layout, source)):
+        return None
+    if not path.is_file() or (text := read_prompt(path)) == source.text or not text.strip():
+        return None
+    base, tuned = source.outline, policy.prompt
+    # Whoever pastes the champion into the file has edited that, and not the older text.
+    copied = [t for n, t in tuned.items() if t != base.sections.get(n) and t not in source.text]
+    if copied and all(each in text.replace("\r\n", "\n") for each in copied):
+        base = base.holding(tuned)
+    file, was = base.edited(text, LONGEST_SECTION, tuned), base.sections
+    merged = {
+        name: tuned[name] if was.get(name) == value else value
+        for name, value in file.sections.items()
+        if was.get(name) != value or name in tuned
+    }
+    merged |= {n: t for n, t in tuned.items() if n not in was and t not in merged.values()}
+    overruled = [n for n, t in tuned.items() if n in was and t not in (was[n], merged.get(n))]
+    return Edit(path, file, merged, overruled)
+
+
+def pick_up(layout: Layout) -> Edit | None:
+    """Bring an edit of the file into the live policy. The caller holds the workspace's lock."""
+    if edit := pending_edit(layout, load_policy(layout.policies)):
+        write_prompt(layout, edit.prompt)
+        save_source(layout, edit.path, edit.file)
+    return edit
+
+
+def write_prompt(layout: Layout, sections: dict[str, str]) -> None:
+    """Comments in the policy's file stay, unless its sections have changed their order."""
+    present, target = load_policy(layout.policies).prompt, Policy(prompt=sections)
+    path = surface_file(layout.policies, "prompt")
+    if not path.exists():
+        write_atomically(path, PROMPT_HEADER)
+    if [n for n in present if n in sections] != [n for n in sections if n in present]:
+        lines = (f"{json.dumps(name)}: {json.dumps(text)}\n" for name, text in sections.items())
+        write_atomically(path, PROMPT_HEADER + "".join(lines))
+    elif changed := [n for n in {**present, **sections} if present.get(n) != sections.get(n)]:
+        write_section(layout.policies, target, "prompt", *changed)
+
+
+def write_back(layout: Layout, *, merge: bool) -> tuple[Path, bool]:
+    """Put the champion in the file. Gives its path, and whether it has changed."""
+    if not (source := load_source(layout)) or not (path := _file_of(layout, source)):
+        cause = "this workspace was not made from a prompt file"
+        raise InputError("--write", cause, "Use `evolve export > FILE`.")
+    if not path.is_file():
+        remedy = f"Put it back, correct `path` in {layout.source}, or use `evolve export > FILE`."
+        raise InputError(path, "the prompt file is gone", remedy)
+    policy, before = load_policy(layout.policies), read_prompt(path)
+    edit = pending_edit(layout, policy)
+    if edit and not merge and list(edit.prompt.values()) != list(policy.prompt.values()):
+        raise EvolveError(
+            f"{path} has been edited since evolve read it, so nothing was written. `evolve run` "
+            "goes on from both the edit and the champion. To write both without measuring them "
+            "together, add `--merge`."
+        )
+    champion = edit.file.holding(edit.prompt) if edit else source.outline.holding(policy.prompt)
+    if edit:
+        write_prompt(layout, edit.prompt)
+    if champion.text != before:
+        write_atomically(path, champion.text)
+    save_source(layout, path, champion)
+    return path, champion.text != before
+
+
+def _file_of(layout: Layout, source: Source) -> Path | None:
+    return (layout.root.resolve() / source.path).resolve() if source.path else None
