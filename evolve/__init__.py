@@ -9,6 +9,7 @@ from evolve.version import __version__
 if TYPE_CHECKING:
     from evolve.api import Result, search
     from evolve.mutators.base import Brief
+    from evolve.optimizer import Optimized, optimize
     from evolve.policy import Mutation, Policy
     from evolve.workspace.seeds import Seed
 
@@ -18,10 +19,12 @@ __all__ = [
     "EvolveError",
     "InputError",
     "Mutation",
+    "Optimized",
     "Policy",
     "Result",
     "Seed",
     "__version__",
+    "optimize",
     "search",
 ]
 
@@ -29,9 +32,11 @@ __all__ = [
 _HOMES = {
     "Brief": "evolve.mutators.base",
     "Mutation": "evolve.policy",
+    "Optimized": "evolve.optimizer",
     "Policy": "evolve.policy",
     "Result": "evolve.api",
     "Seed": "evolve.workspace.seeds",
+    "optimize": "evolve.optimizer",
     "search": "evolve.api",
 }
 

@@ -1,0 +1,232 @@
+"""`evolve.optimize`: a better prompt in one call. It writes a workspace, and searches it."""
+
+import inspect
+import json
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import count
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from evolve.agent import awaited
+from evolve.api import Result, search
+from evolve.datasets.cases import as_text, read_cases
+from evolve.datasets.columns import INPUTS, Columns, Remedies, column_key
+from evolve.datasets.rows import Row, plain, read_rows, rows_of
+from evolve.datasets.seed import Seed, likeness
+from evolve.datasets.split import Split, labels_among, split_cases
+from evolve.errors import InputError
+from evolve.files import digest
+from evolve.mutators.base import Brief, ProposeFunction
+from evolve.policy import Mutation, Policy
+from evolve.prompt_sections import Outline, free_name, outline_of
+from evolve.scaffold import caps_for, write_workspace
+from evolve.servers import NAME_A_MODEL, fault_in_model_name
+from evolve.starter import caps_with_demos, program_text, seed_files
+from evolve.store.history import load_history
+from evolve.workspace.audit_identity import AuditIdentity
+from evolve.workspace.contract import Caps
+from evolve.workspace.layout import Layout
+from evolve.workspace.source import LONGEST_SECTION
+
+Case = dict[str, Any]
+Evaluate = Callable[[str, Case], Any]
+Propose = str | Sequence[str] | Callable[[Brief], Any] | None
+
+SCORE = "score"
+ASYNC_CALLS = 8
+# An input that fewer of the cases differ in, such as one question over many documents, is not
+# what tells them apart.
+TELLING_SHARE = 0.5
+
+_RUBRIC = f"{SCORE}: {{tier: auxiliary, better: higher, range: [0, 1]}}\n"
+_PROSE = "Change the prompt so that it scores higher, on new cases like these.\n"
+_REMEDIES = Remedies("Call its key `input`.", "Call its key `expected`, or pass `propose=`.")
+
+
+@dataclass(frozen=True)
+class Optimized(Result):
+    """`prompt` is the champion as one text. `workspace` has the ledger, for `evolve -C`."""
+
+    prompt: str = ""
+    workspace: Path = field(default_factory=Path)
+
+
+def optimize(
+    prompt: str,
+    data: Iterable[Mapping[str, Any]] | str | PathLike[str],
+    evaluate: Evaluate,
+    propose: Propose = None,
+    rollouts: int = 1000,
+    *,
+    concurrency: int | None = None,
+    seeds_per_mix: int = 1,
+    frozen: Sequence[str] = (),
+    seed: int | None = None,
+    folder: str | PathLike[str] = ".evolve",
+    new: bool = False,
+    same_audit: bool = False,
+    report: bool = False,
+) -> Optimized:
+    """Search for a better prompt. The same call resumes a search that was interrupted.
+
+    `evaluate(prompt, case)` is plain or async, and gives a score (0 to 1) or `(score, feedback)`.
+    `propose` is a model's name, a list of texts to add, or a function of a `Brief`. With none,
+    labelled cases are tried as examples. `rollouts` is the most calls of `evaluate`.
+    """
+    if not isinstance(prompt, str):
+        raise InputError("prompt", f"expected text, found {prompt!r:.60}", "Pass the text itself.")
+    if not callable(evaluate):
+        raise InputError("evaluate", "it is no function", "Pass `evaluate(prompt, case)`.")
+    outline, (seeds, cases) = outline_of(prompt, LONGEST_SECTION), _cases(data, propose is None)
+    split = split_cases(seeds, lambda each: likeness(each.text), examples=propose is None)
+    if len({likeness(each.text) for each in split.holdout}) < 2:
+        raise InputError("data", "too few different cases to split", "Give 50 or more.")
+    settings, files = _mutator(propose, outline, split)
+    is_async = any(map(inspect.iscoroutinefunction, (evaluate, type(evaluate).__call__)))
+    settings = {
+        "goal": SCORE,
+        "audit": {"kind": "python", "concurrency": concurrency or (ASYNC_CALLS if is_async else 1)},
+        "budget": {"rollouts": rollouts},
+        "promotion": {"seeds_per_mix": seeds_per_mix},
+        **settings,
+    }
+    settings["mutator"] |= {"surfaces": ["prompt"], "frozen": list(frozen)}
+    files |= {
+        Path("program.md"): program_text(settings, _PROSE),
+        Path("state/rubric.yaml"): _RUBRIC,
+    }
+    files |= seed_files(split)
+    name = digest([prompt, sorted(map(str, files.items())), AuditIdentity(evaluate).source, seed])
+    root = _workspace(Path(folder), name[:12], files, outline, new)
+    try:
+        result = search(
+            root,
+            audit=_audit(evaluate, outline, cases),
+            propose=_proposer(propose) if callable(propose) else None,
+            seed=seed,
+            approve=True,
+            report=report,
+            same_audit=same_audit,
+        )
+    except InputError as error:
+        if Layout(root).ledger_files():
+            raise
+        shutil.rmtree(root)
+        if error.where.endswith("program.md"):
+            raise InputError(error.key.rpartition(".")[2], error.cause, error.remedy) from None
+        raise
+    best = outline.holding(result.champion.prompt).text
+    return Optimized(**vars(result), prompt=best, workspace=root)
+
+
+def _cases(data: Any, needs_answer: bool) -> tuple[list[Seed], dict[str, Case]]:
+    """The seeds, and by their ids the cases as they were given."""
+    if isinstance(data, str | PathLike):
+        rows, origin = read_rows(Path(data)), str(data)
+    else:
+        records = data.to_dict("records") if hasattr(data, "iloc") else data
+        if not isinstance(records, Iterable) or isinstance(records, Mapping):
+            raise InputError("data", "it is no list", "Pass a list of dicts, or a file's path.")
+        numbered = enumerate(dict(r) if isinstance(r, Mapping) else r for r in records)
+        rows, origin = rows_of(((f"data[{n}]", row) for n, row in numbered), "data"), "data"
+    seeds = _by_columns(rows, origin, needs_answer) or [
+        Seed("", "\n".join(f"{k}: {as_text(v)}" for k, v in plain(cells).items()), {}, where)
+        for where, cells in rows
+    ]
+    given, cases, named = dict(rows), dict[str, Case](), []
+    for each in seeds:
+        name = f"case-{digest([each.text, each.metadata])[:12]}"
+        if cases.setdefault(name, given[each.source]) is given[each.source]:
+            named.append(replace(each, id=name))
+    return named, cases
+
+
+def _by_columns(rows: list[Row], origin: str, needs_answer: bool) -> list[Seed]:
+    """Empty if no column is plainly the input. `evaluate` can read cases of any shape."""
+    if needs_answer:
+        return read_cases(rows, origin, Columns(), _REMEDIES, needs_answer=True).seeds
+    with suppress(InputError):
+        cases = read_cases(rows, origin, Columns(), _REMEDIES, needs_answer=False)
+        texts = {likeness(each.text) for each in cases.seeds}
+        whole = {digest([likeness(each.text), each.metadata]) for each in cases.seeds}
+        plainly = column_key(cases.columns.input or "") in INPUTS and len(cases.seeds) == len(rows)
+        if plainly and len(texts) >= TELLING_SHARE * len(whole):
+            return cases.seeds
+    return []
+
+
+def _mutator(
+    propose: Propose, outline: Outline, split: Split
+) -> tuple[dict[str, Any], dict[Path, str]]:
+    """Keys of the contract, and files beside it."""
+    caps, files = caps_for(outline.sections, Caps()), {}
+    settings: dict[str, Any] = {"mutator": {"kind": "python"}}
+    if propose is None:
+        settings = {"mutator": {"kind": "demos"}}
+        caps = caps_with_demos(outline, split.examples, len(labels_among(split.search)), False)
+    elif isinstance(propose, str):
+        if fault := fault_in_model_name(propose):
+            raise InputError("propose", fault, f"{NAME_A_MODEL} Put texts to add in a list.")
+        settings = {"mutator": {"kind": "llm"}, "models": {"mutator": propose}}
+    elif not callable(propose):
+        texts = list(propose) if isinstance(propose, Iterable) else []
+        if not texts or not all(isinstance(text, str) for text in texts):
+            remedy = "Pass a model's name, a list of texts to add, or a function."
+            raise InputError("propose", f"{propose!r:.60} is none of the three", remedy)
+        settings = {"mutator": {"kind": "queue", "file": "proposals.jsonl"}}
+        lines = (json.dumps(_addition(text).model_dump()) + "\n" for text in texts)
+        files = {Path("proposals.jsonl"): "".join(lines)}
+        caps = caps_for({**outline.sections, **{text: text for text in texts}}, caps)
+    return settings | {"caps": caps.model_dump()}, files
+
+
+def _addition(text: str) -> Mutation:
+    section = f"{free_name(text, ())}_{digest(text)[:6]}"
+    return Mutation(surface="prompt", section=section, value=text, hypothesis="It was proposed.")
+
+
+def _proposer(propose: Callable[[Brief], Any]) -> ProposeFunction:
+    def proposer(brief: Brief) -> Any:
+        offered = awaited(propose(brief))
+        return _addition(offered) if isinstance(offered, str) else offered
+
+    return proposer
+
+
+def _audit(
+    evaluate: Evaluate, outline: Outline, cases: dict[str, Case]
+) -> Callable[[Policy, Seed], object]:
+    text, spans = outline.text, outline.spans
+
+    def audit(policy: Policy, seed: Seed) -> object:
+        prompt = Outline(text, spans).holding(policy.prompt).text
+        given = awaited(evaluate(prompt, dict(cases[seed.id])))
+        if isinstance(given, Mapping) and SCORE in given:
+            given = given[SCORE], given.get("feedback")
+        score, feedback = given if isinstance(given, tuple) else (given, None)
+        return {"scores": {SCORE: score}, "note": feedback}
+
+    return audit
+
+
+def _workspace(
+    folder: Path, name: str, files: dict[Path, str], outline: Outline, new: bool
+) -> Path:
+    """That of the same call if it is unfinished. Otherwise a new one, which appears whole."""
+    folder = (folder / "optimize").resolve()
+    roots = (folder / f"{name}-{number}" for number in count(1))
+    last, root = None, next(roots)
+    while root.exists():
+        last, root = root, next(roots)
+    if last and not new and not any(run.ended for run in load_history(Layout(last)).runs.values()):
+        return last
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / ".gitignore").write_text("*\n", encoding="utf-8")
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".") as draft:
+        write_workspace(Path(draft, name), files, outline, None)
+        return Path(draft, name).rename(root)
