@@ -117,9 +117,16 @@ def _listed(task: Task) -> list[ListedSample]:
             id=key,
             text=text if kinds[text] == 1 else f"{text}\n[{digest(rest[key])}]",
             content=content_hash(samples[key], task),
+            targets=_labels(samples[key]),
         )
         for key, text in texts.items()
     ]
+
+
+def _labels(sample: Sample) -> list[str]:
+    """The letter of a multiple choice means something else in each sample."""
+    targets = [sample.target] if isinstance(sample.target, str) else sample.target
+    return [] if sample.choices else list(targets)
 
 
 def _metadata(sample: Sample) -> str:

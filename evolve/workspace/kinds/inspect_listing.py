@@ -22,6 +22,7 @@ class ListedSample(BaseModel):
     id: str
     text: str
     content: str
+    targets: list[str]
 
 
 class Listing(BaseModel):
@@ -48,16 +49,21 @@ def listing_file(root: Path, task: str, args: dict[str, Any]) -> Path:
     return root / ".evolve" / "tasks" / f"{digest([__version__, task, args])}.json"
 
 
-def list_task(root: Path, task: str, args: dict[str, Any]) -> Listing:
-    kept = listing_file(root, task, args)
+def kept_listing(root: Path, task: str, args: dict[str, Any]) -> Listing | None:
     with suppress(OSError, ValidationError):
-        listing = Listing.model_validate_json(kept.read_bytes())
+        listing = Listing.model_validate_json(listing_file(root, task, args).read_bytes())
         if all(file_hash(root / name) == known for name, known in listing.files.items()):
             return listing
+    return None
+
+
+def list_task(root: Path, task: str, args: dict[str, Any]) -> Listing:
+    if listing := kept_listing(root, task, args):
+        return listing
     listing = _ask_child(root, task, args)
     with suppress(OSError):
         Layout(root).local("tasks")
-        write_atomically(kept, listing.model_dump_json())
+        write_atomically(listing_file(root, task, args), listing.model_dump_json())
     return listing
 
 
