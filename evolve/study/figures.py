@@ -8,11 +8,12 @@ from evolve.errors import InputError
 from evolve.events.records import Launched
 from evolve.files import read_json_lines
 from evolve.schema import parse, suggest
+from evolve.selection.statistics import grouped
 from evolve.study.answers import judge_rows
 from evolve.study.paired import Criterion
 from evolve.study.panel_figures import panel_figures, usual_baseline
 from evolve.study.readmission import readmitted
-from evolve.study.records import Attempt, Episode, Missed, Study, read_study
+from evolve.study.records import Answer, Answers, Attempt, Episode, Missed, Study, read_study
 from evolve.study.run_figures import run_figures
 from evolve.study.text import Figures
 
@@ -33,6 +34,7 @@ def study_figures(study: Study, tolerance: float | None = None) -> Figures:
         ),
         "threshold": registered.threshold,
         "gaps": dict(Counter(event.gap for event in study.of(Missed))),
+        "usd_per_answer": _usd_per_answer(study),
         "spent": {
             "rollouts": launched,
             "lost": launched - len(attempts),
@@ -80,6 +82,17 @@ def score_file(
     engines = list(dict.fromkeys(answer.engine for answer in answers))
     figures = panel_figures(answers, criterion, *_compared(engines, baseline, candidate, path))
     return _head("panel", criterion, tolerance, None) | figures
+
+
+def _usd_per_answer(study: Study) -> dict[str, float | None]:
+    """By engine. A call that was asked several questions is shared among its answers."""
+    calls: list[tuple[str, Attempt]] = [(call.engine, call) for call in study.of(Answer)]
+    calls += [(call.parts[0].engine, call) for call in study.of(Answers)]
+    counts = Counter(answer.engine for answer in study.answers)
+    return {
+        engine: None if any(c.unpriced for c in own) else sum(c.usd for c in own) / counts[engine]
+        for engine, own in grouped(calls).items()
+    }
 
 
 def _head(kind: str, criterion: Criterion, tolerance: float | None, about: object) -> Figures:

@@ -22,6 +22,7 @@ def study_page(figures: dict[str, Any], study: Study | None, masker: Masker | No
         figures=figures,
         study=figures["study"],
         findings=list(text.findings(figures)),
+        answers=list(text.answers(figures)),
         notes=text.notes(figures),
         text=text,
         tones=_TONES,

@@ -1,5 +1,6 @@
 """A study in words and tables. The terminal and the page show the same ones."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,12 @@ from evolve.tables import table
 Figures = dict[str, Any]
 
 FEW_SOURCES = 5
+VERDICTS = {
+    "non-inferior": "good enough",
+    "inferior": "not good enough",
+    "inconclusive": "not settled",
+    None: "not measured",
+}
 MEASURES = {
     "correct_delivered": "delivering correct answers",
     "no_wrong_delivered": "holding back wrong answers",
@@ -61,6 +68,61 @@ def comparison(paired: Figures, unit: str, cluster: str) -> str:
     return text
 
 
+def meaning(verdict: str | None, margin: float) -> str:
+    loss = f"the {-100 * margin:g} points that you accept"
+    return {
+        "non-inferior": f"Any loss is smaller than {loss} (non-inferior).",
+        "inferior": f"The loss is larger than {loss} (inferior).",
+        "inconclusive": f"A loss larger than {loss} is neither shown nor ruled out (inconclusive).",
+    }.get(verdict or "", "")
+
+
+def replacement(verdict: str | None, candidate: str, baseline: str) -> str:
+    if verdict in ("non-inferior", "inferior"):
+        return f"{candidate} is {VERDICTS[verdict]} to replace {baseline}"
+    return f"It is {VERDICTS[verdict]} whether {candidate} can replace {baseline}"
+
+
+def answers(figures: Figures) -> Iterator[tuple[str | None, str, str]]:
+    """For each rival of the baseline: the verdict, the same in words, and what it would save."""
+    if figures["kind"] == "panel":
+        if paired := figures["paired"]:
+            names, costs = (paired["candidate"], paired["baseline"]), answer_costs(figures)
+            verdict = _weakest({verdict for _, verdict, _ in findings(figures)})
+            yield verdict, replacement(verdict, *names), saving(costs, *names, "answers")
+        return
+    baseline = figures["study"]["arms"][0]
+    routes = figures["routes"].items()
+    costs = {name: None if r["usd"] is None else r["usd"] / r["n"] for name, r in routes}
+    for route, measures in figures["paired"].items():
+        verdict = _weakest({paired["verdict"] for paired in (measures or {}).values()})
+        said = replacement(verdict, route, baseline)
+        yield verdict, said, saving(costs, route, baseline, "episodes")
+
+
+def _weakest(verdicts: set[str | None]) -> str | None:
+    """A rival is good enough only if it is so at everything that was compared."""
+    return next((v for v in ("inferior", "inconclusive", "non-inferior") if v in verdicts), None)
+
+
+def answer_costs(figures: Figures) -> dict[str, float | None]:
+    """By engine, the dollars for one answer. A bare file of answers has none."""
+    return dict(figures["study"]["usd_per_answer"]) if figures["study"] else {}
+
+
+def saving(costs: dict[str, float | None], candidate: str, baseline: str, unit: str) -> str:
+    new, old = costs.get(candidate), costs.get(baseline)
+    if new is None or old is None:
+        unknown = " and ".join(name for name in (candidate, baseline) if costs.get(name) is None)
+        return f"No saving can be given, as the cost of {unknown} is unknown."
+    both = f"1,000 {unit} cost {words.usd(1000 * new)} with {candidate}"
+    both += f" and {words.usd(1000 * old)} with {baseline}"
+    if not old or math.isclose(new, old):
+        return f"{both}, so it saves nothing."
+    share = math.floor(1000 * abs(new / old - 1) + 1e-6) / 10
+    return f"{both}: {f'a saving of {share:g}%' if new < old else f'{share:,g}% more'}."
+
+
 def findings(figures: Figures) -> Iterator[tuple[str, str | None, str]]:
     """Each comparison: its subject, its verdict or None if it was not measured, and the facts."""
     if figures["kind"] == "panel":
@@ -101,7 +163,7 @@ def threshold_text(figures: Figures) -> str:
     )
 
 
-def engine_table(engines: Figures) -> Table:
+def engine_table(engines: Figures, costs: dict[str, float | None] | None = None) -> Table:
     head = ["Engine", "Correct", "Unadmitted", "Brier", "ECE", "Error AUROC", "Median call"]
     ordinal = any(each["mean_levels_off"] is not None for each in engines.values())
     rows = [
@@ -112,10 +174,11 @@ def engine_table(engines: Figures) -> Table:
             *(_fixed(each[key]) for key in ("brier", "ece", "error_auroc")),
             seconds(each["median_seconds"]),
             *([_fixed(each["mean_levels_off"])] if ordinal else []),
+            *([_for_a_thousand(costs.get(name))] if costs else []),
         ]
         for name, each in engines.items()
     ]
-    return Table(head + ["Levels off"] * ordinal, rows)
+    return Table(head + ["Levels off"] * ordinal + ["Cost of 1,000"] * bool(costs), rows)
 
 
 def ranking_table(engines: Figures) -> Table:
@@ -225,13 +288,16 @@ def spending(study: Figures) -> str:
 def result_lines(figures: Figures) -> list[str]:
     study, is_panel = figures["study"], figures["kind"] == "panel"
     lines = [f"Study {study['name']}: {study['status']}", ""] if study else []
-    main = engine_table(figures["engines"]) if is_panel else route_table(figures["routes"])
+    costs = answer_costs(figures) if is_panel else {}
+    main = engine_table(figures["engines"], costs) if is_panel else route_table(figures["routes"])
     lines += main.lines()
     for title, further in further_tables(figures):
         lines += ["", title, *further.lines()]
     lines.append("")
+    lines += [f"{said}. {saved}" for _, said, saved in answers(figures)]
     for subject, verdict, facts in findings(figures):
-        lines += [f"{subject}: {verdict or 'not measured'}", f"  {facts}"]
+        told = f"{meaning(verdict, figures['margin'])} {facts}".strip()
+        lines += [f"{subject}: {VERDICTS[verdict]}", f"  {told}"]
     if is_panel and figures["paired"]:
         lines.append(threshold_text(figures))
     lines += [f"Note: {note}" for note in notes(figures)]
@@ -261,6 +327,10 @@ def plan_lines(plan: Figures) -> list[str]:
         *(("Missing", f"{name} is not set") for name in plan["missing_credentials"]),
     ]
     return table(rows)
+
+
+def _for_a_thousand(usd: float | None) -> str:
+    return "unknown" if usd is None else words.usd(1000 * usd)
 
 
 def _fixed(value: float | None) -> str:
