@@ -103,6 +103,7 @@ def report(
 ) -> None:
     """Write a search's report: one HTML file that needs no network."""
     from evolve.report.html import write_report
+    from evolve.report.review import review_of
     from evolve.store.history import open_history, run_state
 
     history = open_history(workspace_root(context))
@@ -113,7 +114,8 @@ def report(
     if not as_json:
         say(f"Report: {path}")
     elif chosen:
-        say_json({"report": str(path), "state": run_state(history, chosen)} | chosen.summary())
+        review = review_of(history, chosen, state := run_state(history, chosen)).data()
+        say_json({"report": str(path), "state": state} | chosen.summary() | review)
     else:
         say_json({"report": str(path), "state": None, "run": None, "verdict": None})
     _warn(history)

@@ -16,6 +16,8 @@ from evolve.report.added import added_cases
 from evolve.report.check_text import check_lines
 from evolve.report.html import write_report
 from evolve.report.live import open_view
+from evolve.report.review import review_of
+from evolve.report.standing_text import so_far
 from evolve.report.summary import replication, summary_lines
 from evolve.store.history import History, Run, load_history
 from evolve.store.vcs import commit_state, open_repository
@@ -64,15 +66,18 @@ def conduct(root: Path, request: Request, *, as_json: bool, commit: bool = False
 
 @contextmanager
 def _reporting_a_halt(layout: Layout, tell: Callable[[str], None]) -> Iterator[None]:
-    """Not after a signal, which asks for a quick end; and never in place of the halt's cause."""
+    """Never in place of the halt's cause. A signal asks for a quick end, so it gets no page."""
     began = datetime.now(UTC).isoformat(timespec="microseconds")
     try:
         yield
-    except EvolveError:
+    except (EvolveError, KeyboardInterrupt) as stop:
         with suppress(Exception):
             run = (history := load_history(layout)).last_search()
             if run and run.halt is not None and run.rows[-1].data["time"] >= began:
-                tell(f"Report: {write_report(history, run)}")
+                if "gate" not in run.finished:
+                    tell(so_far(run, history.standing()))
+                if isinstance(stop, EvolveError):
+                    tell(f"Report: {write_report(history, run)}")
         raise
 
 
@@ -87,5 +92,7 @@ def _as_json(history: History, run: Run) -> dict[str, Any]:
         }
     if added := added_cases(history, run):
         summary["added"] = asdict(added)
+    if run.is_search:
+        summary |= review_of(history, run, "finished").data()
     baselines = [row.data for row in history.rows("baseline") if row.run == run.id]
     return summary | {"baseline": baselines[-1]["dimensions"] if baselines else None}

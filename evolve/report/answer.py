@@ -6,7 +6,7 @@ from typing import NamedTuple
 from evolve.events.records import Finding, Shift, Spent
 from evolve.report import words
 from evolve.report.arms import ArmStory
-from evolve.report.standing_text import is_undone, since_the_run
+from evolve.report.standing_text import is_undone, since_the_run, so_far
 from evolve.store.history import Run
 from evolve.store.standing import Standing
 
@@ -39,12 +39,14 @@ class Answer:
     facts: list[Fact]
 
 
-def answer(run: Run, state: str, arms: list[ArmStory], standing: Standing | None) -> Answer:
+def answer(
+    run: Run, state: str, arms: list[ArmStory], standing: Standing | None, harms: list[str]
+) -> Answer:
     """`arms` are the run's own, the one that speaks for it first."""
     arm, finished = arms[0], run.finished.get(run.arms[-1])
     facts = [*_gain(arm.finding if finished else None, run), _kept(arm), _cost(arms)]
     if not finished:
-        return Answer(state, *_UNFINISHED[state], _so_far(arm, state), facts)
+        return Answer(state, *_UNFINISHED[state], _so_far(arm, standing), facts)
     (tone, headline), lead = _VERDICTS[finished.verdict], finished.reason
     if finished.noise:
         noise = finished.noise
@@ -62,6 +64,11 @@ def answer(run: Run, state: str, arms: list[ArmStory], standing: Standing | None
             f"({'higher' if run.objective.sign > 0 else 'lower'} is better)."
         )
         lead = went if finished.verdict == "confirmed" else f"{lead} {went}"
+    if harms:
+        tone = "warn"
+        gained = "The goal improved" if finished.verdict == "confirmed" else "No gain is confirmed"
+        joint = "but" if finished.verdict == "confirmed" else "and"
+        headline = f"{gained}, {joint} {words.some(harms, 2)} got worse"
     if arm.name == "random":
         headline = f"The random control ended {finished.verdict}"
         lead += " A coin chose this arm's changes, and none is in the live policy."
@@ -84,17 +91,10 @@ def _went(goal: Shift) -> str:
     return f"{'rose' if goal.after > goal.before else 'fell'} from {before} to {after}"
 
 
-def _so_far(arm: ArmStory, state: str) -> str:
-    count = len(arm.changes) if arm.name == "gate" else 0
-    kept = "Nothing has been kept, so the policy is as it was."
-    if count:
-        kept = (
-            f"It kept {words.counted(count, 'change')}, which the holdout has not checked. "
-            "No gain is claimed."
-        )
-    waiting = f" It got as far as the {arm.name} arm." if len(arm.run.arms) > 1 else ""
-    resume = " It can be resumed where it stopped." if state in ("halted", "interrupted") else ""
-    return kept + waiting + resume
+def _so_far(arm: ArmStory, standing: Standing | None) -> str:
+    kept = [so_far(arm.run, standing)] if standing else []
+    waiting = [f"It got as far as the {arm.name} arm."] if len(arm.run.arms) > 1 else []
+    return " ".join([*kept, *waiting, "No gain is claimed."])
 
 
 def _gain(finding: Finding | None, run: Run) -> list[Fact]:
@@ -108,9 +108,9 @@ def _gain(finding: Finding | None, run: Run) -> list[Fact]:
     return [
         Fact("Holdout gain", words.number(found.gain, True), words.interval(found, run.alpha)),
         Fact(
-            "How sure of a gain",
-            "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}",
-            f"one-sided; {run.alpha:g} or less confirms",
+            "Could a gain be luck?",
+            "Yes" if p > run.alpha else "Unlikely" if p > 1e-3 else "Very unlikely",
+            f"{'p < 0.0001' if p < 1e-4 else f'p = {p:.2g}'}; {run.alpha:g} or less confirms",
         ),
     ]
 
@@ -132,7 +132,9 @@ def _kept(arm: ArmStory) -> Fact:
 def _cost(arms: list[ArmStory]) -> Fact:
     spent = [arm.spent for arm in arms]
     total = Spent(usd=sum(s.usd for s in spent), unpriced=sum(s.unpriced for s in spent))
-    rollouts = words.counted(sum(s.rollouts - s.reused for s in spent), "rollout")
+    rollouts = words.counted(sum(s.rollouts for s in spent), "rollout")
+    if reused := sum(s.reused for s in spent):
+        rollouts += f" ({reused:,} reused)"
     detail = f"{rollouts} in {words.duration(sum(s.seconds for s in spent))}"
     figure = words.cost(total).removeprefix("cost ").capitalize()
     return Fact("Cost" if len(arms) == 1 else f"Cost of {len(arms)} arms", figure, detail)

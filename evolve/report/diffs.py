@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from evolve.events import changes
 from evolve.events.records import Changed
-from evolve.policy import Policy
+from evolve.policy import Policy, Surface
 from evolve.policy.mutation import Value
 from evolve.report import basis, words
 from evolve.report.entries import Entry
@@ -67,10 +67,9 @@ def live_diff(history: History, run: Run | None) -> dict[str, Any]:
     """The live policy against the start of a run, or with no run against that of the ledger."""
     standing, made = history.standing(), _changes_since(history, run)
     live = standing.policy
-    undone = ((change.surface, change.section, change.previous) for change in reversed(made))
-    start = run.started.policy if run else live.with_sections(*undone)
+    start = run.started.policy if run else _first_known(history, live)
     old, new = start.sections(), live.sections()
-    known = _as_recorded(history, start).sections()
+    edited = _edited(start, made, live)
     sections: list[dict[str, Any]] = [
         {
             "surface": key[0],
@@ -82,10 +81,10 @@ def live_diff(history: History, run: Run | None) -> dict[str, Any]:
                 for change in {c.id: c for c in made if (c.surface, c.section) == key}.values()
                 if change.kind != "revert" and changes.stands(change, live)
             ],
-            "edited": known.get(key) != new.get(key),
+            "edited": key in edited,
         }
-        for key in old | new | known
-        if not old.get(key) == new.get(key) == known.get(key)
+        for key in old | new | dict.fromkeys(sorted(edited))
+        if old.get(key) != new.get(key) or key in edited
     ]
     held = (name for section in sections for name in section["mutations"])
     proofs = {proof.id: proof for proof in map(standing.proof_of, held) if proof}
@@ -140,11 +139,24 @@ def _changes_since(history: History, run: Run | None) -> list[Changed]:
     return [event for event in events if isinstance(event, Changed)]
 
 
-def _as_recorded(history: History, start: Policy) -> Policy:
-    """The live policy as it would be if nobody had edited it since the last run began."""
-    last = next(reversed(history.runs.values()), None)
-    made = ((c.surface, c.section, c.value) for c in _changes_since(history, last))
-    return (last.started.policy if last else start).with_sections(*made)
+def _first_known(history: History, live: Policy) -> Policy:
+    """The policy before all that the ledger holds. A `measure` records one too."""
+    first = next(iter(history.runs.values()), None)
+    later = len(_changes_since(history, first)) if first else 0
+    undone = ((*change.place, change.previous) for change in history.changes[::-1][later:])
+    return (first.started.policy if first else live).with_sections(*undone)
+
+
+def _edited(start: Policy, made: list[Changed], live: Policy) -> set[tuple[Surface, str]]:
+    """The sections that were, at some point, not as the last recorded change had left them."""
+    known: dict[tuple[Surface, str], Value] = dict(start.sections())
+    found = set()
+    for change in made:
+        if known.get(change.place) != change.previous:
+            found.add(change.place)
+        known[change.place] = change.value
+    now = live.sections()
+    return found | {key for key in known | now if known.get(key) != now.get(key)}
 
 
 def _lines(value: Value) -> list[str]:

@@ -47,15 +47,19 @@ def dimension_rows(
 
 
 def _ruled_out(shift: Shift, moves: list[float], alpha: float) -> tuple[str, bool]:
-    """The bound in words, and whether it is a share of seeds because few of them moved."""
+    """Whether it could be worse, and whether that is a share of seeds because few of them moved."""
     from scipy.special import betaincinv
 
-    worse, low = sum(move < 0 for move in moves), shift.estimate.low
+    worse, found = sum(move < 0 for move in moves), shift.estimate
     if moves and sum(move != 0 for move in moves) < FEWEST_MOVED:
+        seen = f"It was worse on {worse:,} of {words.counted(len(moves), 'seed')}"
         if worse == len(moves):
-            return "None: too few seeds", True
-        share = float(betaincinv(worse + 1, len(moves) - worse, 1 - alpha))
-        return f"Any that hits over {math.ceil(1000 * share) / 10:g}% of seeds", True
-    if low is None:
-        return "None: too few seeds", False
-    return "Any at all" if low >= 0 else f"Any larger than {words.number(-low)}", False
+            return seen, True
+        share = math.ceil(1000 * float(betaincinv(worse + 1, len(moves) - worse, 1 - alpha))) / 10
+        most = f"up to {share:g}% of cases"
+        return f"{seen}, and may be on {most}" if worse else f"Perhaps, on {most}", True
+    if found.low is None or found.high is None:
+        return "Too few seeds to tell", False
+    if found.low >= 0:
+        return "No", False
+    return f"{'Yes' if found.high < 0 else 'Perhaps'}, by up to {words.number(-found.low)}", False

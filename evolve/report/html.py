@@ -12,13 +12,16 @@ from evolve.masking import Masker
 from evolve.report import basis, words
 from evolve.report.answer import answer
 from evolve.report.arms import ArmStory, arm_stories
+from evolve.report.cases import Cases, changed_cases
+from evolve.report.controls import arms_in_words
 from evolve.report.diffs import entry_diff
 from evolve.report.dimensions import dimension_rows
 from evolve.report.entries import FATES
 from evolve.report.levels import levels
 from evolve.report.page import TEMPLATES, render_page
+from evolve.report.review import review_of
 from evolve.report.seed_map import mapped, seed_map
-from evolve.report.standing_text import is_undone, since_the_run
+from evolve.report.standing_text import is_undone
 from evolve.report.status_text import warnings
 from evolve.report.summary import yaml_lines
 from evolve.report.tally import Tally, tally_of
@@ -63,6 +66,7 @@ def _sections(history: History, run: Run) -> dict[str, Any]:
     events = (row.event for row in history.rows("baseline") if row.run == run.id)
     baseline = next((event for event in events if isinstance(event, records.Baseline)), None)
     state = run_state(history, run)
+    review, ends = review_of(history, run, state), {story.name: story.finished for story in arms}
     rubric = {
         n: d.model_dump(mode="json", exclude_defaults=True) for n, d in run.started.rubric.items()
     }
@@ -77,8 +81,11 @@ def _sections(history: History, run: Run) -> dict[str, Any]:
         "arm": arm,
         "arms": arms,
         "tally": tally,
-        "answer": answer(run, state, own, standing),
-        "since": since_the_run(run, standing) if standing and not is_undone(run, standing) else [],
+        "answer": answer(run, state, own, standing, review.harms),
+        "review": review,
+        "gone": bool(standing and is_undone(run, standing)),
+        "compared": arms_in_words(ends.get("gate"), ends.get("random"), run.alpha),
+        "cases": _cases(history, arm, tally),
         "path": _path(history, arms, tally),
         "undone": _undone(history, arm),
         "fates": _fates(arm),
@@ -96,6 +103,16 @@ def _champion(arm: ArmStory) -> str:
     if arm.finished:
         return arm.finished.champion.hash
     return arm.keeps[-1][0].plan.after if arm.keeps else arm.run.started.policy.hash
+
+
+def _cases(history: History, arm: ArmStory, tally: Tally) -> Cases | None:
+    """Seeds that may have been edited since the run are shown by their ids alone."""
+    if arm.name != "gate" or not tally.of_champion:
+        return None
+    now = None if history.stale(arm.run) else history.workspace
+    texts = {seed.id: seed.text for seed in now.seeds.search} if now else {}
+    cases = changed_cases(tally.of_start, tally.of_champion, tally.objective, texts)
+    return cases if cases.compared else None
 
 
 def _path(history: History, arms: list[ArmStory], first: Tally) -> str:

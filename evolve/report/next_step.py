@@ -13,7 +13,14 @@ _UNFINISHED = {
 }
 
 
-def next_step(run: Run, state: str, standing: Standing) -> str:
+def next_step(run: Run, state: str, standing: Standing, *, harmed: bool, stale: bool) -> str:
+    """`harmed` if something got worse on the holdout, and `stale` if the measurement changed."""
+    if stale and state in ("halted", "interrupted"):
+        return "Undo that change to resume it, or start again with `evolve run --new`."
+    if stale and state == "finished":
+        return (
+            "`evolve measure` scores the live policy as things are now, and `evolve run` searches."
+        )
     if state in _UNFINISHED:
         arms = "all" if run.arms[1:] else run.arms[0]
         return _UNFINISHED[state].format(arm="" if arms == "gate" else f" --arm {arms}")
@@ -30,9 +37,14 @@ def next_step(run: Run, state: str, standing: Standing) -> str:
         return "`evolve run` starts a new search from the live policy."
     if arm.champion.hash != standing.policy.hash:
         return "`evolve diff` shows the live policy's changes, and `evolve measure` scores it."
+    last = run.proofs("gate")[-1].id
+    if harmed:
+        return (
+            "Weigh what got worse before you ship. `evolve diff` shows the changes, which are "
+            f"live, and `evolve revert {last}` undoes the last KEEP."
+        )
     if arm.verdict == "confirmed":
         return "Read the changes with `evolve diff`. `evolve export` prints the policy to ship."
-    last = run.proofs("gate")[-1].id
     return (
         "The changes are live, with no gain confirmed. `evolve diff` shows them, and "
         f"`evolve revert {last}` undoes the last KEEP."

@@ -58,7 +58,7 @@ def _name(arm: ArmStory) -> str:
 def _draw_path(panel: Axes, arm: ArmStory, champions: list[Level], rivals: list[Level]) -> None:
     colour = COLOURS[arm.name]
     xs, ys, lows, highs = _columns(
-        [*champions, champions[-1]._replace(rollouts=arm.spent.rollouts)]
+        [*champions, champions[-1]._replace(rollouts=arm.spent.rollouts)], arm
     )
     panel.fill_between(xs, lows, highs, step="post", color=colour, alpha=0.15, linewidth=0)
     dashes = "--" if arm.name == "random" else "-"
@@ -66,7 +66,7 @@ def _draw_path(panel: Axes, arm: ArmStory, champions: list[Level], rivals: list[
     if arm.name != "never" and len(champions) <= MOST_MARKS:
         panel.plot(xs[1:-1], ys[1:-1], "o", color=colour, markersize=5.5)
     if arm.name == "gate" and rivals:
-        xs, ys, lows, highs = _columns(rivals[:: -(-len(rivals) // MOST_MARKS)])
+        xs, ys, lows, highs = _columns(rivals[:: -(-len(rivals) // MOST_MARKS)], arm)
         panel.vlines(xs, lows, highs, color=colour, linewidth=1, alpha=0.35)
         panel.plot(xs, ys, "o", color=colour, markerfacecolor=PAPER, markersize=4.5)
 
@@ -92,7 +92,7 @@ def _draw_holdout(panel: Axes, at: int, arm: ArmStory, shift: Shift, labelled: b
     panel.plot([at, at], [shift.before, shift.after], ":", color=colour, linewidth=1)
     panel.plot(at, shift.before, "_", color=colour, markersize=12, markeredgewidth=2)
     if found.low is not None and found.high is not None:
-        ends = [shift.before + sign * end for end in (found.low, found.high)]
+        ends = [_possible(shift.before + sign * end, arm) for end in (found.low, found.high)]
         panel.vlines(at, ends[0], ends[1], color=colour, linewidth=2.5)
     panel.plot(at, shift.after, "D", color=colour, markersize=7)
     if labelled and arm.finding and arm.finding.verdict == "confirmed":
@@ -100,6 +100,16 @@ def _draw_holdout(panel: Axes, at: int, arm: ArmStory, shift: Shift, labelled: b
             panel.text(at + 0.12, value, words.number(value), verticalalignment="center")
 
 
-def _columns(levels: list[Level]) -> list[list[float]]:
-    rows = ((at, mean, mean - half, mean + half) for at, mean, half, _ in levels)
+def _columns(levels: list[Level], arm: ArmStory) -> list[list[float]]:
+    rows = (
+        (at, *(_possible(y, arm) for y in (mean, mean - half, mean + half)))
+        for at, mean, half, _ in levels
+    )
     return [list(column) for column in zip(*rows, strict=True)]
+
+
+def _possible(value: float, arm: ArmStory) -> float:
+    """An interval can reach past the goal's range, and the truth cannot."""
+    objective = arm.run.objective
+    low, high = sorted(objective.sign * (objective.best - part) for part in (0, objective.span))
+    return min(max(value, low), high)

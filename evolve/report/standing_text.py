@@ -27,8 +27,39 @@ def live_policy(history: History, standing: Standing) -> list[str]:
 
 
 def not_checked(count: int) -> str:
-    are = "1 change is" if count == 1 else f"{count:,} changes are"
+    are = f"{words.counted(count, 'change')} {_is(count)}"
     return f"{are} live in state/policies, and no holdout has checked {_them(count)}."
+
+
+def so_far(run: Run, standing: Standing) -> str:
+    """What a search that has no verdict has done to the live policy."""
+    kept = [name for proof in run.proofs("gate") for name in proof.ids]
+    live = sum(name in standing.held for name in kept)
+    parts = [not_checked(live)] if live else []
+    # A stop can come between a KEEP and its changes, or between those and the files.
+    last = [name for proof in run.proofs("gate")[-1:] for name in proof.ids]
+    if owed := sum(name not in standing.held for name in last) - len(standing.reverted(last)):
+        parts.append(f"{words.counted(owed, 'change')} passed a test, but {_is(owed)} not live.")
+    if kept and not parts:
+        return "What it kept has been undone."
+    return " ".join(parts) or "Nothing has been kept, so the policy is as it was."
+
+
+def stale(history: History, run: Run) -> list[str]:
+    if not (parts := history.stale(run)):
+        return []
+    since = f"Changed since run {run.id}: {'; '.join(parts)}."
+    return [f"{since} Its result is stale, and may not hold now."]
+
+
+def outdated(history: History, run: Run, standing: Standing) -> list[str]:
+    """What a reader of this run's result would get wrong about the policy that is live now."""
+    arm, found = run.finished.get("gate"), since_the_run(run, standing)
+    if arm and not arm.kept and standing.held:
+        first, *rest = live_policy(history, standing)
+        held = words.counted(len(standing.held), "change")
+        found = [f"The live policy holds {held} from outside this run. {first}", *rest]
+    return found + stale(history, run)
 
 
 def is_undone(run: Run, standing: Standing) -> bool:
@@ -60,6 +91,10 @@ def _differences(kept: list[str], standing: Standing) -> str:
     counts = ((len(reverted), "reverted"), (len(later), "added"))
     parts = [f"{words.counted(count, 'change')} {how}" for count, how in counts if count]
     return ", ".join(parts) or "edited by hand"
+
+
+def _is(count: int) -> str:
+    return "is" if count == 1 else "are"
 
 
 def _them(count: int) -> str:

@@ -6,8 +6,8 @@ from evolve.errors import InputError
 from evolve.events.records import ArmFinished
 from evolve.policy import load_policy
 from evolve.report import basis, words
-from evolve.report.next_step import next_step
-from evolve.report.standing_text import is_undone, live_policy, since_the_run
+from evolve.report.review import Review, review_of
+from evolve.report.standing_text import is_undone, live_policy, since_the_run, so_far, stale
 from evolve.store.history import History, Run
 from evolve.store.standing import Standing
 from evolve.tables import table
@@ -15,12 +15,19 @@ from evolve.tables import table
 
 def status_lines(status: dict[str, Any], history: History) -> list[str]:
     rows, standing = [("Policy", status["policy"])], history.standing()
-    rows += [("", line) for line in live_policy(history, standing)] if standing.made else []
+    told = live_policy(history, standing) if standing.made else []
+    checked = history.runs[standing.check.run] if standing.check else history.last_search()
+    rows += [("", line) for line in told]
+    rows += [("Stale", line) for line in (stale(history, checked) if checked else ())]
+    if checked and checked is not history.last_search():
+        notices = review_of(history, checked, "finished").notices
+        rows += [("Warning", notice.text) for notice in notices if notice.tone != "plain"]
     rows.append(("Runs", f"{status['runs']:,}"))
     step = "No search has run. Try `evolve run`."
     if last := status["last_run"]:
-        rows += _search(last, run := history.run(last["run"]), standing)
-        step = next_step(run, last["state"], standing)
+        review = review_of(history, run := history.run(last["run"]), last["state"])
+        rows += _search(last, run, standing, review)
+        step = review.next
     found = _warnings(history, status["unsettled"], status["edited"], status["torn"])
     return table([*rows, *(("Warning", warning) for warning in found), ("Next", step)])
 
@@ -52,12 +59,14 @@ def _warnings(
     return found + [f"{place} was torn by a crash, and is skipped." for place in sorted(set(torn))]
 
 
-def _search(last: dict[str, Any], run: Run, standing: Standing) -> list[tuple[str, str]]:
+def _search(
+    last: dict[str, Any], run: Run, standing: Standing, review: Review
+) -> list[tuple[str, str]]:
     rows = [("Search", f"{run.id}, {last['state']}"), ("Goal", last["goal"])]
     if last["state"] == "halted":
         rows.append(("Cause", last["halt"]))
     if arm := run.finished.get(run.arms[-1]):
-        rows += _result(run, arm, standing)
+        rows += _result(run, arm, standing, review)
     elif progress := last["progress"]:
         used, budget = progress["used"], progress["budget"]
         spent = words.usage(
@@ -66,10 +75,14 @@ def _search(last: dict[str, Any], run: Run, standing: Standing) -> list[tuple[st
         kept = words.counted(progress["changes"], "change")
         rows += [("Arm", progress["arm"]), ("Used", spent)]
         rows.append(("Tests", f"{progress['tests']:,} decided, {kept} kept"))
+        if progress["changes"] and progress["arm"] == "gate":
+            rows.append(("", so_far(run, standing)))
     return rows + [("Note", caveat) for caveat in last["caveats"]]
 
 
-def _result(run: Run, arm: ArmFinished, standing: Standing) -> list[tuple[str, str]]:
+def _result(
+    run: Run, arm: ArmFinished, standing: Standing, review: Review
+) -> list[tuple[str, str]]:
     name = run.arms[-1]
     aside = "" if name == "gate" else f" (the {name} arm)"
     if is_undone(run, standing):
@@ -81,4 +94,4 @@ def _result(run: Run, arm: ArmFinished, standing: Standing) -> list[tuple[str, s
         rows.append(("Holdout", words.estimate(arm.holdout.goal.estimate, run.alpha) + then))
     kept = words.counted(len(arm.kept), "change") if arm.kept else "nothing"
     proofs = (("", line) for line in basis.kept_lines(run, name))
-    return [*rows, ("Kept", kept), *proofs, ("Spent", words.spending(arm.spent))]
+    return [*rows, *review.rows(), ("Kept", kept), *proofs, ("Spent", words.spending(arm.spent))]

@@ -9,9 +9,9 @@ from evolve.events import records
 from evolve.policy import SURFACES, Policy
 from evolve.report import basis, words
 from evolve.report.added import added_cases
+from evolve.report.controls import arms_in_words
 from evolve.report.entries import read_entries
-from evolve.report.next_step import next_step
-from evolve.report.standing_text import since_the_run
+from evolve.report.review import review_of
 from evolve.report.trials import STAYS, stays
 from evolve.store.history import History, Run
 from evolve.tables import table
@@ -39,6 +39,10 @@ def summary_lines(history: History, run: Run) -> list[str]:
             f"from {words.number(goal.before)} to {words.number(goal.after)} "
             f"on {arm.holdout.seeds} seeds."
         )
+    review = review_of(history, run, "finished") if run.is_search else None
+    if review:
+        lines += [f"Warning: {text}" for text in review.outdated]
+        lines += [f"{label}: {text}" for label, text in review.rows()]
     if arm.kept:
         place = "in state/policies" if name == "gate" else "in this arm alone"
         lines.append(f"Kept {place}: {words.counted(len(arm.kept), 'change')}")
@@ -51,12 +55,8 @@ def summary_lines(history: History, run: Run) -> list[str]:
         if counts and counts.keys() != {"skipped"}:
             lines.append(f"{label}: " + ", ".join(f"{n:,} {what}" for what, n in counts.items()))
     lines.append(f"Spent: {words.spending(arm.spent)}")
-    standing = history.readable_standing()
-    lines += [f"Warning: {text}" for text in (since_the_run(run, standing) if standing else ())]
     lines += [f"Note: {caveat}" for caveat in run.started.caveats]
-    if run is history.last_search() and standing:
-        lines.append(f"Next: {next_step(run, 'finished', standing)}")
-    return lines
+    return lines + ([f"Next: {review.next}"] if review else [])
 
 
 def replication(history: History, run: Run) -> str:
@@ -138,4 +138,5 @@ def _comparison(run: Run) -> list[str]:
         gain = words.estimate(goal.estimate, run.alpha) if goal else "no change to check"
         counts = (f"{n:,}" for n in (len(keeps), sum(keeps), arm.spent.rollouts))
         rows.append((name, arm.verdict, *counts, words.cost(arm.spent), gain))
-    return table(rows)
+    told = arms_in_words(run.finished.get("gate"), run.finished.get("random"), run.alpha)
+    return [*table(rows), "", *told]

@@ -33,6 +33,7 @@ class Tally:
 
     objective: Objective
     watched: Collection[str]
+    start: str
     champion: str
     rollouts: int = 0
     unpriced: int = 0
@@ -44,6 +45,8 @@ class Tally:
     screened: defaultdict[tuple[int, str], Mean] = field(default_factory=_means)
     screened_with: dict[str, defaultdict[tuple[int, str], Mean]] = field(default_factory=dict)
     holdout: dict[int, tuple[str, Scores]] = field(default_factory=dict)
+    of_start: list[Rollout] = field(default_factory=list)
+    of_champion: list[Rollout] = field(default_factory=list)
     worst: dict[str, tuple[float, Rollout]] = field(default_factory=dict)
 
     def add(self, rollout: Rollout) -> None:
@@ -60,6 +63,8 @@ class Tally:
         if rollout.purpose == "holdout" or value is None:
             return
         self.seeds[seed].add(value)
+        if rollout.policy in (self.start, self.champion):
+            (self.of_start if rollout.policy == self.start else self.of_champion).append(rollout)
         if rollout.trial is not None and slot is not None:
             self.trials.setdefault(rollout.trial, {})[slot] = seed, value
         elif rollout.purpose == "baseline":
@@ -88,7 +93,7 @@ def tally_of(
     history: History, run: Run, arm: str, watched: Collection[str], champion: str
 ) -> Tally:
     """`watched` names the mutations whose screening is wanted; `champion` is a policy's hash."""
-    tally = Tally(run.objective, watched, champion)
+    tally = Tally(run.objective, watched, run.started.policy.hash, champion)
     for rollout in history.rollouts(run.id, arm):
         tally.add(rollout)
     return tally

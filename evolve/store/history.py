@@ -13,10 +13,12 @@ from evolve.journal import last_row
 from evolve.policy import load_policy
 from evolve.schema import suggest
 from evolve.store.ledger import CHANGE_TYPES, LedgerError, Row, read_rows
+from evolve.store.present import changed_since, present_workspace
 from evolve.store.proofs import Proof, proofs_among
 from evolve.store.standing import Checked, Standing
 from evolve.workspace.contract import Promotion
 from evolve.workspace.layout import Layout
+from evolve.workspace.loading import Workspace
 from evolve.workspace.lock import has_writer
 from evolve.workspace.rubric import Objective
 
@@ -167,6 +169,14 @@ class History:
         except InputError:
             return None
 
+    @cached_property
+    def workspace(self) -> Workspace | None:
+        return present_workspace(self.layout)
+
+    def stale(self, run: Run) -> list[str]:
+        """What has changed in the measurement since this run."""
+        return changed_since(run.started, run.epoch, self.workspace)
+
     def last_search(self) -> Run | None:
         return next((run for run in reversed(self.runs.values()) if run.is_search), None)
 
@@ -186,9 +196,9 @@ class History:
         """The rows of `baseline`, `results` or `mutations`, read as they are asked for."""
         return read_rows(self.layout.ledger(name), self.torn, only)
 
-    def rollouts(self, run: str, arm: str) -> Iterator[Rollout]:
+    def rollouts(self, run: str, arm: str, purpose: str | None = None) -> Iterator[Rollout]:
         rows = read_rows(self.layout.rollouts(run, arm), self.torn, ("rollout",))
-        return (cast(Rollout, row.event) for row in rows)
+        return (cast(Rollout, r.event) for r in rows if purpose in (None, r.data.get("purpose")))
 
     def used(self, run: Run, arm: str) -> dict[str, float]:
         """Rollouts, dollars and seconds so far. Every row carries them, so the last is enough."""
@@ -245,10 +255,11 @@ def status(root: Path) -> dict[str, Any]:
         state = run_state(history, run)
         progress = {} if run.ended else _progress(history, run)
         last = run.summary() | {"state": state, "halt": run.halt, "progress": progress}
+    checked = history.runs[standing.check.run] if standing.check else run
     return {
         "policy": policy.hash,
         "edited": history.ledger_policy not in (None, policy.hash),
-        "live": standing.data(),
+        "live": standing.data() | {"stale": history.stale(checked) if checked else []},
         "unsettled": history.unsettled,
         "runs": len(history.runs),
         "last_run": last,

@@ -18,7 +18,7 @@ def test_it_opens_with_the_holdout_gain_and_its_caveats(searched, report):
     found = results(root)[0]["holdout"]["goal"]["estimate"]
     gain, low, high = (words.number(found[key], True) for key in ("gain", "low", "high"))
     assert list(parts)[:-1] == [
-        *("answer", "path", "kept", "rejected", "dimensions"),
+        *("answer", "path", "kept", "rejected", "cases", "dimensions"),
         *("seeds", "gaps", "holdout", "contract"),
     ]
     assert "The agent got better" in parts["answer"]
@@ -42,7 +42,7 @@ def test_a_critical_dimension_that_never_fired_is_not_called_safe(searched, repo
     text = report(searched("confirmed"))["dimensions"]
     assert text.index("harm") < text.index("errors") < text.index("chatter")
     # No harm on 8 seeds leaves 1 - 0.05 ** (1 / 8) open.
-    assert "Any that hits over 31.3% of seeds" in text
+    assert "Perhaps, on up to 31.3% of cases" in text
 
 
 def test_the_map_shades_a_gain_on_every_seed(searched, report):
@@ -75,7 +75,7 @@ def test_a_run_with_no_end_is_interrupted_or_running(searched, report):
     ledger.write_text("".join(lines[:-1]) + lines[-1][:40])
     answer = report(root)["answer"]
     assert "was interrupted" in answer and f"results.jsonl:{len(lines)} was torn" in answer
-    assert "kept 1 change, which the holdout has not checked" in answer
+    assert "1 change is live in state/policies, and no holdout has checked it" in answer
     with sole_writer(Layout(root)):
         assert "still running" in report(root)["answer"]
 
