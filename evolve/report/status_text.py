@@ -75,7 +75,9 @@ def _search(
         kept = words.counted(progress["changes"], "change")
         rows += [("Arm", progress["arm"]), ("Used", spent)]
         rows.append(("Tests", f"{progress['tests']:,} decided, {kept} kept"))
-        if progress["changes"] and progress["arm"] == "gate":
+        # The policy's own row has said it, if every change is live and no earlier run counts.
+        told = not standing.check and len(standing.unchecked) == progress["changes"]
+        if progress["changes"] and progress["arm"] == "gate" and not told:
             rows.append(("", so_far(run, standing)))
     return rows + [("Note", caveat) for caveat in last["caveats"]]
 
