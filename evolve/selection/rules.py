@@ -203,7 +203,9 @@ class SeedAwareSequential(Sequential):
         if not decision or not luck.repeats_itself(evidence):
             return decision and luck.with_open_interval(decision, evidence, per_seed=False)
         if decision.keep and (p := luck.p_value(evidence)) > evidence.plan.alpha:
-            if {pair.seed for pair in evidence.pairs} != set(evidence.plan.seeds):
+            # More pairs may yet bring new seeds, or show that the matches were chance.
+            unseen = set(evidence.plan.seeds) - {pair.seed for pair in evidence.pairs}
+            if look != evidence.plan.looks[-1] and (unseen or luck.differing(evidence)):
                 return None
             decision = _too_few_seeds(evidence, p)
         return luck.with_open_interval(decision, evidence, per_seed=True)

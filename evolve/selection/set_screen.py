@@ -127,10 +127,10 @@ class SetScreen(Screen):
         self._claimed.add(key)
         return new
 
-    def has_measured(self, policy: str) -> bool:
-        """Whether the screen has run this very policy on a fair part of the seeds."""
-        seeds = range(len(self.seeds))
-        return sum(hash((policy, seed)) in self._tried for seed in seeds) > len(seeds) / 4
+    def rests_on(self, policy: str, members: Sequence[str]) -> bool:
+        """Whether rollouts of this very policy are a fair part of what is known of a member."""
+        own = sum(hash((policy, seed)) in self._tried for seed in range(len(self.seeds)))
+        return own > min(self.rollouts[name] for name in members) / 4
 
     def in_order(self, names: Iterable[str]) -> list[str]:
         """As they were proposed, so that a set is one policy however it was found."""

@@ -12,6 +12,7 @@ from evolve.selection.set_screen import Beliefs
 # they tend to harm, since mixes of many would then fail on every seed.
 POOL, SMALLEST_POOL = 28, 7
 CROWDING = 1.2
+LAST_PLACES = 4
 # A mutation stays while its mean plus one SD is this share of a new proposal's.
 STAY_BAR = 0.8
 # A mutation is on as often as it seems to help, within these bounds, so that both sides are seen.
@@ -32,7 +33,7 @@ SEEDS_EVENLY = 0.06
 MOST_OF_THE_GAIN = 0.97
 # It gives up some of that for fewer useless members: this much gain for each share beyond a few.
 PRICE_OF_USELESS = 1.6
-FEW_USELESS = 0.12
+FEW_USELESS, SMALL_SET = 0.13, 2
 # The z that a set's test is planned for.
 TEST_Z = 2.7
 # The expected number of culprits that a set may hold.
@@ -65,7 +66,10 @@ def standing_in_pool(beliefs: Beliefs, new: Beliefs, competition: float) -> Floa
     ranked = np.argsort(-uppers)
     crowded_out = ranked[np.cumsum(doubt(beliefs)[ranked]) > room]
     bar = max(bar, float(uppers[crowded_out[0]])) if len(crowded_out) else bar
-    return np.maximum((uppers - bar) / beliefs.sd, 2 * (leaning(beliefs) - LIKELY))
+    leads: Floats = np.maximum((uppers - bar) / beliefs.sd, 2 * (leaning(beliefs) - LIKELY))
+    # With nothing else to spend rollouts on, a bad start is not enough to lose a place.
+    leads[ranked[:LAST_PLACES]] += 1 - competition
+    return leads
 
 
 def chances_on(beliefs: Beliefs, shares: Floats, seed_odds: Floats, clearing: bool) -> Floats:
@@ -118,6 +122,7 @@ def smallest_set(
     gained = gains(np.cumsum(beliefs.mean[ranked]))
     share = gained / max(float(gained[-1]), 1e-300)
     size = 1 + int(np.argmax(share >= MOST_OF_THE_GAIN))
-    useless = np.cumsum(1 - beliefs.helps[ranked]) / np.arange(1, len(ranked) + 1)
-    excess = np.maximum(useless - FEW_USELESS, 0)[:size]
+    sizes = np.arange(1, size + 1)
+    useless = np.cumsum(1 - beliefs.helps[ranked[:size]])
+    excess = np.maximum(useless - FEW_USELESS * np.maximum(sizes - SMALL_SET, 0), 0) / sizes
     return ranked[: 1 + int(np.argmax(share[:size] - price * excess))]

@@ -26,6 +26,8 @@ FEWEST_ROLLOUTS = 3
 # A mutation that was set aside returns once it earns a place by this many of its SDs.
 RECALL_LEAD = 0.15
 CONVICTED = 0.95
+# This share of a budget of candidates is open at once. The rest is saved for later champions.
+FIRST_CANDIDATES = 0.5
 # Shares of the screen, counted from its end. In LATE a new proposal would get too few rollouts.
 # In CLEARING, if mixes have been unsafe, the screen finds out which members are not.
 LATE, CLEARING = 0.15, 0.45
@@ -88,7 +90,12 @@ class SetArm(ProposingArm):
             return 1
         # During a test the mutator waits, since the champion is likely to change.
         paused = state.trial or self._left() < LATE
-        return 0 if paused else max(self._pool_until - len(self.pool.candidates), 0)
+        paced = (state.contract.budget.candidates or math.inf) * (
+            FIRST_CANDIDATES + 1 - self._left()
+        )
+        return (
+            0 if paused else max(int(min(self._pool_until, paced)) - len(self.pool.candidates), 0)
+        )
 
     def screening_order(self) -> Order | None:
         if not self._can_screen() or not self.pool.screening:
@@ -181,7 +188,9 @@ class SetArm(ProposingArm):
                 yield self.moved(name, "dropped", f"It lost more in {dimension} than it gained.")
             return
         members, retries = self._chooser.members(choice), self.planner.retries()
-        if state.noiseless and self.screen.has_measured(state.sides(choice.names)[1].hash):
+        if state.noiseless and self.screen.rests_on(
+            state.sides(choice.names)[1].hash, choice.names
+        ):
             # Its luck on these seeds has been seen already, and so has that of its rivals.
             retries += len(self.pool.candidates) - 1
         yield self.planner.one_pass(members, retries) or self._sequential(choice, members, retries)
@@ -204,7 +213,7 @@ class SetArm(ProposingArm):
         # A set that even the longest test would not prove needs more screening instead.
         wanted = min(wanted, longest) if wanted < 4 * longest else longest / 2
         # Where a veto is possible, there must be room to clear a doubt or to try again.
-        spare = SPARE_PAIRS * (1 if not state.objective.critical else 4 if state.noiseless else 2)
+        spare = SPARE_PAIRS * (1 if not state.objective.critical else 8 if state.noiseless else 2)
         affordable = max(1.5 * LONGEST_TEST_SHARE * self.sizes.rollouts / 2, least)
         return math.ceil(max(wanted, min(least * (1 + spare), affordable)))
 
