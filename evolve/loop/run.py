@@ -228,7 +228,7 @@ class _Session:
         arm, intake = strategy(state), None
         if isinstance(arm, ProposingArm):
             mutator = open_mutator(workspace, self.request.propose, random.Random(setup.rng))
-            intake = Intake(state, mutator, past)
+            intake, arm.mutator_adapts = Intake(state, mutator, past), not mutator.listed
         instrument = Instrument(
             workspace, auditor, setup.epoch, f"{recorder.run}-{name}", setup.rng
         )

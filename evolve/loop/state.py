@@ -17,7 +17,7 @@ from evolve.measuring.comparison import Comparison
 from evolve.measuring.measure import Order
 from evolve.policy import Policy
 from evolve.selection.pairs import Block
-from evolve.selection.plans import Sizes, sizes_of
+from evolve.selection.plans import FEWEST_PAIRS, Sizes, sizes_of
 from evolve.selection.screen import Screen
 from evolve.selection.set_screen import SetScreen
 from evolve.selection.single_screen import SingleScreen
@@ -181,7 +181,15 @@ class ArmState:
     @property
     def overdrawn(self) -> bool:
         """Forecasts of money and time wobble, so a test may borrow from the holdout's share."""
-        return self.room < -self.holdout_pairs(self.budget.rollouts) / 2
+        wobble = self.holdout_pairs(self.budget.rollouts) / 2
+        return self.room < -(wobble + 2 * self.pairs_to_borrow)
+
+    @property
+    def pairs_to_borrow(self) -> int:
+        """What the last test of a set may take from the holdout, which is no use without it."""
+        reserved = self.holdout_pairs(self.budget.rollouts + self.budget.outlook()[0])
+        spare = min(reserved // 3, reserved - FEWEST_PAIRS)
+        return max(spare, 0) if self.setup.keep == "sets" else 0
 
     def holdout_pairs(self, rollouts: int) -> int:
         if self.setup.arm in ("never", "replicate"):

@@ -12,8 +12,6 @@ from evolve.events.records import Look
 NORMAL = NormalDist()
 MOST_LOOKS = 24
 FEWEST_PAIRS_BETWEEN_LOOKS = 6
-# The boundary is c * (pairs / horizon) ** -TILT: 0 is Pocock's, 0.5 is O'Brien and Fleming's.
-TILT = 0.12
 # The boundary is exact for normal scores. The rest of alpha is left for scores that are not.
 SHARE_OF_ALPHA = 0.97
 # Its height is rounded up to this grid, so that every computer stores the same plan.
@@ -23,13 +21,15 @@ GRID = 2.5 / 512
 class Prior(NamedTuple):
     """The gain that is expected and its SD, both in SDs of one pair.
 
-    A test gives up when they and its pairs put the chance of a KEEP below `futility`. These three
-    affect power and cost, but never the error rate.
+    A test gives up when they and its pairs put the chance of a KEEP below `futility`. Its bar is
+    c * (pairs / horizon) ** -`tilt`: 0 is Pocock's, which ends soonest, and 0.5 is O'Brien and
+    Fleming's, which misses least. All four affect power and cost, but never the error rate.
     """
 
     gain: float = 0.2
     sd: float = 0.1
     futility: float = 0.03
+    tilt: float = 0.12
 
 
 def plan_looks(least: int, horizon: int, alpha: float, prior: Prior) -> list[Look]:
@@ -41,7 +41,7 @@ def plan_looks(least: int, horizon: int, alpha: float, prior: Prior) -> list[Loo
     counts = sorted({*early, *range(least, horizon - step // 2, step), least, horizon})
     level = NORMAL.inv_cdf(1 - alpha)
     quits = [_quit_line(n, horizon, level + 0.3, prior) for n in counts]
-    shape = [(n / horizon) ** -TILT if n >= least else math.inf for n in counts]
+    shape = [(n / horizon) ** -prior.tilt if n >= least else math.inf for n in counts]
 
     def excess(height: float) -> float:
         error = crossing_chance(counts, [height * s for s in shape], quits)

@@ -78,10 +78,10 @@ class Effects:
         self._fitted = np.zeros((3, 0))
         self._spread, self._seed_spread = 2 * SPREAD, 2 * SEED_SPREAD
         either_way = (1 - SHARE_IDLE) / 2
-        self._beliefs = np.array([[0.0], [self._spread], [either_way], [either_way]])
+        self._beliefs = np.array([[0.0, self._spread, either_way, either_way, self._spread]]).T
 
     def beliefs(self, columns: Ints) -> Floats:
-        """Four rows: the mean and SD of each effect, and its chances of helping and of harming."""
+        """Five rows: each effect's mean, SD, chances of helping and of harming, and upside."""
         return self._beliefs[:, np.minimum(columns, self._fitted.shape[1])]
 
     @property
@@ -193,7 +193,9 @@ class Effects:
         chances /= chances.sum(1, keepdims=True)
         mean = chances @ sizes
         sd = np.sqrt(np.maximum(chances @ sizes**2 - mean**2, 1e-12))
-        return np.array([mean, sd, chances @ (GRID > 0), chances @ (GRID < 0)])
+        # About the mean plus one SD of a normal belief. It also sees a slim chance of a gem.
+        upside = np.cbrt(chances @ np.maximum(sizes, 0) ** 3)
+        return np.array([mean, sd, chances @ (GRID > 0), chances @ (GRID < 0), upside])
 
     def _with_group_mean(self, shape: Floats, sizes: Floats) -> Floats:
         """A step toward it, since it is known far better than the separate estimates would tell."""

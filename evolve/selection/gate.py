@@ -44,11 +44,6 @@ class Evidence:
     def gains(self) -> Floats:
         return fitness.weighted(fitness.charged_changes(self.pairs, self.objective.value))
 
-    @cached_property
-    def complete(self) -> int:
-        whole = self.objective.complete
-        return sum(whole(pair.before) and whole(pair.after) for pair in self.pairs)
-
     @property
     def foreign(self) -> bool:
         planned = (self.epoch, self.epoch, self.plan.before, self.plan.after)
@@ -90,15 +85,22 @@ class Gate:
     # An auxiliary loss counts double, once it stands this many standard errors clear of noise.
     loss_aversion: float = 2.0
     noise_allowance: float = 2.0
+    # Whether a gap on the champion's side makes a pair count as incomplete.
+    champion_gaps_count: bool = False
+
+    def complete(self, pairs: Sequence[Pair], objective: Objective) -> int:
+        whole, both = objective.complete, self.champion_gaps_count
+        return sum(whole(pair.after) and (whole(pair.before) or not both) for pair in pairs)
 
     def flaw(self, evidence: Evidence, settled: bool) -> Decision | None:
         """Rejects evidence that cannot speak for the change. Early on, gaps may yet be outgrown."""
         count, objective = len(evidence.pairs), evidence.objective
         if evidence.foreign:
             return evidence.decision("incomplete", "Some rollouts are of another epoch or policy.")
-        if settled and evidence.complete < count * (1 - self.most_incomplete):
+        complete = self.complete(evidence.pairs, objective)
+        if settled and complete < count * (1 - self.most_incomplete):
             needed = ", ".join(dict.fromkeys([objective.goal, *objective.critical]))
-            reason = f"Only {evidence.complete} of {count} pairs had scores for all of: {needed}."
+            reason = f"Only {complete} of {count} pairs had scores for all of: {needed}."
             return evidence.decision("incomplete", reason)
         if settled and not evidence.reached:
             reason = (
@@ -127,10 +129,8 @@ class Gate:
                 f"the candidate left {missing.sum():.0f} more rollouts unscored than the champion"
             )
             yield Concern("incomplete", f"{words}, and gaps can hide harm", final=z >= self.veto)
-        if evidence.complete < plan.exposure:
-            words = (
-                f"{evidence.complete} complete pairs are too few to see a rare critical regression"
-            )
+        if (complete := self.complete(pairs, objective)) < plan.exposure:
+            words = f"{complete} complete pairs are too few to see a rare critical regression"
             yield Concern("incomplete", words)
 
     def charges(self, evidence: Evidence) -> "Charges":

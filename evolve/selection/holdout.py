@@ -51,7 +51,8 @@ class OpenHoldout(Holdout):
 
 
 HOLDOUT = OpenHoldout("holdout-2", "one test over the holdout's seeds")
-HOLDOUT_RULES = {rule.name: rule for rule in (HOLDOUT, Holdout("holdout", HOLDOUT.description))}
+_RETIRED = Holdout("holdout", HOLDOUT.description, Gate(champion_gaps_count=True))
+HOLDOUT_RULES = {rule.name: rule for rule in (HOLDOUT, _RETIRED)}
 
 
 def examine(
@@ -93,7 +94,7 @@ def _verdict(
     losses = [(pair, -change) for pair, change in fitness.changes(pairs, objective.value)]
     if (alarm := _p_value(losses)) <= alpha:
         return "reverted", f"On the holdout {objective.goal} got worse (p = {alarm:.2g})."
-    complete = sum(objective.complete(p.before) and objective.complete(p.after) for p in pairs)
+    complete = gate.complete(pairs, objective)
     if p is None or complete < len(pairs) * (1 - gate.most_incomplete):
         return "unconfirmed", f"Only {complete} of {len(pairs)} holdout pairs were fully scored."
     if p <= alpha:

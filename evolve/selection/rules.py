@@ -161,7 +161,7 @@ class Exact(Rule[Decision]):
                 return evidence.decision("noise", reason)
         if flaw := self.gate.flaw(evidence, settled=True):
             return flaw
-        if evidence.complete < len(pairs):
+        if self.gate.complete(pairs, evidence.objective) < len(pairs):
             reason = "The goal or a critical dimension went unmeasured."
             return evidence.decision("incomplete", reason)
         for name, harm in fitness.critical_regressions(pairs, evidence.objective).items():
@@ -287,11 +287,11 @@ BY_SEED = BySeed("by-seed", "one pass that counts each seed once, as the audit s
 COIN = Coin("coin", "a coin flip")
 # These took repeats for fresh evidence. They plan no more tests, and still decide stored ones.
 _RETIRED = (
-    Sequential("sequential", SEQUENTIAL.description),
+    Sequential("sequential", SEQUENTIAL.description, Gate(champion_gaps_count=True)),
     Exact(
         "exact",
         "one pass over every search seed, as the audit showed no noise",
-        Gate(noise_allowance=0),
+        Gate(noise_allowance=0, champion_gaps_count=True),
     ),
 )
 RULES: dict[str, Rule[Decision]] = {r.name: r for r in (SEQUENTIAL, BY_SEED, COIN, *_RETIRED)}

@@ -34,6 +34,7 @@ class Beliefs(NamedTuple):
     sd: Floats
     helps: Floats
     harms: Floats
+    upside: Floats
     risk: Floats
     gap_risk: Floats
     rollouts: Floats
@@ -159,17 +160,18 @@ class SetScreen(Screen):
         """As of the last fit. A rewrite is set against the kept changes that it would replace."""
         from scipy.special import ndtr
 
-        mean, sd, helps, harms = self.effects.beliefs(self._indices(names))
+        mean, sd, helps, harms, upside = self.effects.beliefs(self._indices(names))
         for at, name in enumerate(names if self._standing[-1] else ()):
             replaced = self._replaced_by(name, self._standing[-1])
             if lost := [kept for kept in replaced if kept not in self._built_on[name]]:
-                means, sds, _, _ = self.effects.beliefs(self._indices(lost))
+                means, sds, *_ = self.effects.beliefs(self._indices(lost))
                 mean[at], sd[at] = mean[at] - means.sum(), math.hypot(sd[at], *sds)
                 helps[at], harms[at] = ndtr([mean[at] / sd[at], -mean[at] / sd[at]])
+                upside[at] = max(upside[at] - means.sum(), mean[at] + sd[at], 0)
         risks = self.risks(names)
         safe = np.prod([1 - risk for risk in risks.values()], axis=0)
         rollouts = np.array([self.rollouts[name] for name in names], dtype=float)
-        return Beliefs(mean, sd, helps, harms, 1 - safe, risks[UNSCORED], rollouts)
+        return Beliefs(mean, sd, helps, harms, upside, 1 - safe, risks[UNSCORED], rollouts)
 
     def risks(self, names: Sequence[str]) -> dict[str, Floats]:
         """By critical dimension, and for UNSCORED: each mutation's chance of being a culprit."""

@@ -12,11 +12,10 @@ from evolve.selection.set_screen import Beliefs
 # they tend to harm, since mixes of many would then fail on every seed.
 POOL, SMALLEST_POOL = 28, 7
 CROWDING = 1.2
-LAST_PLACES = 4
-# A mutation stays while its mean plus one SD is this share of a new proposal's.
-STAY_BAR = 0.8
+# A mutation stays while its upside is this share of a new proposal's, or less if none will come.
+STAY_BAR, LOWEST_BAR = 0.8, 0.45
 # A mutation is on as often as it seems to help, within these bounds, so that both sides are seen.
-RAREST_ON, COMMONEST_ON = 0.25, 0.8
+RAREST_ON, COMMONEST_ON = 0.33, 0.8
 # One that leans this far toward helping always has a place in the pool.
 LIKELY = 0.6
 # Mixes shrink until this share of the seeds could still go either way.
@@ -58,18 +57,11 @@ def pool_room(new: Beliefs) -> float:
 
 def standing_in_pool(beliefs: Beliefs, new: Beliefs, competition: float) -> Floats:
     """By how many of its SDs each mutation beats a new proposal, and those that the pool omits."""
-    bar, room = (
-        competition * STAY_BAR * max(float(new.mean[0] + new.sd[0]), 0),
-        CROWDING * pool_room(new),
-    )
-    uppers = beliefs.mean + beliefs.sd
-    ranked = np.argsort(-uppers)
-    crowded_out = ranked[np.cumsum(doubt(beliefs)[ranked]) > room]
-    bar = max(bar, float(uppers[crowded_out[0]])) if len(crowded_out) else bar
-    leads: Floats = np.maximum((uppers - bar) / beliefs.sd, 2 * (leaning(beliefs) - LIKELY))
-    # With nothing else to spend rollouts on, a bad start is not enough to lose a place.
-    leads[ranked[:LAST_PLACES]] += 1 - competition
-    return leads
+    bar = max(competition * STAY_BAR, LOWEST_BAR) * float(new.upside[0])
+    ranked = np.argsort(-beliefs.upside)
+    crowded_out = ranked[np.cumsum(doubt(beliefs)[ranked]) > CROWDING * pool_room(new)]
+    bar = max(bar, float(beliefs.upside[crowded_out[0]])) if len(crowded_out) else bar
+    return np.maximum((beliefs.upside - bar) / beliefs.sd, 2 * (leaning(beliefs) - LIKELY))
 
 
 def chances_on(beliefs: Beliefs, shares: Floats, seed_odds: Floats, clearing: bool) -> Floats:

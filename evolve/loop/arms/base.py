@@ -57,6 +57,9 @@ class LoneArm(Arm):
 class ProposingArm(Arm):
     """One that has a mutator, and so a pool to look after."""
 
+    # Whether a new champion would bring better proposals. It does not when they come from a list.
+    mutator_adapts = True
+
     def __init__(self, state: ArmState) -> None:
         super().__init__(state)
         self.pool, self._swept = state.pool, 0

@@ -24,7 +24,7 @@ ROLLOUTS_BETWEEN_FITS = (4, 16)
 GROWTH_BETWEEN_FITS = 0.035
 FEWEST_ROLLOUTS = 3
 # A mutation that was set aside returns once it earns a place by this many of its SDs.
-RECALL_LEAD = 0.15
+RECALL_LEAD = 0.1
 CONVICTED = 0.95
 # This share of a budget of candidates is open at once. The rest is saved for later champions.
 FIRST_CANDIDATES = 0.5
@@ -34,10 +34,13 @@ LATE, CLEARING = 0.15, 0.45
 # The last test gets at most this share of the budget, and some pairs beyond its fewest.
 LONGEST_TEST_SHARE = 0.2
 SPARE_PAIRS = 0.25
+# A test that is short anyway gets this many times the pairs that it should need.
+AMPLE = 2
 TEST_EVENLY = 0.15
-FUTILITY = 0.03
-# The z that must be forecast for a test when the screen is over, unless it is the run's first.
-LAST_Z = 1.2
+# An early test should be brief. The last should not miss, and may use some of the holdout's pairs.
+EARLY_TEST, LAST_TEST = Prior(futility=0.03), Prior(futility=0.015, tilt=0.5)
+# The z that must be forecast for a test when the screen is over: the run's first, or a later one.
+FIRST_Z, LAST_Z = 0.4, 1.2
 # And for a test of this share of the budget before that, to give the mutator a new champion.
 EARLY_Z, EARLY_TEST_SHARE = 3.0, 0.08
 # A round lasts at least so many shortest tests, and such a share of the budget. After one, only
@@ -77,7 +80,7 @@ class SetArm(ProposingArm):
         ended = self.out_of_patience()
         last_call = bool(ended) or not self._can_go_on()
         if choice := self._worth_a_test(last_call):
-            yield from self._open_test(choice)
+            yield from self._open_test(choice, last_call)
         elif last_call:
             dry = self._spare() > 0 and not state.supplied
             yield from self.end(ended or (self.out_of_proposals() if dry else self.out_of_budget()))
@@ -90,12 +93,11 @@ class SetArm(ProposingArm):
             return 1
         # During a test the mutator waits, since the champion is likely to change.
         paused = state.trial or self._left() < LATE
-        paced = (state.contract.budget.candidates or math.inf) * (
-            FIRST_CANDIDATES + 1 - self._left()
-        )
-        return (
-            0 if paused else max(int(min(self._pool_until, paced)) - len(self.pool.candidates), 0)
-        )
+        if paused:
+            return 0
+        most = state.contract.budget.candidates if self.mutator_adapts else None
+        paced = (most or math.inf) * (FIRST_CANDIDATES + 1 - self._left())
+        return max(int(min(self._pool_until, paced)) - len(self.pool.candidates), 0)
 
     def screening_order(self) -> Order | None:
         if not self._can_screen() or not self.pool.screening:
@@ -162,8 +164,8 @@ class SetArm(ProposingArm):
         if not best.names or best.gain <= 0 or state.room < 2 * least:
             return None
         if last_call:
-            promising = best.z(self._usable(state.room // 2)) >= LAST_Z
-            return best if promising or not state.verdicts else None
+            forecast = best.z(self._usable(state.room // 2))
+            return best if forecast >= (LAST_Z if state.verdicts else FIRST_Z) else None
         short = max(
             self.sizes.least_pairs, self._usable(int(EARLY_TEST_SHARE * self.sizes.rollouts / 2))
         )
@@ -172,7 +174,7 @@ class SetArm(ProposingArm):
         # After a KEEP the rest must prove itself without the help of what was kept.
         length = max(2 * ROUND_TESTS * least, ROUND_SHARE * self.sizes.rollouts)
         behind, ahead = state.budget.rollouts - self._round_began, state.room - 4 * least
-        rounds = min(behind, ahead) / length * state.may_be_supplied
+        rounds = min(behind, ahead) / length * (state.may_be_supplied and self.mutator_adapts)
         # A mutator that only repeats itself has nothing more to say about this champion.
         rounds *= 1 if state.supplied else LONG_ROUND
         if rounds >= LONG_ROUND or self._chooser.is_settled(best):
@@ -181,7 +183,7 @@ class SetArm(ProposingArm):
             return core if core.z(short) >= EARLY_Z else None
         return None
 
-    def _open_test(self, choice: Choice) -> Iterator[Event]:
+    def _open_test(self, choice: Choice, last: bool) -> Iterator[Event]:
         state, self._reviewed, self._mixer = self.state, (), None
         if costly := self._chooser.too_costly(choice):
             for name, dimension in costly.items():
@@ -193,17 +195,24 @@ class SetArm(ProposingArm):
         ):
             # Its luck on these seeds has been seen already, and so has that of its rivals.
             retries += len(self.pool.candidates) - 1
-        yield self.planner.one_pass(members, retries) or self._sequential(choice, members, retries)
+        yield self.planner.one_pass(members, retries) or self._sequential(
+            choice, members, retries, last
+        )
 
-    def _sequential(self, choice: Choice, members: list[Member], retries: int) -> TrialOpened:
+    def _sequential(
+        self, choice: Choice, members: list[Member], retries: int, last: bool
+    ) -> TrialOpened:
         state, screen, gain = self.state, self.screen, choice.z(1)
         by_seed = dict(zip(screen.seeds, screen.pair_sds(choice.lift).tolist(), strict=True))
         sds = np.array([by_seed.get(seed, choice.sd) for seed in state.setup.search])
         evenly = 1.0 if state.noiseless else TEST_EVENLY
         chances = (1 - evenly) * sds / sds.sum() + evenly / len(sds)
-        wanted = min(self.planner.pairs_for(max(gain / 2, 1e-3)), state.room // 2)
+        wanted = min(
+            self.planner.pairs_for(max(gain / 2, 1e-3)),
+            state.room // 2 + last * state.pairs_to_borrow,
+        )
         horizon = max(self._usable(wanted), self.sizes.least_pairs)
-        prior = Prior(gain, max(gain / 2, 0.1), FUTILITY)
+        prior = (LAST_TEST if last else EARLY_TEST)._replace(gain=gain, sd=max(gain / 2, 0.1))
         return self.planner.trial(SEQUENTIAL, members, horizon, prior, chances, retries)
 
     def _pairs_to_reserve(self) -> int:
@@ -211,7 +220,8 @@ class SetArm(ProposingArm):
         longest = self._usable(int(LONGEST_TEST_SHARE * self.sizes.rollouts / 2))
         wanted = (sets.TEST_Z / gain) ** 2 if gain > 0 else math.inf
         # A set that even the longest test would not prove needs more screening instead.
-        wanted = min(wanted, longest) if wanted < 4 * longest else longest / 2
+        ample = min(AMPLE * wanted, longest / 2)
+        wanted = max(min(wanted, longest), ample) if wanted < 4 * longest else longest / 2
         # Where a veto is possible, there must be room to clear a doubt or to try again.
         spare = SPARE_PAIRS * (1 if not state.objective.critical else 8 if state.noiseless else 2)
         affordable = max(1.5 * LONGEST_TEST_SHARE * self.sizes.rollouts / 2, least)

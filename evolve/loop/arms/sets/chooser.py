@@ -19,8 +19,6 @@ SURE_LOSS, SURE_HARM = 3.0, 4.0
 SETTLED = 0.9
 ROLLOUTS_TO_SETTLE = 9
 ROLLOUTS_A_PROPOSAL = 20
-# Screening ends early if nothing could be proved though each effect were so many SDs better.
-HOPE = 1.0
 
 
 class Choice(NamedTuple):
@@ -32,7 +30,7 @@ class Choice(NamedTuple):
     sd: float = 1.0
 
     def z(self, pairs: float) -> float:
-        return self.gain / self.sd * math.sqrt(pairs)
+        return self.gain / self.sd * math.sqrt(max(pairs, 0))
 
 
 class Chooser:
@@ -81,7 +79,7 @@ class Chooser:
         beliefs = screen.beliefs(names)
         if len(names) and beliefs.rollouts.min() < ROLLOUTS_TO_SETTLE:
             return Choice(names, gain=math.inf)
-        return self._forecast(names, float(np.maximum(beliefs.mean + HOPE * beliefs.sd, 0).sum()))
+        return self._forecast(names, float(beliefs.upside.sum()))
 
     def too_costly(self, choice: Choice) -> dict[str, str]:
         """The members that surely lose more on another dimension than they gain, and where."""
