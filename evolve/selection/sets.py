@@ -30,11 +30,15 @@ VARIANCE_POWER = 1.5
 SEEDS_EVENLY = 0.06
 # A set holds this share of the gain that is predicted for all that seems to help.
 MOST_OF_THE_GAIN = 0.97
+# Real effects overlap, so a set reaches the best score later than their sum says.
+ADDS_UP = 0.55
 # It gives up some of that for fewer useless members: this much gain for each share beyond a few.
-PRICE_OF_USELESS = 1.6
+PRICE_OF_USELESS = 2.0
 FEW_USELESS, SMALL_SET = 0.13, 2
 # The z that a set's test is planned for.
 TEST_Z = 2.7
+# Below this one, a set is worth enlarging with members that are less sure.
+WEAK_Z = 2.1
 # The expected number of culprits that a set may hold.
 MOST_RISK = 0.12
 
@@ -111,7 +115,7 @@ def smallest_set(
     """The first of `ranked` that hold most of the gain, or fewer if they are much surer."""
     if not ranked:
         return []
-    gained = gains(np.cumsum(beliefs.mean[ranked]))
+    gained = gains(ADDS_UP * np.cumsum(beliefs.mean[ranked]))
     share = gained / max(float(gained[-1]), 1e-300)
     size = 1 + int(np.argmax(share >= MOST_OF_THE_GAIN))
     sizes = np.arange(1, size + 1)

@@ -56,7 +56,7 @@ class Chooser:
 
         # A surer set is worth little if it is too small to pass its test.
         sure = choice(sets.PRICE_OF_USELESS)
-        return sure if sure.z(pairs) >= sets.TEST_Z else choice(sets.PRICE_OF_USELESS / 2)
+        return sure if sure.z(pairs) >= sets.WEAK_Z else choice(sets.PRICE_OF_USELESS / 3)
 
     def is_settled(self, choice: Choice) -> bool:
         """Whether more screening could add little to this set, and take little from it."""
@@ -70,8 +70,8 @@ class Chooser:
         new = screen.unproposed
         from_new = to_come * state.supplied * max(float(new.mean[0] + new.sd[0]), 0) / 4
         sure = (1 - beliefs.helps[chosen]).mean() <= sets.FEW_USELESS
-        most = screen.gain(choice.lift + in_pool + from_new)
-        return bool(sure) and screen.gain(choice.lift) >= SETTLED * most
+        most = screen.gain(sets.ADDS_UP * (choice.lift + in_pool + from_new))
+        return bool(sure) and screen.gain(sets.ADDS_UP * choice.lift) >= SETTLED * most
 
     def most_hope(self) -> Choice:
         """The whole pool, if each mutation turned out well."""
