@@ -209,13 +209,15 @@ def _forecast(
     sd, source = _noise(workspace, past, noise)
     margin = workspace.contract.promotion.margin
     reach = forecast.reach(sizes, sd, margin)
-    wanted = reach.confirm / 2 if gain is None else gain
+    wanted = min(reach.confirm, workspace.objective.span) / 2 if gain is None else gain
     return {
         "within_sd": sd,
         "source": source,
         "power": forecast.POWER,
         "keepable_gain": reach.keep,
         "confirmable_gain": reach.confirm,
+        "largest_gain": workspace.objective.span,
+        "fewest_seeds": math.ceil(-math.log2(sizes.alpha)),
         "wanted_gain": wanted,
         "rollouts_needed": forecast.rollouts_for(wanted, sizes, sd, margin),
     }

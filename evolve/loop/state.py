@@ -56,7 +56,7 @@ class Setup:
     def sizes(self) -> Sizes:
         sizes = sizes_of(self.workspace, self.replicate)
         room = min(len(self.priority) + sizes.panel // 2, sizes.search_seeds)
-        return replace(sizes, panel=max(sizes.panel, room))
+        return replace(sizes, panel=max(sizes.panel, room), sets=self.keep == "sets")
 
     @cached_property
     def panel(self) -> list[str]:
@@ -194,8 +194,7 @@ class ArmState:
     def holdout_pairs(self, rollouts: int) -> int:
         if self.setup.arm in ("never", "replicate"):
             return 0
-        several = len(self.changes) > 1 or self.setup.keep == "sets"
-        return self.setup.sizes.holdout_pairs(rollouts, self.noiseless, several)
+        return self.setup.sizes.holdout_pairs(rollouts, self.noiseless, len(self.changes) > 1)
 
     def _comparison(
         self,

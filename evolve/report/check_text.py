@@ -55,17 +55,18 @@ def _forecast(forecast: dict[str, Any]) -> list[tuple[str, str]]:
         )
     ]
     if not forecast["within_sd"]:
-        return [*rows, ("Forecast", "with no noise, any gain over the margin can be kept")]
+        seeds = forecast["fewest_seeds"]
+        return [*rows, ("Forecast", f"with no noise, a KEEP must improve {seeds} seeds or more")]
     keep, confirm = (words.number(forecast[key]) for key in ("keepable_gain", "confirmable_gain"))
     needed = forecast["rollouts_needed"]
     budget = "needs more holdout seeds" if needed is None else f"needs about {needed:,} rollouts"
+    wanted = ("", f"confirming a gain of {words.number(forecast['wanted_gain'])} {budget}")
+    if forecast["confirmable_gain"] >= forecast["largest_gain"]:
+        return [*rows, ("Forecast", "this budget is unlikely to confirm even a large gain"), wanted]
+    smallest = f"the smallest gain that this budget can confirm is {confirm}"
     return [
         *rows,
-        (
-            "Forecast",
-            f"the smallest gain that this budget can confirm is {confirm} "
-            f"({forecast['power']:.0%} power)",
-        ),
-        ("", f"one change must gain {keep} to be kept that often"),
-        ("", f"confirming a gain of {words.number(forecast['wanted_gain'])} {budget}"),
+        ("Forecast", f"{smallest} ({forecast['power']:.0%} power)"),
+        ("", f"a set of changes must gain {keep} in all to be kept that often"),
+        wanted,
     ]

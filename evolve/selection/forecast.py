@@ -10,7 +10,7 @@ from evolve.selection.plans import Sizes
 
 POWER = 0.8
 # The share of the search that the test of one good change can count on. Screening takes the rest.
-TEST_SHARE = 0.3
+TEST_SHARE = {"single": 0.3, "sets": 0.24}
 # Looking early and giving up early raise the z that a test needs by about this much.
 SEQUENTIAL_TOLL = 0.4
 LARGEST_BUDGET = 10**8
@@ -31,7 +31,9 @@ def reach(sizes: Sizes, sd: float, margin: float) -> Reach:
     """
     held = sizes.holdout_pairs(sizes.rollouts)
     searched = sizes.rollouts - sizes.baseline - 2 * held
-    tested = max(sizes.least_pairs, int(searched * TEST_SHARE / 2))
+    tested = max(
+        sizes.least_pairs, int(searched * TEST_SHARE["sets" if sizes.sets else "single"] / 2)
+    )
     pair_sd, level = sd * math.sqrt(2), NORMAL.inv_cdf(1 - sizes.alpha)
     freedom = max(min(sizes.holdout_seeds, held) - 1, 1)
     # Student's quantile and the noncentral t, each by its first correction to the normal.

@@ -26,6 +26,8 @@ BASELINE_SHARE = 0.05
 HOLDOUT_SHARE = 0.12
 # Several kept changes add up to a gain that fewer pairs can show.
 HOLDOUT_SHARE_FOR_SEVERAL = 0.08
+# A set gets the smaller share, but not at the price of falling under so many pairs.
+SMALL_HOLDOUT = 32
 # The seed is the unit of the holdout test, so more repeats than this add little.
 MOST_HOLDOUT_REPEATS = 24
 USUAL_SHARE_OF_WORST = 0.5
@@ -45,6 +47,7 @@ class Sizes:
     replicates: int
     alpha: float
     guarded: bool
+    sets: bool = False
 
     @cached_property
     def level(self) -> float:
@@ -87,8 +90,9 @@ class Sizes:
 
     def holdout_pairs(self, rollouts: int, noiseless: bool = False, several: bool = False) -> int:
         """Pairs to reserve for the holdout, out of so many rollouts in all."""
-        share = HOLDOUT_SHARE_FOR_SEVERAL if several else HOLDOUT_SHARE
-        pairs = max(FEWEST_HOLDOUT_PAIRS, round(rollouts * share / 2))
+        full, less = (round(rollouts * s / 2) for s in (HOLDOUT_SHARE, HOLDOUT_SHARE_FOR_SEVERAL))
+        pairs = max(less, min(full, SMALL_HOLDOUT)) if self.sets else less if several else full
+        pairs = max(FEWEST_HOLDOUT_PAIRS, pairs)
         return min(pairs, self.holdout_seeds * (1 if noiseless else MOST_HOLDOUT_REPEATS))
 
     def fewest_rollouts(self, noiseless: bool) -> int:
@@ -115,6 +119,7 @@ def sizes_of(workspace: Workspace, replicates: int | None = None) -> Sizes:
         replicates=replicates or contract.promotion.replicate,
         alpha=contract.promotion.alpha,
         guarded=bool(workspace.objective.critical),
+        sets=contract.promotion.rule == "sets",
     )
 
 

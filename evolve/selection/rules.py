@@ -200,6 +200,9 @@ class SeedAwareSequential(Sequential):
 
     def _at_look(self, evidence: Evidence, look: Look) -> Decision | None:
         decision = super()._at_look(evidence, look)
+        if decision and decision.cause == "no_gain" and evidence.gains.sum() < 0:
+            reason = f"{evidence.gain_in_words}, so its test was given up."
+            decision = decision.model_copy(update={"reason": reason})
         if not decision or not luck.repeats_itself(evidence):
             return decision and luck.with_open_interval(decision, evidence, per_seed=False)
         if decision.keep and (p := luck.p_value(evidence)) > evidence.plan.alpha:
@@ -267,9 +270,8 @@ def _too_few_seeds(evidence: Evidence, p: float) -> Decision:
     moves = statistics.by_seed(fitness.changes(evidence.pairs, evidence.objective.value))
     seeds = f"{(moves > 0).sum()} of {len(moves)} seeds got better and {(moves < 0).sum()} worse"
     bar = f"the margin of {evidence.plan.margin:g}" if evidence.plan.margin else "luck"
-    reason = (
-        f"{evidence.gain_in_words}. Scores repeat, and {seeds}: not clear of {bar} (p = {p:.2g})."
-    )
+    doubt = f": not clear of {bar} (p = {p:.2g})" if moves.sum() > 0 else ""
+    reason = f"{evidence.gain_in_words}. Scores repeat, and {seeds}{doubt}."
     return evidence.decision("no_gain", reason)
 
 

@@ -91,9 +91,12 @@ def by_seed(found: Sequence[tuple[Pair, float]]) -> Floats:
 
 
 def open_interval(units: Floats, alpha: float, step: float) -> Estimate:
-    """`interval`, but never so narrow as to deny that one more unit might move by `step`."""
+    """`interval`, but never so narrow as to deny that one more unit might move by `step`.
+
+    That is a danger only where units tie, as when few of them moved or all moved alike.
+    """
     found = interval(units, alpha)
-    if found.low is None:
+    if found.low is None or len(set(units.round(12))) == len(units):
         return found
     half = max(found.gain - found.low, NORMAL.inv_cdf(1 - alpha) * step / len(units))
     return Estimate(gain=found.gain, low=found.gain - half, high=found.gain + half)

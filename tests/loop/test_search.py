@@ -213,6 +213,7 @@ def test_the_never_arm_changes_nothing_and_reports_noise_and_drift(tmp_path):
     assert result.noise.drift.low < -4 < result.noise.drift.high < 0
 
 
+@pytest.mark.slow
 def test_the_never_arm_keeps_the_unchanged_policy_about_alpha_of_the_time(tmp_path):
     def noise(run):
         root = make_workspace(tmp_path / str(run), budget={"rollouts": 2000})

@@ -1,4 +1,4 @@
-"""Runs that the first release recorded: each opens, verifies, resumes and repeats."""
+"""Runs in each stored format: each opens, verifies, resumes and repeats."""
 
 import json
 import runpy
@@ -66,7 +66,10 @@ def test_the_report_of_a_sample_shows_its_arms(tmp_path, cli):
     assert all(word in page for word in ("confirmed", "never", "random", "prompt.good1"))
 
 
-@pytest.mark.parametrize("name", ["killed-in-test", "killed-in-holdout", "router-killed"])
+@pytest.mark.parametrize(
+    "name",
+    ["killed-in-test", "killed-in-holdout", pytest.param("router-killed", marks=pytest.mark.slow)],
+)
 def test_a_killed_sample_resumes_and_pays_for_nothing_twice(name, tmp_path):
     root = copied(name, tmp_path)
     (before,) = results(root)
@@ -100,3 +103,22 @@ def test_with_one_slot_and_one_seed_single_decides_as_the_first_release_did(tmp_
     program.write_text(program.read_text().replace("goal:", "promotion: {keep: single}\ngoal:"))
     evolve.search(root, audit=simulated(7), arm="all", seed=3)
     assert steps(root) == steps(SAMPLES / "arms")
+
+
+@pytest.mark.parametrize("name", ["noisy", "noiseless"])
+def test_a_sample_that_kept_a_set_opens_and_verifies(name, tmp_path, cli):
+    root = shutil.copytree(SAMPLES.with_name("runs-v2") / name, tmp_path / name)
+    (kept, *_) = (row["members"] for row in rows(root, "results", "verdict") if row["members"])
+    for command in (["status"], ["log", "--all"], ["log", kept[0]], ["diff"], ["verify"]):
+        done = cli("-C", root, *command)
+        assert (done.returncode, done.stderr) == (0, "")
+    assert verify(root).verdicts >= 2
+
+
+def test_a_sample_that_was_killed_in_the_test_of_a_set_resumes(tmp_path):
+    root = shutil.copytree(SAMPLES.with_name("runs-v2") / "killed-in-test", tmp_path / "w")
+    (opened,) = rows(root, "results", "trial_opened")
+    result = evolve.search(root, audit=simulated(3, seed=1))
+    assert (result.run, result.verdict) == (opened["run"], "confirmed")
+    assert {member["id"] for member in opened["members"]} <= {each.id for each in result.kept}
+    assert verify(root).mismatches == []
