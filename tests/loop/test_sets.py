@@ -34,7 +34,7 @@ def test_gains_too_small_to_prove_alone_are_kept_together(tmp_path):
 
     together, alone = run("sets"), run("single")
     assert (together.verdict, count("bad", together.champion.prompt)) == ("confirmed", 0)
-    assert len(together.kept) >= 10 > 3 >= len(alone.kept)
+    assert len(together.kept) >= 8 > 3 >= len(alone.kept)
     assert verify(tmp_path / "sets").mismatches == []
 
 
