@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from inspect_ai._eval.loader import load_task_spec
+from inspect_ai._eval.task.constants import TASK_ALL_PARAMS_ATTR
 from inspect_ai._eval.task.util import task_run_dir
 from inspect_ai._util.error import PrerequisiteError
 from inspect_ai._util.exception import TerminateSampleError
@@ -19,6 +20,7 @@ from inspect_ai._util.registry import (
 from inspect_ai.model import Model, _response_headers
 from inspect_ai.solver._chain import unroll
 from inspect_ai.util._display import init_display_type
+from inspect_ai.util._json import resolve_schema_references
 
 __all__ = [
     "PrerequisiteError",
@@ -32,15 +34,39 @@ __all__ = [
     "registry_info",
     "registry_lookup",
     "registry_params",
+    "resolve_schema_references",
+    "send_plainly",
     "set_role",
+    "task_arguments",
     "task_run_dir",
     "unroll",
 ]
 
 
+def task_arguments(task: object) -> dict[str, Any]:
+    """With the defaults of those that were not given."""
+    return getattr(task, TASK_ALL_PARAMS_ATTR, None) or {}
+
+
 def set_role(model: Model, role: str) -> None:
     """Inspect names a call's role in the log only if the model came through `get_model(role=)`."""
     model._set_role(role)
+
+
+def send_plainly(model: Model) -> None:
+    """No retries beneath Inspect's own, no strict tools, and one price for a cache write.
+
+    Most providers take no arguments for these, and keep them as attributes.
+    """
+    api: Any = model.api
+    if hasattr(client := vars(api).get("client"), "max_retries"):
+        client.max_retries = 0
+        if isinstance(getattr(api, "model_args", None), dict):
+            api.model_args["max_retries"] = 0  # for a client that is made again
+    if hasattr(api, "strict_tools"):
+        api.strict_tools = False  # strict mode forbids a tool's optional parameters
+    if hasattr(api, "cache_ttl"):
+        api.cache_ttl = "5m"  # Inspect would move a slow rollout to the dearer, hour-long cache
 
 
 def latest_response_headers() -> dict[str, str]:

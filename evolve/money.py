@@ -1,5 +1,6 @@
 """Tokens, their prices, and the meter that adds them up."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import astuple, dataclass, field
 
@@ -8,6 +9,7 @@ from pydantic import Field
 from evolve.schema import Strict
 
 LOCAL_PROVIDERS = ("router/",)
+ANTHROPIC_CACHE_WRITE = 1.25
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,8 @@ class Tokens:
 
 
 class Price(Strict):
-    """US dollars for a million tokens. Cached tokens cost as much as input unless priced."""
+    """US dollars for a million tokens. Unless priced, cached tokens cost as input does,
+    but for Anthropic's surcharge on writing them."""
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
@@ -44,7 +47,8 @@ def cost_of(usage: Tokens, prices: Mapping[str, Price]) -> float | None:
     if (price := prices.get(usage.model)) is None:
         return 0.0 if is_local(usage.model) else None
     read = price.input if price.cache_read is None else price.cache_read
-    write = price.input if price.cache_write is None else price.cache_write
+    surcharge = ANTHROPIC_CACHE_WRITE if re.search("anthropic|claude", usage.model) else 1.0
+    write = price.input * surcharge if price.cache_write is None else price.cache_write
     fresh = usage.input * price.input + usage.output * price.output
     return (fresh + usage.cache_read * read + usage.cache_write * write) / 1e6
 

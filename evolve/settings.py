@@ -1,6 +1,8 @@
 """How the agent runtime is set up: the contract's `runtime` key. No mutation can change it."""
 
+import ast
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -51,6 +53,31 @@ class HookSettings(Strict):
     def files(self, root: Path) -> list[Path]:
         references = (*self.pre_verify, *self.post_verify, *self.stop)
         return sorted({root / reference.rpartition(":")[0] for reference in references})
+
+    def sources(self, root: Path) -> list[Path]:
+        """Their files, and the modules and packages beside them that these import."""
+        found = self.files(root)
+        waiting = [(file, file.parent) for file in found]
+        while waiting:
+            file, folder = waiting.pop()
+            for name in _imported(file):
+                modules = [folder / f"{name}.py", *sorted((folder / name).glob("**/*.py"))]
+                new = [module for module in modules if module.is_file() and module not in found]
+                found += new
+                waiting += [(module, folder) for module in new]
+        return found
+
+
+def _imported(file: Path) -> list[str]:
+    """The top-level names. A file that cannot be read is explained when it is run."""
+    names = []
+    with suppress(OSError, SyntaxError, ValueError):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                names += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                names.append(node.module)
+    return sorted({name.partition(".")[0] for name in names} - {"evolve"})
 
 
 class JevSettings(Strict):
@@ -121,4 +148,4 @@ class RuntimeSettings(Strict):
     def pinned(self, root: Path) -> list[Path]:
         """The files and folders that shape the agent, and so belong in the epoch."""
         folder = self.skills_folder(root)
-        return [*([folder] if folder else []), *self.hooks.files(root)]
+        return [*([folder] if folder else []), *self.hooks.sources(root)]

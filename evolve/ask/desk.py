@@ -4,7 +4,7 @@ import asyncio
 import re
 import signal
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
 from functools import partial
 from importlib.resources import files
@@ -14,8 +14,10 @@ from inspect_ai.model import ChatMessage, ChatMessageSystem, ChatMessageUser, Ge
 from pydantic import TypeAdapter
 
 from evolve.ask.file_tools import Folder
+from evolve.ask.operator_prompt import operator_prompt
+from evolve.ask.printed import diverted
 from evolve.ask.sessions import Order, Review, Session, Sessions
-from evolve.ask.toolbox import ServerUnavailable, Toolbox, mcp_servers, open_toolbox
+from evolve.ask.toolbox import ServerUnavailable, Toolbox, check_variables, open_toolbox
 from evolve.decide.decision import describe, root_cause
 from evolve.decide.llm import open_model
 from evolve.errors import EvolveError, InputError
@@ -29,6 +31,7 @@ from evolve.runtime.messages import add_note
 from evolve.runtime.prompts import phrase
 from evolve.schema import parse, suggest
 from evolve.settings import DEFAULT_SKILLS_FOLDER, EngineName
+from evolve.store.history import load_history
 from evolve.workspace.contract import Role, Sampling, load_contract
 from evolve.workspace.credentials import load_env_file
 from evolve.workspace.layout import Layout
@@ -37,6 +40,10 @@ EVIDENCE_CHARS = 1_000
 _INSTRUCTIONS = files(__package__).joinpath("instructions.md").read_text(encoding="utf-8").strip()
 _MESSAGES: TypeAdapter[list[ChatMessage]] = TypeAdapter(list[ChatMessage])
 _MARKUP = re.compile(r"^ERROR: |\[/?(?:bold|blue)\]")  # Inspect writes its errors for rich
+_UNFINISHED = {
+    "max_tokens": "The answer was cut off at the token limit. Raise `sampling.target.max_tokens`.",
+    "content_filter": "The provider blocked the reply, and its text may be the provider's error.",
+}
 
 
 class Desk:
@@ -47,7 +54,8 @@ class Desk:
         load_env_file(root)
         self.contract, _ = load_contract(self.layout.program)
         self.policy = load_policy(self.layout.policies)
-        self.setup = load_setup(self.contract.runtime, root)
+        own = operator_prompt(self.policy, load_history(self.layout).changes)
+        self.setup = replace(load_setup(self.contract.runtime, root), operator_prompt=own)
         servers = self.contract.runtime.mcp_servers.values()
         tokens = [server.token for server in servers if server.token]
         self.masker = Masker([*self.contract.credentials, *tokens])
@@ -136,9 +144,11 @@ class Job:
     async def run(self) -> None:
         desk = self.desk
         folder = Folder(Path(self.session.order.folder), desk.read_only())
-        servers = mcp_servers(desk.setup.settings.mcp_servers, desk.layout.program)
+        servers = desk.setup.settings.mcp_servers
+        check_variables(servers, desk.layout.program)
         try:
-            async with open_toolbox(folder.tools(), servers) as toolbox:
+            async with open_toolbox(folder.tools(), servers, desk.layout.root) as toolbox:
+                self.session.warnings += toolbox.warnings
                 self._check_personal_tools(toolbox)
                 self._save(self.messages, None)
                 agent = Agent(desk.policy, self._wiring(toolbox), desk.setup)
@@ -155,7 +165,10 @@ class Job:
 
     def run_to_end(self) -> Session:
         """For the command line, where Ctrl-C and SIGTERM end the session as `cancelled`."""
-        asyncio.run(self._until_signalled())
+        with diverted(
+            lambda text: self.desk.sessions.note(self.session, "printed", {"text": text})
+        ):
+            asyncio.run(self._until_signalled())
         return self.session
 
     async def _until_signalled(self) -> None:
@@ -202,6 +215,8 @@ class Job:
             session.cause, session.detail = result.cause, result.detail
             session.answer, session.pending_text = result.answer, result.pending_text
             session.repairs = result.repairs
+            stop = result.output.stop_reason if result.output and result.candidate else ""
+            session.warnings += [_UNFINISHED[stop]] if stop in _UNFINISHED else []
             session.cost_usd = result.cost_usd if result.usage else None
             session.usage = {role: asdict(tokens) for role, tokens in result.usage.items()}
             session.verdicts = [verdict.record() for verdict in result.verdicts]

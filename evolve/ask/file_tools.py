@@ -16,6 +16,7 @@ PAGE_CHARS = 15_000
 MAX_FILE_BYTES = 20_000_000
 MAX_ENTRIES = 500
 MAX_MATCHES = 100
+MAX_SKIPPED = 20
 MATCH_CHARS = 240
 # Held answers and approvals are in .evolve, and keys are in .env.
 UNREADABLE = {".evolve", ".env", ".envrc"}
@@ -71,6 +72,8 @@ class Folder:
     async def search_files(self, query: str, path: str = ".") -> str:
         """Find the lines of text files that hold some text, in any letter case.
 
+        Folders such as .git, .venv and node_modules are searched only if `path` names them.
+
         Args:
             query: The plain text to find. It is not a pattern.
             path: The file or folder to search, relative to the working folder.
@@ -80,15 +83,27 @@ class Folder:
         with _explained(path):
             (start := self._inside(path)).stat()
         matches: list[str] = []
+        skipped: list[str] = []
         for file in self._files_below(start):
             await asyncio.sleep(0)  # lets the time limit or a signal end a long search
-            with suppress(InputError):
-                name = printable(str(file.relative_to(self.root)))
+            name = printable(str(file.relative_to(self.root)))
+            try:
                 text = read_text(file, MAX_FILE_BYTES)
-                matches += (f"{name}:{line}" for line in _matching_lines(text, query.lower()))
+            except InputError as error:
+                skipped.append(f"{name}: {error.cause}")
+                continue
+            if "\0" in text:  # UTF-16 with no byte-order mark can pass for UTF-8
+                skipped.append(f"{name}: not UTF-8 text")
+                continue
+            matches += (f"{name}:{line}" for line in _matching_lines(text, query.lower()))
             if len(matches) > MAX_MATCHES:
-                return "\n".join([*matches[:MAX_MATCHES], "[More follow: narrow the search.]"])
-        return "\n".join(matches) or "Nothing matches."
+                matches[MAX_MATCHES:] = ["[More follow: narrow the search.]"]
+                break
+        if not skipped:
+            return "\n".join(matches) or "Nothing matches."
+        more = [f"and {len(skipped) - MAX_SKIPPED} more"] if len(skipped) > MAX_SKIPPED else []
+        found = matches or ["No match in the files that could be read."]
+        return "\n".join([*found, "", "Not searched:", *skipped[:MAX_SKIPPED], *more])
 
     async def write_file(self, path: str, content: str) -> str:
         """Create a text file, or replace all of one. Missing folders are made.

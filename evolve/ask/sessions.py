@@ -70,6 +70,7 @@ class Session(BaseModel):
     verdicts: list[dict[str, Any]] = Field(default_factory=list)
     evidence: list[dict[str, Any]] = Field(default_factory=list)
     repairs: int = 0
+    warnings: list[str] = Field(default_factory=list)
     usage: dict[str, dict[str, Any]] = Field(default_factory=dict)
     cost_usd: float | None = None
     messages: list[dict[str, Any]] = Field(default_factory=list)
@@ -89,6 +90,7 @@ class Session(BaseModel):
             "session": self.id,
             "verification": self._verification(),
             "judge": self.judge,
+            "warnings": self.warnings,
             "repairs": self.repairs,
             "model": self.order.model,
             "policy": self.policy,

@@ -9,15 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from inspect_ai.model import ChatMessage, ModelOutput, execute_tools
-from inspect_ai.tool import (
-    MCPServer,
-    ToolCall,
-    ToolDef,
-    ToolInfo,
-    mcp_server_http,
-    mcp_server_stdio,
-)
+from inspect_ai.tool import ToolCall, ToolDef, ToolInfo
+from mcp import Client, StdioServerParameters, stdio_client
+from mcp.client.oauth import BearerAuth
 
+from evolve.ask.mcp_tools import as_tool, listed_tools, provider_name
 from evolve.decide.decision import describe
 from evolve.errors import EvolveError, InputError
 from evolve.runtime.skills import USE_SKILL
@@ -35,6 +31,7 @@ class ServerUnavailable(EvolveError):
 @dataclass(frozen=True)
 class Toolbox:
     tools: Sequence[ToolDef]
+    warnings: Sequence[str] = ()
 
     def infos(self) -> list[ToolInfo]:
         return [
@@ -47,46 +44,56 @@ class Toolbox:
         return (await execute_tools([asking], self.tools, MAX_RESULT_BYTES)).messages
 
 
-def mcp_servers(settings: Mapping[str, McpServer], program: Path) -> dict[str, MCPServer]:
-    """Not yet started. A program gets a few basic variables and those that `env` names."""
-    servers = {}
+def check_variables(settings: Mapping[str, McpServer], program: Path) -> None:
     for name, server in settings.items():
         for variable in filter(None, (*server.env, server.token)):
             if variable not in os.environ:
                 key = f"runtime.mcp_servers.{name}"
                 raise InputError(program, f"{variable} is not set", "Set that variable.", key)
-        if server.command:
-            env = {variable: os.environ[variable] for variable in server.env}
-            servers[name] = mcp_server_stdio(
-                name=name, command=server.command, args=[*server.args], cwd=program.parent, env=env
-            )
-        elif server.url:
-            token = os.environ[server.token] if server.token else None
-            servers[name] = mcp_server_http(name=name, url=server.url, authorization=token)
-    return servers
 
 
 @asynccontextmanager
 async def open_toolbox(
-    own: Sequence[ToolDef], servers: Mapping[str, MCPServer]
+    own: Sequence[ToolDef], servers: Mapping[str, McpServer], root: Path
 ) -> AsyncIterator[Toolbox]:
     """A server's tool whose name is taken is offered as `server_tool`."""
-    tools = {tool.name: tool for tool in own}
+    tools, warnings = {tool.name: tool for tool in own}, list[str]()
     failure = None
     async with AsyncExitStack() as running:
         for name, server in servers.items():
             try:
                 async with asyncio.timeout(START_SECONDS):
-                    await running.enter_async_context(server)
-                    offered = [ToolDef(tool) for tool in await server.tools()]
+                    client = await _connect(server, root, running)
+                    listed = await listed_tools(client)
             except Exception as error:
                 failure = f"the MCP server `{name}` did not start: {describe(error)}"
                 break
-            for tool in offered:
+            for entry in listed:
+                try:
+                    tool = as_tool(client, entry)
+                except (ValueError, RecursionError) as error:
+                    cause = describe(error)
+                    warnings.append(f"The tool `{entry.name}` of `{name}` is skipped. {cause}")
+                    continue
                 while tool.name in (*tools, USE_SKILL, DELEGATE):
-                    tool.name = f"{re.sub(r'[^A-Za-z0-9]', '_', name)}_{tool.name}"
+                    tool.name = provider_name(f"{re.sub(r'[^A-Za-z0-9]', '_', name)}_{tool.name}")
                 tools[tool.name] = tool
         else:
-            yield Toolbox(list(tools.values()))
+            yield Toolbox(list(tools.values()), warnings)
     if failure:  # raised out here, where no server's task group can wrap it
         raise ServerUnavailable(failure)
+
+
+async def _connect(server: McpServer, root: Path, running: AsyncExitStack) -> Client:
+    """A program gets a few basic variables and those that `env` names."""
+    if server.command:
+        env = {variable: os.environ[variable] for variable in server.env}
+        start = StdioServerParameters(
+            command=server.command, args=[*server.args], cwd=root, env=env
+        )
+        unread = running.enter_context(Path(os.devnull).open("w", encoding="utf-8"))  # noqa: SIM115
+        client = Client(stdio_client(start, unread), mode="legacy", validate_tool_results=False)
+    else:
+        auth = BearerAuth(os.environ[server.token]) if server.token else None
+        client = Client(str(server.url), mode="legacy", validate_tool_results=False, auth=auth)
+    return await running.enter_async_context(client)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from evolve.inspect_internals import (
     registry_info,
     registry_lookup,
     registry_params,
+    task_arguments,
     task_run_dir,
     unroll,
 )
@@ -35,6 +37,11 @@ TOOLLESS = (
     "prompt_template",
     "system_message",
     "user_message",
+)
+# Data sets and paths have slashes too, so a model is known by its provider and its family.
+HOSTED = re.compile(
+    r"(openai/(\S+/)?(gpt-|o\d)|anthropic/(\S+/)?claude|google/(\S+/)?gemini"
+    r"|(openai-api|openrouter|together|groq|grok|mistral|bedrock|fireworks|deepseek)/)\S*"
 )
 NOT_THE_TASK = {"__pycache__", "site-packages", ".env", ".evolve", ".git", ".venv"}
 
@@ -134,13 +141,13 @@ def _metadata(sample: Sample) -> str:
 
 
 def _models(task: Task) -> list[str]:
-    """Those that the task names in the arguments of its scorers and solvers."""
+    """The hosted ones in the arguments of the task, its scorers and its solvers."""
     steps = [*(task.scorer or []), *solver_steps(task.setup), *solver_steps(task.solver)]
-    given = [registry_params(step) for step in steps if is_registry_object(step)]
-    values = [value for each in given for key, value in each.items() if key.endswith("model")]
+    given = [task_arguments(task), *(registry_params(s) for s in steps if is_registry_object(s))]
+    values = [value for each in given for value in each.values()]
     named = (each for value in values for each in (value if isinstance(value, list) else [value]))
     names = (each.get("model") if isinstance(each, dict) else each for each in named)
-    return sorted({name for name in names if isinstance(name, str) and "/" in name})
+    return sorted({name for name in names if isinstance(name, str) and HOSTED.fullmatch(name)})
 
 
 def _sandboxes(task: Task) -> list[str]:

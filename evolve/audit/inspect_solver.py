@@ -68,7 +68,7 @@ class RuntimeSolver:
     def __init__(self, target: Target, ticket: Ticket) -> None:
         self._target, self._ticket = target, ticket
         self._tools: set[str] = set()
-        self._rounds = 0
+        self._rounds, self._most_rounds = 0, target.setup.settings.max_rounds
         self._gave_up = False
         # By the id of a reply: what the runtime added before it, which the task never sees,
         # and the reply as it was if the runtime answered some of its calls.
@@ -77,6 +77,8 @@ class RuntimeSolver:
 
     async def solve(self, plan: Plan, state: TaskState, generate: Generate) -> TaskState:
         seed_sampling(self._ticket.job.rng)
+        if (state.message_limit or state.token_limit) and not self._target.rounds_chosen:
+            self._most_rounds = None
         # A limit is part of the task, and Inspect scores what the agent had done by then.
         self._ticket.vet = self._vet
         with _as_solver(self):
@@ -125,7 +127,7 @@ class RuntimeSolver:
 
     def _count_round(self) -> None:
         self._rounds += 1
-        if (most := self._target.setup.settings.max_rounds) and self._rounds > most:
+        if (most := self._most_rounds) and self._rounds > most:
             raise self._giving_up(most)
 
     def _giving_up(self, rounds: int) -> LimitExceededError:

@@ -21,7 +21,7 @@ from evolve.audit.inspect_solver import RuntimeSolver, running_solver, task_plan
 from evolve.audit.live_eval import LiveEval, Ticket, labelled_models
 from evolve.audit.runner import Rollout
 from evolve.audit.target import Target
-from evolve.audit.trace import part_played, playing
+from evolve.audit.trace import active_trace, part_played, playing
 from evolve.errors import InputError
 from evolve.inspect_internals import set_role
 from evolve.policy import Policy
@@ -113,7 +113,10 @@ def _only_models_of(workspace: Workspace, models: dict[str, Model]) -> Iterator[
         if not any(model.api is ours.api for ours in models.values()):
             if str(model) not in named:
                 cause = f"The task calls `{model}`, which the contract does not name."
-                raise GapError(Gap.ERROR, f"{cause} Name it as `models.judge`.")
+                refusal = GapError(Gap.ERROR, f"{cause} Name it as `models.judge`.")
+                # Kept, because the task may catch it and score the sample without that model.
+                active_trace().failures[str(model), "act"] = refusal
+                raise refusal
             model = named[str(model)]
         with playing("judge" if scoring else "helper"):
             return await generate(model, *args, **kwargs)

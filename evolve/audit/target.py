@@ -22,6 +22,7 @@ class Target:
         contract = workspace.contract
         self.name, self.model = contract.models["target"], models["target"]
         settings = contract.audit.runtime_under(contract.runtime)
+        self.rounds_chosen = "max_rounds" in contract.runtime.model_fields_set
         self.setup = load_setup(settings, workspace.root)
         verifier = models.get("verifier")
         self.judge = make_judge(settings, verifier, workspace.masker) if verifier else None

@@ -62,6 +62,8 @@ def report(session: "Session", masker: Masker, as_json: bool) -> None:
         say(outcome["answer"])
     if session.judge and session.judge["note"]:
         say(f"evolve: {session.judge['note']}", error=True)
+    for warning in outcome["warnings"]:
+        say(f"evolve: {warning}", error=True)
     if session.status == "completed":
         if not session.order.verify:
             say("evolve: this answer was not verified.", error=True)

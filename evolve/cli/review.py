@@ -66,6 +66,8 @@ def show(context: typer.Context, session_id: Id, as_json: AsJson = False) -> Non
     for number, verdict in enumerate(session.verdicts, 1):
         ruling = "passed" if verdict["passed"] else f"failed {', '.join(verdict['rubric_misses'])}"
         _block(f"Verdict {number}", f"{ruling}\n{verdict['error'] or verdict['reflection']}")
+        _block("The judge's reply", verdict.get("reply", ""))
+    _block("Warnings", "\n".join(session.warnings))
     _block("Held answer", session.pending_text or "")
     _block("Answer", "" if session.pending_text else session.answer)
     _block("Operator's note", session.review.note if session.review else "")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -11,45 +11,61 @@ from inspect_ai.model import (
     ChatMessage,
     ChatMessageSystem,
     ChatMessageUser,
+    Content,
+    ContentImage,
+    ContentText,
     GenerateConfig,
     Model,
     ModelOutput,
+    ResponseSchema,
     get_model,
 )
 
 from evolve.decide.admission import is_number_within
 from evolve.decide.decision import EngineReply
 from evolve.decide.questions import Question, Score
+from evolve.inspect_internals import send_plainly
 from evolve.money import Tokens, is_local
 from evolve.servers import server_of
 
 _INSTRUCTIONS = files(__package__).joinpath("llm.md").read_text(encoding="utf-8")
 _FENCED = re.compile(r"^[ \t]*```\w*[ \t]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
-# The client libraries of these providers retry by themselves, beneath Inspect's own retries.
-_RETRYING_CLIENTS = ("anthropic", "openai", "openai-api", "openrouter")
+# Not the many servers that only speak OpenAI's protocol: some refuse a schema.
+_STRUCTURED = ("anthropic", "google", "grok", "mistral", "openai")
 
 
 def open_model(name: str, config: GenerateConfig | None = None) -> Model:
     """A model that sends a request again only as often as `config.max_retries` says."""
     config = GenerateConfig(max_retries=0).merge(config or GenerateConfig())
+    client: dict[str, Any] = {}
     if server := server_of(name):
         name = f"openai-api/local/{server.model}"
-    provider = name.split("/")[0]
-    client: dict[str, Any] = {"max_retries": 0} if provider in _RETRYING_CLIENTS else {}
-    if provider == "openai-api":
-        client["strict_tools"] = False  # strict mode forbids a tool's optional parameters
-    if server:
-        client |= {"base_url": server.url, "api_key": server.key}
-    return get_model(name, config=config, memoize=False, **client)
+        client = {"base_url": server.url, "api_key": server.key}
+    model = get_model(name, config=config, memoize=False, **client)
+    send_plainly(model)
+    return model
 
 
-async def ask_once(model: Model, instructions: str, data: object) -> ModelOutput:
-    """One call, with no tools and no retry. As JSON, `data` cannot pose as instructions."""
+async def ask_once(
+    model: Model,
+    instructions: str,
+    data: object,
+    images: Sequence[str] = (),
+    schema: ResponseSchema | None = None,
+) -> ModelOutput:
+    """One call, with no tools and no retry. As JSON, `data` cannot pose as instructions.
+
+    The reply is held to `schema` where the provider offers that.
+    """
+    text = json.dumps(data, ensure_ascii=False, indent=1)
+    parts: list[Content] = [ContentText(text=text), *(ContentImage(image=url) for url in images)]
     messages: list[ChatMessage] = [
         ChatMessageSystem(content=instructions),
-        ChatMessageUser(content=json.dumps(data, ensure_ascii=False, indent=1)),
+        ChatMessageUser(content=parts if images else text),
     ]
-    return await model.generate(messages, config=GenerateConfig(max_retries=0), cache=False)
+    schema = schema if str(model).partition("/")[0] in _STRUCTURED else None
+    config = GenerateConfig(max_retries=0, response_schema=schema)
+    return await model.generate(messages, config=config, cache=False)
 
 
 def tokens_of(model: str, output: ModelOutput) -> Tokens | None:

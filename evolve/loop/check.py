@@ -29,6 +29,7 @@ from evolve.workspace.contract import Contract, MutatorKind
 from evolve.workspace.credentials import missing_credentials
 from evolve.workspace.kinds.command import CommandAudit
 from evolve.workspace.loading import Workspace, load_workspace
+from evolve.workspace.model_advice import model_warnings, prompt_warnings
 from evolve.workspace.rubric import FITNESS
 from evolve.workspace.source import pending_edit
 
@@ -251,6 +252,7 @@ def _is_free(contract: Contract) -> bool:
 
 def _warnings(workspace: Workspace, sizes: Sizes) -> list[str]:
     contract, found = workspace.contract, list(workspace.seeds.notes)
+    found += [*model_warnings(contract), *prompt_warnings(contract, bool(workspace.policy.prompt))]
     found += frozen_in_vain(workspace)
     if edit := pending_edit(workspace.layout, workspace.policy):
         found.append(f"{edit.path} has been edited. The next new run starts from the edit.")

@@ -16,6 +16,7 @@ from evolve.loop.arms.manual import MeasureArm, ReplicateArm
 from evolve.loop.arms.sets.arm import SetArm
 from evolve.loop.arms.single import SingleArm
 from evolve.loop.check import caveats, open_mutator, require_runnable
+from evolve.loop.first_calls import try_models
 from evolve.loop.improve import improve
 from evolve.loop.intake import Intake, Past, load_past
 from evolve.loop.operations import find_subject, settle_first
@@ -166,6 +167,8 @@ class _Session:
         if "gate" in arms:
             past = load_past(self.history, recorder.epoch, self.started.goal, recorder.run)
         recorder.check_for_edits(now=True)
+        if arms:
+            try_models(workspace, proposing=bool({"gate", "random"} & set(arms)))
         if arms and workspace.contract.audit.built_in:
             self.hooks.notify("Starting the audit and its models.")
         with closing(open_auditor(workspace, self.request.audit) if arms else Auditor()) as auditor:

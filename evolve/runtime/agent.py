@@ -64,7 +64,7 @@ class _Work:
         agents = contracted(self.settings.agents, self.policy)
         self.loop = ToolLoop(self.policy, self.caller, self.skills, agents)
         self.reflector = Reflector(self.policy.reflection, self.caller)
-        self.completion = Completion(agent.setup.hooks, self.caller)
+        self.completion = Completion(agent.setup.hooks, self.caller, agent.setup.operator_prompt)
         if self.wiring.hands_back:
             self.completion.repairs = [*map(note_kind, messages[self.start :])].count("repair")
 

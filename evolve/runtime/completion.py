@@ -62,8 +62,8 @@ def structural_check(output: ModelOutput) -> Verdict:
 class Completion:
     """The verification of one request's candidates, and its repair budget."""
 
-    def __init__(self, hooks: Hooks, caller: Caller) -> None:
-        self.hooks, self.caller = hooks, caller
+    def __init__(self, hooks: Hooks, caller: Caller, operator_prompt: str = "") -> None:
+        self.hooks, self.caller, self.operator_prompt = hooks, caller, operator_prompt
         self.verdicts: list[Verdict] = []
         self.repairs = 0
 
@@ -75,6 +75,8 @@ class Completion:
         self, messages: list[ChatMessage], reason: Reason, output: ModelOutput
     ) -> Deliver | Repair | Hold:
         case = build_case(messages, output.completion, self.caller.settings.requirements)
+        instructions = "\n\n".join(filter(None, [self.operator_prompt, case.instructions]))
+        case = replace(case, instructions=instructions, cut_off=output.stop_reason == "max_tokens")
         try:
             event = PreVerify(case, reason, self.repairs_left)
             added: list[Strengthen] = await self._ask(self.hooks.pre_verify, event, Strengthen)

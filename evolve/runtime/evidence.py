@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -10,11 +10,13 @@ from inspect_ai.model import ChatMessage, ChatMessageAssistant, ChatMessageTool
 from inspect_ai.tool import ToolCall
 
 from evolve.masking import KEY_SHAPES, Masker
-from evolve.runtime.messages import note_kind, request_index
+from evolve.runtime.messages import media_in, note_kind, request_index
+from evolve.runtime.prompts import phrase
 
 MAX_TEXT_CHARS = 24_000
 MAX_EVIDENCE_CHARS = 48_000
 MAX_OBSERVATIONS = 100
+MAX_IMAGES = 20
 EARLIER_MESSAGES = 6
 EARLIER_MESSAGE_CHARS = 1_000
 
@@ -30,9 +32,12 @@ class Observation:
     refused: bool = False
     has_media: bool = False
     agent: str | None = None
+    media: Sequence[str] = field(default=(), repr=False)
+    """Each image as its data URL, and any other media as the name of its type."""
 
     def record(self, most_chars: int) -> dict[str, Any]:
-        return asdict(self) | {"result": shorten(self.result, most_chars)}
+        fields = asdict(self) | {"result": shorten(self.result, most_chars)}
+        return {key: value for key, value in fields.items() if key != "media"}
 
 
 @dataclass(frozen=True)
@@ -46,9 +51,18 @@ class Case:
     requirements: tuple[str, ...] = ()
     earlier: tuple[tuple[str, str], ...] = ()
     has_media: bool = False
+    media: Sequence[str] = field(default=(), repr=False)
+    """The request's own, in the form of `Observation.media`."""
+    cut_off: bool = False
 
-    def state(self, masker: Masker | None = None) -> dict[str, Any]:
-        """JSON data, redacted and then bounded."""
+    def images(self) -> list[str]:
+        """The request's first, and then the latest of the evidence."""
+        seen = (url for each in self.observations[-MAX_OBSERVATIONS:] for url in each.media)
+        asked, found = ([*filter(_is_image, dict.fromkeys(urls))] for urls in (self.media, seen))
+        return [*dict.fromkeys([*asked, *reversed(found)])][:MAX_IMAGES]
+
+    def state(self, masker: Masker | None = None, attached: Sequence[str] = ()) -> dict[str, Any]:
+        """JSON data, redacted and then bounded. It names any media that is not `attached`."""
         secrets = masker or Masker()
 
         def safe(text: str, limit: int = MAX_TEXT_CHARS) -> str:
@@ -66,6 +80,7 @@ class Case:
                 "tool": safe(each.tool, 200),
                 "arguments": safe(arguments, share),
                 "result" if each.error is None else "error": safe(outcome, share),
+                **_media_notes("media", each.media, attached),
             }
             for each, (arguments, outcome) in zip(shown, texts, strict=True)
         ]
@@ -80,9 +95,11 @@ class Case:
                 for role, text in self.earlier[-EARLIER_MESSAGES:]
             ],
             "request": safe(self.request),
+            **_media_notes("request_media", self.media, attached),
             "current_evidence": evidence,
             **({"older_evidence_left_out": left_out} if left_out else {}),
             **({"candidate": safe(self.candidate)} if self.candidate else {}),
+            **({"candidate_cut_off": phrase("cut_off")} if self.cut_off else {}),
         }
 
 
@@ -105,7 +122,8 @@ def build_case(
             for each in messages[:start]
             if each.role != "system" and each.text and not note_kind(each)
         ),
-        has_media=_has_media(current[0]) or any(each.has_media for each in observations),
+        has_media=bool(media_in(current[0])) or any(each.has_media for each in observations),
+        media=_media(current[0]),
     )
 
 
@@ -120,9 +138,9 @@ def observe(messages: Sequence[ChatMessage], agent: str | None = None) -> tuple[
             metadata = message.metadata or {}
             found += [Observation(**each) for each in metadata.get("observations", ())]
             error = message.error.message if message.error else None
-            refused, media = bool(metadata.get("refused")), _has_media(message)
+            refused, media = bool(metadata.get("refused")), _media(message)
             seen = call.function, call.arguments, message.text
-            found.append(Observation(*seen, error, refused, media, agent))
+            found.append(Observation(*seen, error, refused, bool(media), agent, media))
     return tuple(found)
 
 
@@ -148,7 +166,19 @@ def _fair_share(lengths: list[int], total: int) -> int:
     return MAX_EVIDENCE_CHARS
 
 
-def _has_media(message: ChatMessage) -> bool:
-    return not isinstance(message.content, str) and any(
-        part.type in ("image", "audio", "video", "document") for part in message.content
-    )
+def _media(message: ChatMessage) -> tuple[str, ...]:
+    return tuple(part.image if part.type == "image" else part.type for part in media_in(message))
+
+
+def _is_image(entry: str) -> bool:
+    return entry not in ("audio", "video", "document")
+
+
+def _media_notes(key: str, media: Sequence[str], attached: Sequence[str]) -> dict[str, list[str]]:
+    notes = [
+        f"Attached image {attached.index(entry) + 1}."
+        if entry in attached
+        else f"One {'image' if _is_image(entry) else entry} was left out. You cannot see it."
+        for entry in media
+    ]
+    return {key: notes} if notes else {}

@@ -1,20 +1,23 @@
 """Judges turn a case into a verdict, with one request."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from inspect_ai.model import Model
+from inspect_ai.model import Model, ResponseSchema
+from inspect_ai.util import json_schema
 from pydantic import BaseModel, StrictBool, ValidationError
 
 from evolve.decide import Choice, ChoiceAnswer, Decision, Engine, Tokens, decide
 from evolve.decide.llm import ask_once, finished_text, json_object, tokens_of
 from evolve.masking import Masker
-from evolve.runtime.evidence import Case
+from evolve.runtime.evidence import Case, shorten
 from evolve.runtime.prompts import prompt, sections
 from evolve.runtime.result import Verdict
 from evolve.settings import RuntimeSettings
 
+MAX_REPLY_CHARS = 8_000
 _SUPPORT = sections("support")
 SUPPORT_FAULTS = ("contradicted", "insufficient_evidence")
 SUPPORT_QUESTION = Choice(
@@ -40,6 +43,23 @@ class _Reply(BaseModel):
     should_retry: StrictBool | None = None
 
 
+class _StrictReply(BaseModel):
+    """What a provider is asked to enforce. The reasons come before the verdict."""
+
+    reflection: str
+    rubric_misses: list[str]
+    passed: bool
+    should_retry: bool
+
+
+_SCHEMA = ResponseSchema(name="verdict", json_schema=json_schema(_StrictReply), strict=True)
+_STOPS = {
+    "max_tokens": "the judge's reply was cut off at its token limit",
+    "model_length": "the case is more than the judge's context window holds",
+    "content_filter": "the provider's filter blocked the judge",
+}
+
+
 @dataclass(frozen=True)
 class LlmJudge:
     client: Model
@@ -51,16 +71,23 @@ class LlmJudge:
         return str(self.client)
 
     async def verify(self, case: Case, timeout: float) -> Verdict:
-        output = await ask_once(self.client, prompt("judge"), case.state(self.masker))
+        images = case.images()
+        state = case.state(self.masker, images)
+        output = await ask_once(self.client, prompt("judge"), state, images, _SCHEMA)
         usage = (tokens,) if (tokens := tokens_of(self.model, output)) else ()
+
+        def unusable(cause: str) -> Verdict:
+            return replace(Verdict.unusable(cause, usage), reply=_kept(output.completion))
+
+        if stop := _STOPS.get("" if output.empty else output.stop_reason):
+            return unusable(stop)
         try:
             reply = _Reply.model_validate(json_object(finished_text(output)))
         except ValidationError:
-            cause = "the judge's reply is not one finished JSON verdict with `passed` true or false"
-            return Verdict.unusable(cause, usage)
+            return unusable("the judge's reply is not one JSON verdict with `passed` true or false")
         misses = tuple(reply.rubric_misses or ())
         if reply.passed and misses:
-            return Verdict.unusable("the judge both passed the answer and listed misses", usage)
+            return unusable("the judge both passed the answer and listed misses")
         retry = not reply.passed and reply.should_retry is not False
         return Verdict(reply.passed, misses, reply.reflection or "", retry, usage=usage)
 
@@ -77,17 +104,24 @@ class ChoiceJudge:
         return self.engine.model
 
     async def verify(self, case: Case, timeout: float) -> Verdict:
-        if case.has_media:
-            return Verdict.unusable("the judgement needs images, and this judge is sent only text")
+        blind = "the judgement needs images, and this judge is sent only text"
+        if case.media:
+            return Verdict.unusable(blind)
         state, questions = case.state(self.masker), {"verdict": SUPPORT_QUESTION}
-        return verdict_of(await decide(self.engine, state, questions, timeout=timeout))
+        verdict = verdict_of(await decide(self.engine, state, questions, timeout=timeout))
+        # The missing evidence may be the image, which no repair would show to this judge.
+        if case.has_media and "insufficient_evidence" in verdict.rubric_misses:
+            return Verdict.unusable(blind, verdict.usage)
+        return verdict
 
 
 def verdict_of(decision: Decision) -> Verdict:
     """The verdict for an answer to `SUPPORT_QUESTION`, asked under the name `verdict`."""
     usage = (decision.usage,) if decision.usage else ()
     if not isinstance(answer := decision.answers.get("verdict"), ChoiceAnswer):
-        return Verdict.unusable(decision.error or "no answer", usage, decision.exception)
+        unusable = Verdict.unusable(decision.error or "no answer", usage, decision.exception)
+        said = "" if decision.raw is None else json.dumps(decision.raw, ensure_ascii=False)
+        return replace(unusable, reply=_kept(said))
     return verdict_on([] if answer.choice == "supported" else [answer.choice], usage)
 
 
@@ -95,6 +129,10 @@ def verdict_on(faults: Sequence[str], usage: tuple[Tokens, ...]) -> Verdict:
     """`faults` are among `SUPPORT_FAULTS`."""
     advice = "\n".join(_SUPPORT[f"next_{fault}"] for fault in faults)
     return Verdict(not faults, tuple(faults), advice, bool(faults), usage=usage)
+
+
+def _kept(reply: str) -> str:
+    return shorten(reply.encode(errors="replace").decode(), MAX_REPLY_CHARS)
 
 
 def make_judge(

@@ -70,6 +70,8 @@ class Verdict:
     error: str | None = None
     usage: tuple[Tokens, ...] = ()
     exception: Exception | None = field(default=None, compare=False, repr=False)
+    reply: str = field(default="", compare=False, repr=False)
+    """What the judge said, if that was no verdict."""
 
     @classmethod
     def unusable(
@@ -79,7 +81,7 @@ class Verdict:
 
     def record(self) -> dict[str, object]:
         """For the timeline and the session."""
-        names = ("passed", "rubric_misses", "reflection", "should_retry", "error")
+        names = ("passed", "rubric_misses", "reflection", "should_retry", "error", "reply")
         return {name: getattr(self, name) for name in names}
 
     @property

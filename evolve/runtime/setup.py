@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -21,6 +22,8 @@ class Setup:
     settings: RuntimeSettings = field(default_factory=RuntimeSettings)
     skills: Mapping[str, Skill] = field(default_factory=dict)
     hooks: Hooks = field(default_factory=Hooks)
+    operator_prompt: str = ""
+    """The part of the policy's prompt that no mutation wrote. A judge is shown it."""
 
 
 def load_setup(settings: RuntimeSettings, root: Path) -> Setup:
@@ -49,8 +52,12 @@ def _run_file(path: Path) -> ModuleType:
     module = ModuleType(f"evolve_hooks_{digest(str(path))}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
+    # Last, so that a file beside the hook cannot stand in for a library.
+    if (folder := str(path.parent.resolve())) not in sys.path:
+        sys.path.append(folder)
     try:
-        exec(compile(source, path, "exec"), vars(module))
+        with redirect_stdout(sys.stderr):
+            exec(compile(source, path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         cause = f"it does not load: {describe(error)}"
         raise InputError(path, cause, "Correct the code.", "runtime.hooks") from None

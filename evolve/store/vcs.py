@@ -28,8 +28,13 @@ def open_repository(root: Path) -> "Repo":
 
 def head_commit(root: Path) -> str | None:
     with suppress(EvolveError, ValueError), open_repository(root) as repository:
-        return repository.head.commit.hexsha
+        return _head(repository)
     return None
+
+
+def _head(repository: "Repo") -> str | None:
+    """Asked of git itself, since GitPython reads no SHA-256 repository. None before any commit."""
+    return repository.git.rev_parse("--verify", "--quiet", "HEAD", with_exceptions=False) or None
 
 
 def commit_state(layout: Layout, message: str) -> str | None:
@@ -58,4 +63,4 @@ def commit_state(layout: Layout, message: str) -> str | None:
             raise EvolveError(
                 f"git refused the commit, and the files are as they were. {said}"
             ) from None
-        return repository.head.commit.hexsha
+        return _head(repository)

@@ -192,6 +192,15 @@ class Contract(Strict):
         return {role: model for role, model in self.models.items() if not is_local(model)}
 
     @property
+    def called_models(self) -> dict[Role, str]:
+        """The hosted models that evolve itself calls. An outside agent calls its own."""
+        return {
+            role: model
+            for role, model in self.hosted_models.items()
+            if ("llm" in self.mutator.kinds if role == "mutator" else self.audit.built_in)
+        }
+
+    @property
     def audit_may_cost(self) -> bool:
         return not self.audit.built_in or bool(self.hosted_models.keys() - {"mutator"})
 

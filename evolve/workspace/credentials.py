@@ -44,12 +44,7 @@ def variables_of(model: str) -> list[str]:
 
 def missing_credentials(contract: Contract) -> list[str]:
     """An outside agent holds its own keys, so only those that the contract names are checked."""
-    called = [
-        model
-        for role, model in contract.hosted_models.items()
-        if ("llm" in contract.mutator.kinds if role == "mutator" else contract.audit.built_in)
-    ]
-    keys = [name for model in called for name in variables_of(model)]
+    keys = [name for model in contract.called_models.values() for name in variables_of(model)]
     return unset([*contract.credentials, *keys])
 
 

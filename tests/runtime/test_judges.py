@@ -108,13 +108,18 @@ def test_a_jev_timeout_is_a_verification_error_after_one_request(jev):
     assert (result.cause, len(jev.requests)) == (Cause.VERIFICATION_ERROR, 1)
 
 
-def test_a_judgement_that_needs_images_is_not_sent_to_jev(jev):
+@pytest.mark.parametrize(
+    ("label", "cause"), [("supported", None), ("insufficient_evidence", Cause.VERIFICATION_ERROR)]
+)
+def test_jev_is_told_of_an_image_and_is_not_asked_twice_for_want_of_it(jev, label, cause):
     async def screenshot(output, calls):
         image = ContentImage(image="data:image/png;base64,AAAA")
         return [ChatMessageTool(content=[image], tool_call_id=calls[0].id)]
 
-    result = Rig(LOOK, "It is red.", judge=jev.judge, execute=screenshot).run()
-    assert result.cause is Cause.VERIFICATION_ERROR and not jev.requests
+    jev.script = choosing(label)
+    assert Rig(LOOK, "It is red.", judge=jev.judge, execute=screenshot).run().cause is cause
+    (request,) = jev.requests
+    assert "image was left out" in str(request.state) and "AAAA" not in str(request.state)
 
 
 def test_jev_reflects_with_a_fixed_check_and_tries_again_after_a_bad_answer(jev):
