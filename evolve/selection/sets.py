@@ -39,8 +39,8 @@ FEW_USELESS, SMALL_SET = 0.13, 2
 TEST_Z = 2.7
 # Below this one, a set is worth enlarging with members that are less sure.
 WEAK_Z = 2.1
-# The expected number of culprits that a set may hold.
-MOST_RISK = 0.12
+# The expected number of culprits that a set may hold, and that a weak one may. The gate looks too.
+MOST_RISK, MOST_RISK_IF_WEAK = 0.12, 0.6
 
 
 def leaning(beliefs: Beliefs) -> Floats:
@@ -101,10 +101,10 @@ def seed_chances(odds: Floats, evenly: float = SEEDS_EVENLY) -> Floats:
     return (1 - evenly) * weights / float(weights.sum()) + evenly / len(weights)
 
 
-def within_risk(ranked: list[int], beliefs: Beliefs) -> list[int]:
+def within_risk(ranked: list[int], beliefs: Beliefs, most: float) -> list[int]:
     """Leaves out those that bring the most risk for their gain, until the rest are safe enough."""
     by_price = sorted(ranked, key=lambda at: beliefs.risk[at] / beliefs.mean[at])
-    safe = np.array(by_price, dtype=int)[np.cumsum(beliefs.risk[by_price]) <= MOST_RISK]
+    safe = np.array(by_price, dtype=int)[np.cumsum(beliefs.risk[by_price]) <= most]
     allowed = set(safe.tolist())
     return [at for at in ranked if at in allowed]
 

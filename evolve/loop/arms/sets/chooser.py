@@ -45,18 +45,22 @@ class Chooser:
         names = [name for name in (*pool.screening, *pool.set_aside) if name in eligible]
         beliefs = screen.beliefs(names)
         helpful = (beliefs.mean > 0) & (beliefs.helps >= least_sure)
-        ranked = [at for at in np.argsort(-beliefs.mean).tolist() if helpful[at]]
-        ranked = sets.within_risk(ranked, beliefs)
-        fitting = set(Compatible(self._state).among(names[at] for at in ranked))
-        ranked = [at for at in ranked if names[at] in fitting]
+        best_first = [at for at in np.argsort(-beliefs.mean).tolist() if helpful[at]]
 
-        def choice(price: float) -> Choice:
+        def choice(price: float, risk: float) -> Choice:
+            safe = sets.within_risk(best_first, beliefs, risk)
+            fitting = set(Compatible(self._state).among(names[at] for at in safe))
+            ranked = [at for at in safe if names[at] in fitting]
             chosen = sets.smallest_set(ranked, beliefs, screen.gains, price)
             return self._forecast([names[at] for at in chosen], float(beliefs.mean[chosen].sum()))
 
         # A surer set is worth little if it is too small to pass its test.
-        sure = choice(sets.PRICE_OF_USELESS)
-        return sure if sure.z(pairs) >= sets.WEAK_Z else choice(sets.PRICE_OF_USELESS / 3)
+        for price in (sets.PRICE_OF_USELESS, sets.PRICE_OF_USELESS / 3):
+            if (found := choice(price, sets.MOST_RISK)).z(pairs) >= sets.WEAK_Z:
+                return found
+        if found.z(pairs) >= sets.WEAK_Z / 2 or beliefs.risk.sum() <= sets.MOST_RISK:
+            return found
+        return choice(sets.PRICE_OF_USELESS, sets.MOST_RISK_IF_WEAK) if not least_sure else found
 
     def is_settled(self, choice: Choice) -> bool:
         """Whether more screening could add little to this set, and take little from it."""
