@@ -121,6 +121,9 @@ class SetScreen(Screen):
             score = self.objective.reader(name)(rollout.scores) if name else value
             column.append(math.nan if score is None else score)
 
+    def has_run(self, policy: str, seed: str) -> bool:
+        return hash((policy, self._seed_index[seed])) in self._tried
+
     def claim(self, policy: str, seed: str) -> bool:
         """Whether this policy is new to this seed. From now on it is not."""
         key = hash((policy, self._seed_index[seed]))

@@ -10,6 +10,7 @@ from evolve.events.records import Event, Member, TrialOpened
 from evolve.loop.arms.base import ProposingArm
 from evolve.loop.arms.sets.chooser import Choice, Chooser
 from evolve.loop.arms.sets.mixer import Mixer
+from evolve.loop.arms.sets.servings import Servings
 from evolve.loop.compatible import TOO_LARGE, Compatible
 from evolve.loop.state import ArmState
 from evolve.measuring.measure import Order
@@ -57,6 +58,7 @@ class SetArm(ProposingArm):
         self._chooser, self._best = Chooser(state, self.screen), Choice([])
         self._draws = np.random.default_rng(self.rng.getrandbits(64))
         self._mixer: Mixer | None = None
+        self._servings = Servings(state, self.screen)
         self._reviewed: tuple[object, ...] = ()
         self._pool_until = math.ceil(sets.pool_room(self.screen.unproposed))
         self._test_pairs = self.sizes.least_pairs
@@ -103,7 +105,8 @@ class SetArm(ProposingArm):
         if not self._can_screen() or not self.pool.screening:
             return None
         if not self._mixer or len(self._mixer.names) != len(self.pool.screening):
-            self._mixer = Mixer(self.state, self.screen, self._draws, self._left() < CLEARING)
+            clearing = self._left() < CLEARING
+            self._mixer = Mixer(self.state, self.screen, self._draws, clearing, self._servings)
         order = self._mixer.order()
         self._tried_all_of = None if order else len(self.pool.candidates)
         return order

@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from evolve.loop.arms.sets.servings import Serving, Servings
 from evolve.loop.compatible import Compatible
 from evolve.loop.state import ArmState
 from evolve.measuring.auditors.base import Variant
@@ -14,15 +15,23 @@ from evolve.selection.set_screen import SetScreen
 DRAWS_FOR_A_NEW_MIX = 30
 # While mutations are suspected and the champion's own rate of failure is unknown, it runs alone.
 UNMIXED_SHARE = 0.4
+# Cases that the operator has just added get this share of the screen, or less if they are few.
+PRIORITY_SHARE, PRIORITY_SHARE_A_SEED = 0.3, 0.08
 
 
 class Mixer:
     """Serves one pool under one fit of the screen."""
 
     def __init__(
-        self, state: ArmState, screen: SetScreen, rng: np.random.Generator, clearing: bool
+        self,
+        state: ArmState,
+        screen: SetScreen,
+        rng: np.random.Generator,
+        clearing: bool,
+        servings: Servings,
     ) -> None:
-        self._state, self._screen, self._rng = state, screen, rng
+        self._state, self._screen, self._rng, self._servings = state, screen, rng, servings
+        self._urgent = np.isin(screen.seeds, state.setup.priority) if state.setup.priority else None
         self.names = screen.in_order(state.pool.screening)
         self._beliefs, self._odds = screen.beliefs(self.names), screen.champion_odds
         self._compatible = Compatible(state)
@@ -33,17 +42,33 @@ class Mixer:
 
     def order(self) -> Order | None:
         """None if there is no noise, and every mix that comes up has met its seed already."""
-        state, screen = self._state, self._screen
+        state = self._state
         # After a row of gaps the champion runs alone, to tell a broken audit from a bad mutation.
         alone = len(state.failures.in_a_row) >= state.contract.stop.failures_in_a_row / 2
+        while serving := self._servings.next():
+            orders = (self._order(serving) for _ in range(DRAWS_FOR_A_NEW_MIX))
+            if order := next(filter(None, orders), None):
+                return order
         for _ in range(DRAWS_FOR_A_NEW_MIX):
             on = [] if alone or self._needs_contrast() else self._draw_mix()
-            chances = sets.seed_chances(self._odds + self._beliefs.mean[on].sum()).cumsum()
-            seed = screen.seeds[int(chances.searchsorted(chances[-1] * self._rng.random()))]
-            mix = tuple(self.names[at] for at in on)
-            policy = state.sides(mix)[1]
-            if alone or not state.noiseless or screen.claim(policy.hash, seed):
-                return Order(Variant(policy), "screen", seed, state.generation, mix)
+            mix, lift = tuple(self.names[at] for at in on), float(self._beliefs.mean[on].sum())
+            serving = Serving(mix, state.sides(mix)[1], lift, state.generation)
+            if order := self._order(serving, even_if_run=alone):
+                self._servings.open(serving, order.seed)
+                return order
+        return None
+
+    def _order(self, serving: Serving, even_if_run: bool = False) -> Order | None:
+        """The mix on a seed that is drawn for it, unless that would only repeat a result."""
+        chances = sets.seed_chances(self._odds + serving.lift)
+        if (urgent := self._urgent) is not None and urgent.any():
+            share = min(PRIORITY_SHARE, PRIORITY_SHARE_A_SEED * urgent.sum())
+            chances = (1 - share) * chances + share * urgent / urgent.sum()
+        sums = chances.cumsum()
+        seed = self._screen.seeds[int(sums.searchsorted(sums[-1] * self._rng.random()))]
+        policy = serving.policy
+        if even_if_run or not self._state.noiseless or self._screen.claim(policy.hash, seed):
+            return Order(Variant(policy), "screen", seed, serving.generation, serving.mix)
         return None
 
     def _needs_contrast(self) -> bool:
