@@ -4,6 +4,7 @@ import os
 import pty
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -67,12 +68,20 @@ def test_a_keyless_tutorial_runs_a_search(tmp_path, page):
     assert "Gaps:" not in printed
 
 
-def test_the_python_example_finds_its_gain(tmp_path):
-    code = block("docs/python.md", "python")
-    assert (
-        subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
-        == b"confirmed ['check']\n"
+@pytest.mark.parametrize("page", ["docs/python.md", "docs/optimize.md"])
+def test_a_python_example_finds_its_gain(tmp_path, page):
+    printed = subprocess.check_output([sys.executable, "-c", block(page, "python")], cwd=tmp_path)
+    assert printed.startswith(b"confirmed")
+    assert b"Check the sum." in printed
+
+
+def test_the_tutorial_shows_what_init_prints(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(ROOT / "docs/tutorial", tmp_path / "copy"))
+    printed = cli(*shlex.split(block("docs/tutorial.md", "sh", "evolve init"))[1:]).stdout
+    shown = re.search(
+        r"^Input .*?(?=^```)", (ROOT / "docs/tutorial.md").read_text("utf-8"), re.S | re.M
     )
+    assert shown[0] in printed
 
 
 def test_the_sample_contract_is_valid_and_every_key_is_documented():
