@@ -11,7 +11,7 @@ from inspect_ai.scorer import pattern as pattern_scorer
 from inspect_ai.solver import TaskState
 
 from evolve.audit.gaps import GapError
-from evolve.datasets.answers import json_in, number_in
+from evolve.datasets.answers import json_in, number_in, plain_numbers
 from evolve.datasets.cases import answers_of
 from evolve.datasets.checks import Check
 from evolve.datasets.seed import Seed, normalised
@@ -22,7 +22,6 @@ Grade = tuple[float, str]
 
 # Inspect trims these with other punctuation, but C is not C++, nor A an A-, nor 5 a -5.
 _SIGNS = re.compile(r"(?<=\w)[+#-]+(?!\w)|(?<!\w)[+-](?=\d)|[<>=]")
-_DECIMAL_COMMA = re.compile(r"(?<=\d),(?=\d{1,2}\b)")
 
 
 class Grader:
@@ -59,10 +58,8 @@ class Grader:
                 alike = [v for v in alike if v == reply or re.search(r"[^!-/:-@[-`{-~]", v)]
                 return await _ask(match("exact"), seed, reply, alike)
             case "number":
-                numbers = [_DECIMAL_COMMA.sub(".", number_in(value) or "") for value in values]
-                return await _ask(
-                    match(numeric=True), seed, _DECIMAL_COMMA.sub(".", reply), numbers
-                )
+                numbers = list(filter(None, map(number_in, values)))
+                return await _ask(match(numeric=True), seed, plain_numbers(reply), numbers)
             case "contains":
                 groups = [[value] for value in values] if check.get("all") else [values]
                 return min([await _ask(includes(any_case), seed, reply, each) for each in groups])

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -15,14 +16,22 @@ Scorer = Literal["exact", "contains", "pattern", "number", "json", "rubric"]
 SHORT_ANSWER_WORDS = 6
 MOST = 0.9
 
-# GSM8K and its kin end a worked solution with `#### 72`.
-_NUMBER = re.compile(
-    r"(?:.*####\s*)?[$€£]?([-+]?(?:\d[\d,]*\.?\d*|\.\d+)(?:e[-+]?\d+)?)", re.DOTALL
-)
+_NUMBER = re.compile(r"[$€£]?([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)")
+# One or two digits after a comma are decimals, and three are a group of thousands.
+_DECIMAL_COMMA = re.compile(r"(?<![\d.,])(\d{1,3}(?:[. ]\d{3})+|\d+),(\d{1,2})(?![\d,])")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+
+
+def plain_numbers(text: str) -> str:
+    """With each number written as a program would."""
+    text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
+    text = _DECIMAL_COMMA.sub(lambda found: f"{re.sub('[. ]', '', found[1])}.{found[2]}", text)
+    return _THOUSANDS.sub("", text)
 
 
 def number_in(answer: str) -> str | None:
-    found = _NUMBER.fullmatch(answer)
+    """GSM8K and its kin end a worked solution with `#### 72`."""
+    found = _NUMBER.fullmatch(plain_numbers(answer.rpartition("####")[2].strip()))
     return found[1] if found else None
 
 
@@ -38,7 +47,8 @@ def likely_scorer(seeds: Sequence[Seed]) -> Scorer:
     plain = [seed for seed in seeds if not seed.metadata.get("checks")]
     if not (answers := [answer for seed in plain for answer in answers_of(seed)]):
         return "exact"
-    if all(map(number_in, answers)):
+    # The odd answer that is no number is then pointed out, and does not change the scorer.
+    if sum(bool(number_in(answer)) for answer in answers) >= MOST * len(answers):
         return "number"
     if all(json_in(answer) is not None for answer in answers):
         return "json"

@@ -101,6 +101,10 @@ def is_blank(cell: object) -> bool:
 
 def plain(value: Any) -> Any:
     """A copy that is JSON data, and can be saved as UTF-8."""
+    if type(value) is dict and all(
+        type(x) is str and x.isascii() for x in (*value, *value.values())
+    ):
+        return dict(value)
     return json.loads(
         well_formed(json.dumps(value, default=_plain_value, skipkeys=True, ensure_ascii=False))
     )

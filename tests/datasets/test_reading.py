@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from evolve.datasets.answers import number_in
 from evolve.datasets.seed import Seed, likeness
 from evolve.datasets.split import split_cases
 from evolve.workspace.loading import load_workspace
@@ -166,3 +167,8 @@ def test_the_split_is_balanced_by_label_and_keeps_copies_together(sizes, copies)
 )
 def test_near_copies_differ_only_in_case_and_punctuation(one, other, same):
     assert (likeness(one) == likeness(other)) == same
+
+
+@pytest.mark.parametrize("typed", ["-1,200.25", "-1.200,25", "\u22121\u00a0200,25", "-1.20025E+03"])
+def test_numbers_are_read_as_spreadsheets_write_them(typed):
+    assert float(number_in(typed)) == -1200.25
