@@ -9,6 +9,7 @@ from evolve.errors import InputError
 from evolve.files import read_text, visible_files, write_atomically
 from evolve.model_names import FAST_MODEL, STRONG_MODEL
 from evolve.prompt_sections import Outline, outline_of
+from evolve.servers import NAME_A_MODEL, fault_in_model_name
 from evolve.workspace.contract import Caps
 from evolve.workspace.layout import Layout
 from evolve.workspace.source import (
@@ -53,6 +54,8 @@ def create_workspace(
     sources = _template_files(template)
     files = {name: read_text(source) for name, source in sources.items()}
     if template == "inspect" and (prompt_file or models):
+        for fault in filter(None, map(fault_in_model_name, (models or {}).values())):
+            raise InputError("init", fault, NAME_A_MODEL)
         named = {"target": FAST_MODEL, "mutator": (models or {}).get("target", STRONG_MODEL)}
         program = read_text(_PACKAGE / "templates" / "inspect-with-an-llm.md")
         files[_PROGRAM] = program.replace("MODELS", json.dumps(named | dict(models or {})))

@@ -45,6 +45,7 @@ def commit_state(layout: Layout, message: str) -> str | None:
         git = repository.git
         git.update_environment(GIT_LITERAL_PATHSPECS="1")
         own = [*(surface_file(layout.policies, s) for s in SURFACES), *layout.ledger_files()]
+        own += [path for path in [layout.source] if path.exists()]
 
         def listed(*options: str) -> list[str]:
             return [name for name in git.ls_files("-z", *options, "--", *own).split("\0") if name]
