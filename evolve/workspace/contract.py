@@ -29,7 +29,7 @@ AUDIT_KINDS: dict[str, type[AuditSettings]] = {
     "python": PythonAudit,
 }
 
-SEEDS_PER_MIX = 6
+SEEDS_PER_MIX = 8
 
 Role = Literal["target", "auditor", "judge", "verifier", "mutator"]
 Keep = Literal["sets", "single"]
