@@ -6,11 +6,13 @@ import os
 import pytest
 
 import evolve
+from evolve.loop.check import check_workspace
 from evolve.loop.priority import priority_seeds
 from evolve.store.history import load_history
 from evolve.workspace.contract import SEEDS_PER_MIX
 from evolve.workspace.loading import load_workspace
 from tests.support.chat_server import ChatServer
+from tests.support.oracle import write_oracle_workspace
 from tests.support.tickets import PROMPT, init, learner, run, tickets, write_csv, write_jsonl
 from tests.support.workspaces import Agent, idea, make_workspace, proposing, rows, search, tree
 
@@ -161,3 +163,14 @@ def test_a_near_copy_across_search_and_holdout_is_refused(tmp_path):
     write_jsonl(make_workspace(tmp_path) / "state/seeds/holdout/more.jsonl", near)
     with pytest.raises(evolve.InputError, match="has the text of the search seed"):
         load_workspace(tmp_path)
+
+
+@pytest.mark.slow
+def test_half_an_emoji_in_a_seed_and_a_reply_hangs_no_job(cli, tmp_path, server, monkeypatch):
+    for name, value in server.env.items():
+        monkeypatch.setenv(name, value)
+    server.script = lambda request: "Thursday \ud83d"
+    seed = {"text": "Where is it? \ud83d", "expect": {"contains": "Thursday"}}
+    root = write_oracle_workspace(tmp_path, seed=seed)
+    done = cli("-C", root, "measure", "--json", "--approve", check_workspace(root)["contract"])
+    assert next(iter(json.loads(done.stdout)["baseline"].values()))["mean"] == 1
