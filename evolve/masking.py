@@ -1,14 +1,24 @@
 """Keeps credentials out of what is stored or shown, and control codes out of terminals."""
 
+import json
 import os
 import re
 from collections.abc import Iterable
+from copy import copy
 from typing import Any
+from urllib.parse import quote
 
 SHORTEST_SECRET = 8
 SECRET_NAME = re.compile(
     r"((API|ACCESS|SECRET|PRIVATE)_?KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE
 )
+# Names such as OPENAI_KEY_2 or DB_PASSWD, but also SORT_KEY. Their values must look the part.
+LIKELY_SECRET_NAME = re.compile(
+    r"(^|_)((API)?KEY|TOKEN|SECRET|PASS(WORD|WD|PHRASE)?|(?<=_)PWD|CREDENTIALS?)\d*(_|$)",
+    re.IGNORECASE,
+)
+_ABOUT_A_SECRET = re.compile(r"_(FILE|PATH|DIR|URL|ID|NAME|ENV|HEADER)$", re.IGNORECASE)
+_PATH_OR_WORDS = re.compile(r"[/~].*|[a-z_. -]+|[\d.]+")
 # Credentials that a tool may have read from a file, and that no variable names.
 KEY_SHAPES = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"
@@ -24,16 +34,24 @@ class Masker:
     def __init__(self, names: Iterable[str] = ()) -> None:
         named = set(names)
         secrets = {
-            value.strip(): name
+            spelling: name
             for name, value in os.environ.items()
-            if len(value.strip()) >= SHORTEST_SECRET and (name in named or SECRET_NAME.search(name))
+            if len(value.strip()) >= SHORTEST_SECRET and (name in named or _is_secret(name, value))
+            for spelling in _spellings(value.strip())
         }
         self._secrets = sorted(secrets.items(), key=lambda item: -len(item[0]))
+        self._shapes = False
+
+    def with_shapes(self) -> "Masker":
+        """Also masks what looks like a key. Not for a policy, which may hold an example of one."""
+        other = copy(self)
+        other._shapes = True
+        return other
 
     def text(self, text: str) -> str:
         for value, name in self._secrets:
             text = text.replace(value, f"[{name}]")
-        return text
+        return KEY_SHAPES.sub("[redacted]", text) if self._shapes else text
 
     def found_in(self, text: str) -> str | None:
         """The name of a variable whose value stands in the text."""
@@ -41,7 +59,7 @@ class Masker:
 
     def data(self, value: Any) -> Any:
         """JSON data with every string value masked."""
-        if not self._secrets:
+        if not self._secrets and not self._shapes:
             return value
         if isinstance(value, str):
             return self.text(value)
@@ -50,6 +68,19 @@ class Masker:
         if isinstance(value, list | tuple):
             return [self.data(item) for item in value]
         return value
+
+
+def _is_secret(name: str, value: str) -> bool:
+    if SECRET_NAME.search(name):
+        return True
+    likely = LIKELY_SECRET_NAME.search(name) and not _ABOUT_A_SECRET.search(name)
+    return bool(likely) and ("PASS" in name.upper() or not _PATH_OR_WORDS.fullmatch(value))
+
+
+def _spellings(value: str) -> set[str]:
+    """As it is, and as an agent may have written it into JSON, a Python message or a URL."""
+    quoted = (json.dumps(value), json.dumps(value, ensure_ascii=False), repr(value))
+    return {value, quote(value, safe="", errors="replace"), *(each[1:-1] for each in quoted)}
 
 
 def printable(text: str) -> str:

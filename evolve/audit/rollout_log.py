@@ -44,7 +44,7 @@ async def write_rollout_log(
             "dataset": header.eval.dataset.model_copy(update=dataset),
         }
     )
-    masker = workspace.masker
+    masker = workspace.masker.with_shapes()
     log = EvalLog(
         status="success",
         eval=_masked(spec, masker),

@@ -75,7 +75,13 @@ class Instrument:
                 note = f"{name} was {score:g}, not a number from {low:g} to {high:g}."
         if not gap and not scores:
             gap, note = Gap.UNSCORED, f"No score for any of: {', '.join(rubric)}. {note}"
-        note = self._workspace.masker.text(note).strip().encode(errors="replace").decode()
+        note = (
+            self._workspace.masker.with_shapes()
+            .text(note)
+            .strip()
+            .encode(errors="replace")
+            .decode()
+        )
         return {
             "scores": None if gap else scores,
             "gap": gap,

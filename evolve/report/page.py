@@ -17,7 +17,7 @@ TEMPLATES = Path(__file__).parent / "templates"
 
 def render_page(template: Path, masker: Masker | None = None, **context: object) -> str:
     """Render a template that extends `base.html`. The browser applies no style but `page.css`."""
-    mask = (masker or Masker()).text
+    mask = (masker or Masker()).with_shapes().text
 
     def as_text(value: object) -> object:
         plain = isinstance(value, str) and not isinstance(value, Markup)

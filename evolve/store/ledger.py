@@ -91,13 +91,17 @@ class Ledger:
     """The writer. A row survives a kill once appended, and a power cut once synced."""
 
     def __init__(self, layout: Layout, masker: Masker) -> None:
-        self._layout, self._masker = layout, masker
+        self._layout = layout
+        # A mutation is read back and applied, so a guess must not alter it.
+        self._maskers = dict.fromkeys(_FREE_TEXT, masker.with_shapes()) | {"mutation": masker}
         self._open: dict[str, Journal] = {}
 
     def append(self, header: Mapping[str, Any], event: Event) -> None:
         compact = event.type in ROLLOUT_TYPES
         body = event.model_dump(mode="json", exclude_defaults=compact)
-        body |= {key: self._masker.data(body[key]) for key in _FREE_TEXT if key in body}
+        body |= {
+            key: masker.data(body[key]) for key, masker in self._maskers.items() if key in body
+        }
         journal = self._journal(event.type, header["run"], header["arm"])
         journal.append(event.type, {**header, **body})
 
