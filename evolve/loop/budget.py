@@ -8,6 +8,8 @@ from evolve.workspace.contract import BudgetLimits
 
 # Planning allows for rollouts that turn out this much dearer or slower than those so far.
 HEADROOM = 1.05
+# Before so many rollouts, the time that has passed is mostly that of starting up.
+WARM_UP_ROLLOUTS = 32
 
 
 class Budget:
@@ -98,7 +100,7 @@ class Budget:
         if self.limits.minutes:
             slots = self.slots
             pace = self.rollout_seconds / slots
-            if (fresh := self._measured - self.reused) >= 4 * slots:
+            if (fresh := self._measured - self.reused) >= max(4 * slots, WARM_UP_ROLLOUTS):
                 pace = max(pace, (self.seconds - self.seconds_waited) / fresh)
             time = self.seconds_left - self.rollout_seconds
             fits["minutes"] = time / (pace * HEADROOM) if pace else math.copysign(math.inf, time)

@@ -9,6 +9,9 @@ from evolve.report import words
 from evolve.store.proofs import subject_name
 from evolve.workspace.contract import BudgetLimits
 
+# The first rollouts share the time of starting up.
+FEWEST_TO_TIME = 10
+
 
 class Task(NamedTuple):
     name: str
@@ -88,6 +91,6 @@ def snapshot(state: ArmState) -> Snapshot:
 def _time_for(rollouts: int, state: ArmState) -> float | None:
     budget = state.budget
     done = budget.rollouts - budget.running - budget.reused
-    if done < state.contract.audit.concurrency or state.setup.arm == "measure":
+    if done < max(state.contract.audit.concurrency, FEWEST_TO_TIME) or state.setup.arm == "measure":
         return None
     return max(0.0, min(rollouts * budget.seconds / done, budget.seconds_left))
