@@ -12,9 +12,20 @@ from evolve.workspace.contract import Keep
 from evolve.workspace.rubric import Rubric
 
 SearchArm = Literal["gate", "never", "random"]
-ArmName = Literal["gate", "never", "random", "measure", "replicate"]
+ArmName = Literal["gate", "never", "random", "measure", "replicate", "compare", "trim"]
 RunVerdict = Literal["confirmed", "unconfirmed", "unchanged", "reverted"]
-RuleName = Literal["sequential", "exact", "coin", "holdout", "sequential-2", "by-seed", "holdout-2"]
+RuleName = Literal[
+    "sequential",
+    "exact",
+    "coin",
+    "holdout",
+    "sequential-2",
+    "by-seed",
+    "holdout-2",
+    "compare",
+    "trim",
+    "trim-holdout",
+]
 Move = Literal["set_aside", "recalled", "dropped", "undecided"]
 Purpose = Literal["baseline", "probe", "screen", "trial", "holdout"]
 Cause = Literal[
@@ -28,6 +39,8 @@ Cause = Literal[
     "coin",
     "stopped",
 ]
+# Only `compare` and `trim` give the last four.
+AnyCause = Cause | Literal["loss", "failing", "equivalent", "unclear"]
 
 
 class Record(BaseModel):
@@ -57,6 +70,7 @@ class Plan(Record):
     exposure: int = 0
     looks: list[Look] = Field(default_factory=list)
     rng: int = 0
+    tolerance: float | None = None
 
 
 class Estimate(Record):
@@ -69,7 +83,7 @@ class Estimate(Record):
 
 class Decision(Record):
     keep: bool
-    cause: Cause
+    cause: AnyCause
     reason: str
     pairs: int
     estimate: Estimate | None = None
@@ -125,6 +139,23 @@ class Noise(Record):
     drift: Estimate | None
 
 
+class Side(Record):
+    """A policy as the operator named it, and by role any models in place of the contract's."""
+
+    name: str
+    policy: Policy
+    models: dict[str, str] = Field(default_factory=dict)
+
+
+class Inquiry(Record):
+    """What `compare` or `trim` was asked. `sides` are A and B, or the policy of a dry run."""
+
+    sides: list[Side] = Field(default_factory=list)
+    tolerance: float | None = None
+    holdout: bool = False
+    dry_run: bool = False
+
+
 # results.jsonl
 
 
@@ -148,6 +179,7 @@ class RunStarted(Record):
     keep: Keep = "single"
     audit_settings: dict[str, str] = Field(default_factory=dict)
     priority: list[str] = Field(default_factory=list, description="Seeds from `evolve add`.")
+    inquiry: Inquiry | None = None
 
 
 class Member(Record):

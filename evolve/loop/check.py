@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from evolve.errors import InputError
-from evolve.events.records import Rollout
+from evolve.events.records import Inquiry, Rollout
 from evolve.files import parse_json, read_text
 from evolve.measuring.auditors.command import resolved_command
 from evolve.money import Tokens, is_local
@@ -21,8 +21,10 @@ from evolve.mutators.function import FunctionMutator
 from evolve.mutators.guards import Guards, frozen_in_vain
 from evolve.mutators.llm import LlmMutator
 from evolve.mutators.queue import QueueMutator, read_queue
+from evolve.protocol import MODELS
 from evolve.selection import forecast, statistics
 from evolve.selection.plans import Sizes, sizes_of
+from evolve.selection.two_sided import FIRST_LOOK
 from evolve.store.history import load_history
 from evolve.workspace.approval import is_approved, needs_approval
 from evolve.workspace.contract import Contract, MutatorKind
@@ -99,7 +101,7 @@ def require_runnable(
         if kind != "python" and function is not None:
             cause = f"a function was passed as `{argument}`, but the kind is `{kind}`"
             raise InputError(workspace.layout.program, cause, "Set it to `python`.", f"{key}.kind")
-    _check_inputs(workspace, replicate, searching=arms[0] != "measure")
+    _check_inputs(workspace, replicate, arms[0])
 
 
 def open_mutator(
@@ -125,17 +127,22 @@ def _open_one(
     return QueueMutator(path) if kind == "queue" else LlmMutator(workspace, rng)
 
 
-def caveats(contract: Contract) -> list[str]:
+def caveats(contract: Contract, inquiry: Inquiry | None = None) -> list[str]:
     """What every result of this contract must say about itself."""
     found = []
     if isinstance(contract.audit, CommandAudit) and not contract.audit.receipts:
         found.append("Receipts are waived: nothing proves that the agent loaded each policy.")
-    if is_local(contract.models.get("target", "")):
-        found.append("The target is embedding tool retrieval, not an LLM.")
+    swapped = [side.models for side in inquiry.sides] if inquiry and inquiry.sides else [{}]
+    local = [is_local(own.get("target") or contract.models.get("target", "")) for own in swapped]
+    if any(local):
+        whose = "The target" if all(local) else "One side's target"
+        found.append(f"{whose} is embedding tool retrieval, not an LLM.")
+    if any(swapped) and not contract.audit.built_in:
+        found.append(f"The command is told its model in {MODELS}. Nothing proves that it obeys.")
     return found + ([contract.label] if contract.label else [])
 
 
-def _check_inputs(workspace: Workspace, replicate: int | None, searching: bool = True) -> None:
+def _check_inputs(workspace: Workspace, replicate: int | None, arm: str = "gate") -> None:
     contract, sizes = workspace.contract, sizes_of(workspace, replicate)
     contract.audit.check_models(workspace.layout, contract.models)
     for kind in contract.mutator.kinds:
@@ -143,15 +150,15 @@ def _check_inputs(workspace: Workspace, replicate: int | None, searching: bool =
             _open_one(kind, workspace, None, random.Random(0))
     if isinstance(contract.audit, CommandAudit):
         resolved_command(contract.audit, workspace.layout)
-    if contract.budget.rollouts < (
-        sizes.fewest_rollouts(noiseless=True) if searching else sizes.baseline
-    ):
+    fewest = {"measure": sizes.baseline, "compare": 2 * FIRST_LOOK}
+    if contract.budget.rollouts < fewest.get(arm, sizes.fewest_rollouts(noiseless=True)):
         cause = f"a budget of {contract.budget.rollouts} rollouts is too small for any verdict"
         remedy = (
             "The baseline, one test and the holdout need "
             f"{sizes.fewest_rollouts(noiseless=False)}. "
             "Raise it, or lower `baseline` or `replicate`."
         )
+        remedy = f"Raise it to {fewest[arm]} or more." if arm == "compare" else remedy
         raise InputError(workspace.layout.program, cause, remedy, "budget.rollouts")
     if (contract.budget.usd or math.inf) < (contract.audit.worst_usd or 0):
         cause = "it is too small to reserve the worst cost of one rollout"
@@ -163,7 +170,7 @@ def _past_rollouts(workspace: Workspace, epoch: str) -> list[Rollout]:
     history, found = load_history(workspace.layout), list[Rollout]()
     for run in reversed(history.runs.values()):
         for arm in run.arms if run.epoch == epoch else ():
-            fresh = (r for r in history.rollouts(run.id, arm) if not r.reused)
+            fresh = (r for r in history.rollouts(run.id, arm) if not r.reused and r.epoch == epoch)
             found += islice(fresh, PAST_ROLLOUTS_READ - len(found))
         if len(found) >= PAST_ROLLOUTS_READ:
             break

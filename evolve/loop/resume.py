@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import islice
+from typing import get_args
 
 from evolve.errors import EvolveError
 from evolve.events import records
@@ -18,7 +19,7 @@ def run_to_resume(
     new: bool | Callable[[str], bool],
 ) -> tuple[Run | None, Run | None]:
     """The unfinished run to resume, or else the one to abandon. Both are None if there is none."""
-    searching = fresh.arms[0] not in ("measure", "replicate")
+    searching = fresh.arms[0] in get_args(records.SearchArm)
     alike = [
         r for r in history.runs.values() if (r.is_search if searching else r.arms == fresh.arms)
     ]
@@ -55,6 +56,8 @@ def _obstacle(
             return f"`{name}` has changed (if that changes no score, pass `same_audit=True`)"
     if (started.arms, started.subject) != (fresh.arms, fresh.subject):
         return f"it was started with --arm {started.arms[0] if len(started.arms) == 1 else 'all'}"
+    if started.inquiry != fresh.inquiry:
+        return "it was asked something else"
     for option, number in asked.items():
         if number not in (None, before := getattr(started, option)):
             return f"it was started with --{option} {before}"
@@ -89,7 +92,7 @@ def reusable_baseline(history: History, state: ArmState) -> list[Event]:
     rows = [
         row for row in history.rows("baseline") if (row.data["epoch"], row.data["policy"]) == wanted
     ]
-    if not rows:
+    if not rows or not state.baseline_block.size:
         return []
     source = history.rollouts(rows[-1].run, rows[-1].arm)
     stored = (rollout for rollout in source if rollout.purpose == "baseline" and not rollout.gap)

@@ -11,6 +11,7 @@ from evolve.events import records
 from evolve.events.records import ArmName, RunStarted
 from evolve.files import digest
 from evolve.loop.arms.base import Arm, ProposingArm
+from evolve.loop.arms.compare import CompareArm, CompareState
 from evolve.loop.arms.controls import NeverArm, RandomArm
 from evolve.loop.arms.manual import MeasureArm, ReplicateArm
 from evolve.loop.arms.sets.arm import SetArm
@@ -24,6 +25,7 @@ from evolve.loop.priority import priority_seeds
 from evolve.loop.recorder import Observer, Recorder, new_run_id
 from evolve.loop.resume import replay, reusable_baseline, run_to_resume
 from evolve.loop.scheduler import Scheduler
+from evolve.loop.stand_ins import as_each_side, as_paid, require_leave
 from evolve.loop.state import ArmState, Setup
 from evolve.measuring.auditors.base import Auditor
 from evolve.measuring.auditors.function import AuditFunction
@@ -33,9 +35,8 @@ from evolve.policy import load_policy
 from evolve.schema import suggest
 from evolve.store.history import History, Run, load_history
 from evolve.store.ledger import Ledger
-from evolve.workspace.approval import Approval, needs_approval, require_approval
+from evolve.workspace.approval import Approval
 from evolve.workspace.audit_identity import AuditIdentity
-from evolve.workspace.credentials import missing_credentials, require_credentials
 from evolve.workspace.epoch import settings_of
 from evolve.workspace.loading import Workspace
 from evolve.workspace.lock import sole_writer
@@ -49,7 +50,9 @@ _STRATEGIES: dict[ArmName, type[Arm]] = {
     "random": RandomArm,
     "measure": MeasureArm,
     "replicate": ReplicateArm,
+    "compare": CompareArm,
 }
+_STATES: dict[ArmName, type[ArmState]] = {"compare": CompareState}
 OTHER_VALUES = (
     "The audit holds other numbers, flags or helpers than when run {run} began. It is resumed. "
     "If they change scores, stop it and pass `new=True`."
@@ -69,6 +72,7 @@ class Request:
     audit: AuditFunction | None = None
     propose: ProposeFunction | None = None
     same_audit: bool = False
+    inquiry: records.Inquiry | None = None
 
 
 @dataclass(frozen=True)
@@ -90,13 +94,11 @@ def arms_named(name: str) -> list[ArmName]:
 
 
 def execute(workspace: Workspace, request: Request, hooks: Hooks) -> Run:
-    contract, layout = workspace.contract, workspace.layout
+    layout = workspace.layout
     require_runnable(workspace, request.arms, request.replicate, request.audit, request.propose)
     watch = Watch(workspace)
     hooks.checked()
-    if needs_approval(contract):
-        require_approval(layout, workspace.hash, request.approval)
-    require_credentials(missing_credentials(contract), layout.program)
+    require_leave(workspace, request.inquiry, request.approval)
     with sole_writer(layout), closing(Ledger(layout, workspace.masker)) as ledger:
         identity = AuditIdentity(request.audit) if request.audit else None
         try:
@@ -136,16 +138,18 @@ class _Session:
             settings=settings_of(workspace.contract),
             prose=workspace.prose,
             holdout=seeds_digest(workspace.seeds.holdout),
-            caveats=caveats(workspace.contract),
+            caveats=caveats(workspace.contract, request.inquiry),
             keep=workspace.contract.promotion.rule,
             audit_settings=identity.settings if identity else {},
             priority=priority_seeds(workspace, history) if "gate" in request.arms else [],
+            inquiry=request.inquiry,
         )
         asked = {"seed": request.seed, "replicate": request.replicate}
         compared = fresh.model_copy(update={"audit_settings": {}}) if request.same_audit else fresh
         self.resumed, self.abandoned = run_to_resume(history, compared, asked, request.new)
         # An edit of the prompt file waits for the end of a run that is being resumed.
-        if not self.resumed and (edit := pick_up(workspace.layout)):
+        only_asks = request.inquiry and request.inquiry.sides
+        if not self.resumed and not only_asks and (edit := pick_up(workspace.layout)):
             hooks.notify(edit.in_words)
             fresh = fresh.model_copy(update={"policy": load_policy(workspace.layout.policies)})
         self.started, run = fresh, new_run_id()
@@ -167,8 +171,8 @@ class _Session:
         if "gate" in arms:
             past = load_past(self.history, recorder.epoch, self.started.goal, recorder.run)
         recorder.check_for_edits(now=True)
-        if arms:
-            try_models(workspace, proposing=bool({"gate", "random"} & set(arms)))
+        for side in as_each_side(workspace, self.started.inquiry) if arms else ():
+            try_models(side, proposing=bool({"gate", "random"} & set(arms)))
         if arms and workspace.contract.audit.built_in:
             self.hooks.notify("Starting the audit and its models.")
         with closing(open_auditor(workspace, self.request.audit) if arms else Auditor()) as auditor:
@@ -188,14 +192,15 @@ class _Session:
             old = Recorder(self.workspace, recorder.ledger, run.id, run.epoch, self.started.seed)
             old.seq = run.rows[-1].data["seq"]
             old.record(records.RunEnded(abandoned=True))
-            notify(f"Run {run.id} is abandoned. What it kept stays, unchecked by the holdout.")
+            kept = "" if run.is_inquiry else " What it kept stays, unchecked by the holdout."
+            notify(f"Run {run.id} is abandoned.{kept}")
         if self.resumed:
             notify(f"Resuming run {recorder.run}.")
             recorder.seq = max(row.data["seq"] for row in self.resumed.rows)
             if len(self.resumed.finished) == len(self.started.arms):
                 recorder.record(records.Resumed())
             return
-        if history.ledger_policy not in (None, recorder.policy):
+        if history.ledger_policy not in (None, recorder.policy) and not self.started.inquiry:
             notify(
                 "state/policies differs from the ledger's champion. The run starts from the edit."
             )
@@ -203,20 +208,22 @@ class _Session:
         recorder.ledger.sync()
 
     def _run_arm(self, name: ArmName, auditor: Auditor, past: Past) -> None:
-        workspace, recorder, started = self.workspace, self.recorder, self.started
+        recorder, started = self.recorder, self.started
+        workspace, inquiry = as_paid(self.workspace, started.inquiry), started.inquiry
         setup = Setup(
             arm=name,
             workspace=workspace,
             epoch=recorder.epoch,
-            start=started.policy,
+            start=inquiry.sides[0].policy if inquiry and inquiry.sides else started.policy,
             replicate=started.replicate,
             rng=f"{started.seed} {started.ordinal} {name}",
             panel_rng=self.source_epoch,
             keep=started.keep,
             subject=self.subject,
             priority=tuple(started.priority) if name == "gate" else (),
+            inquiry=inquiry or records.Inquiry(),
         )
-        state, recorder.arm, recorder.state = ArmState(setup), name, None
+        state, recorder.arm, recorder.state = _STATES.get(name, ArmState)(setup), name, None
         rows = self.history.arm_rows(self.resumed, name) if self.resumed else []
         recorder.seq = max([recorder.seq, *(row.data["seq"] for row in rows)])
         events = replay(state, rows) if self.resumed else []

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
 from typing import NamedTuple
@@ -42,11 +42,12 @@ class Setup:
     keep: Keep
     subject: Changed | Proposed | None = None
     priority: tuple[str, ...] = ()
+    inquiry: records.Inquiry = field(default_factory=records.Inquiry)
 
     @property
     def live(self) -> bool:
         """Whether the arm's changes reach the policy files."""
-        return self.arm in ("gate", "replicate")
+        return self.arm in ("gate", "replicate", "trim")
 
     @cached_property
     def search(self) -> list[str]:

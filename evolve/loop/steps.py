@@ -14,12 +14,13 @@ from evolve.events.records import Changed, Event
 from evolve.loop.planner import Planner
 from evolve.loop.state import ArmState
 from evolve.selection import statistics
-from evolve.selection.holdout import HOLDOUT_RULES
+from evolve.selection.rulebook import HOLDOUTS, TESTS
 
 
 def close_baseline(state: ArmState) -> Iterator[Event]:
     block, setup = state.baseline_block, state.setup
-    if state.baseline or (len(block.results) < block.size and not state.budget.stalled):
+    waiting = len(block.results) < block.size and not state.budget.stalled
+    if state.baseline or waiting or not block.size:
         return
     rollouts = list(block.results.values())
     count, priced = max(len(rollouts), 1), not any(r.unpriced for r in rollouts)
@@ -42,7 +43,7 @@ def confirm(state: ArmState) -> Iterator[Event]:
     decision = pairs.decision()
     if not decision and not pairs.running and (state.overdrawn or state.budget.stalled):
         reason = f"The budget of {state.budget.outlook()[1]} ran out before the test could decide."
-        decision = pairs.evidence().decision("stopped", reason)
+        decision = TESTS[pairs.plan.rule].cut_short(pairs.evidence(), reason)
     if decision:
         members = [member.id for member in opened.members]
         yield records.TrialClosed(
@@ -82,7 +83,7 @@ def check_on_holdout(state: ArmState, planner: Planner) -> Iterator[Event]:
     if (pairs := state.holdout) and not state.finding:
         if not pairs.running and (not pairs.unstarted or state.budget.stalled):
             yield records.HoldoutClosed(
-                finding=HOLDOUT_RULES[pairs.plan.rule].decide(pairs.evidence(in_order=False))
+                finding=HOLDOUTS[pairs.plan.rule].decide(pairs.evidence(in_order=False))
             )
     elif not state.budget.running and state.budget.asking is None:
         yield _summary(state)

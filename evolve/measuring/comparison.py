@@ -4,7 +4,7 @@ from evolve.events.records import Decision, Plan
 from evolve.measuring.measure import Order
 from evolve.selection.gate import Evidence
 from evolve.selection.pairs import PairedBlock
-from evolve.selection.rules import RULES
+from evolve.selection.rulebook import TESTS
 from evolve.workspace.rubric import Objective
 
 
@@ -35,7 +35,7 @@ class Comparison(PairedBlock):
 
     def decision(self) -> Decision | None:
         """What the plan's rule makes of the pairs that are in."""
-        rule, evidence = RULES[self.plan.rule], self.evidence()
+        rule, evidence = TESTS[self.plan.rule], self.evidence()
         undecided, self._undecided = self._undecided, len(self.measured)
         if decision := rule.first_verdict(evidence, undecided):
             return decision

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from evolve.events.records import Purpose, Rollout
+from evolve.files import digest
 from evolve.measuring.auditors.base import Auditor, Variant
 from evolve.measuring.auditors.built_in import BuiltInAuditor
 from evolve.measuring.auditors.command import CommandAuditor
@@ -54,11 +55,13 @@ class Instrument:
         variant, began = orders[0].variant, time.monotonic()
         jobs = [self._job(order, number) for number, order in enumerate(orders, first)]
         ordered = {job.id: order for job, order in zip(jobs, orders, strict=True)}
+        # Scores under another model are of another measurement, and are never pooled with these.
+        epoch = digest([self._epoch, dict(variant.models)]) if variant.models else self._epoch
         for outcome in self.auditor.run(variant, jobs):
             now = time.monotonic()
             fields = ordered[outcome.id]._asdict() | self._admitted(outcome) | self._cost(outcome)
             seconds, began = round(now - began, 4), now
-            yield Rollout(policy=variant.policy.hash, epoch=self._epoch, seconds=seconds, **fields)
+            yield Rollout(policy=variant.policy.hash, epoch=epoch, seconds=seconds, **fields)
 
     def _job(self, order: Order, number: int) -> Job:
         seed, rng = self._seeds[order.seed], zlib.crc32(f"{self._rng} {number}".encode())

@@ -152,7 +152,8 @@ def read_entries(
     history: History, runs: Collection[str] | None = None, name: str | None = None
 ) -> list[Entry]:
     """Entries in the order in which they were settled. `name` picks a mutation, or a set's."""
-    results = (row for run in history.runs.values() for row in run.rows)
+    tests = (run for run in history.runs.values() if run.arms != ["compare"])
+    results = (row for run in tests for row in run.rows)
     by_run: dict[str, list[Row]] = {}
     for rows in (results, history.rows("mutations", _TYPES)):
         for row in rows:

@@ -76,6 +76,10 @@ class Rule[Verdict]:
         stages = (replace(evidence, measured=evidence.measured[:count]) for count in counts)
         return next(filter(None, map(self.decide, stages)), None)
 
+    def cut_short(self, evidence: Evidence, reason: str) -> Decision:
+        """The verdict when the budget ends before the plan does."""
+        return evidence.decision("stopped", reason)
+
     def extra_seeds(self, evidence: Evidence) -> list[str]:
         """Seeds to run once the planned pairs are in."""
         return []

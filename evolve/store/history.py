@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 from evolve.errors import InputError
 from evolve.events import records
@@ -59,7 +59,23 @@ class Run:
 
     @property
     def is_search(self) -> bool:
-        return self.arms[0] not in ("measure", "replicate")
+        return self.arms[0] in get_args(records.SearchArm)
+
+    @property
+    def is_inquiry(self) -> bool:
+        return self.arms[0] in ("compare", "trim")
+
+    @property
+    def only_asks(self) -> bool:
+        """Whether it is a comparison or a dry run, which has no bearing on the live policy."""
+        return self.is_inquiry and bool(self.rows[0].data["inquiry"]["sides"])
+
+    @property
+    def holdout_looks(self) -> list[Row]:
+        """The row that opened each look at the holdout."""
+        asked = self.is_inquiry and self.rows[0].data["inquiry"]["holdout"]
+        opening = "trial_opened" if asked else "holdout_opened"
+        return [row for row in self.rows if row.type == opening]
 
     @property
     def halt(self) -> str | None:
@@ -139,7 +155,7 @@ class History:
     @property
     def ledger_policy(self) -> str | None:
         """The hash of the live policy, as the ledger last knew it."""
-        rows = [*(run.rows[0] for run in self.runs.values()), *self.change_rows]
+        rows = [*(r.rows[0] for r in self.runs.values() if not r.only_asks), *self.change_rows]
         rows = [row for row in rows if row.type in ("run_started", "changed")]
         if not rows:
             return None
@@ -190,7 +206,7 @@ class History:
     def holdout_uses(self, holdout: str) -> int:
         """How often any arm has looked at the holdout that has this digest."""
         same = [run for run in self.runs.values() if run.rows[0].data["holdout"] == holdout]
-        return sum(row.type == "holdout_opened" for run in same for row in run.rows)
+        return sum(len(run.holdout_looks) for run in same)
 
     def rows(self, name: str, only: Collection[str] | None = None) -> Iterator[Row]:
         """The rows of `baseline`, `results` or `mutations`, read as they are asked for."""
@@ -242,7 +258,7 @@ def run_state(history: History, run: Run) -> str:
         return "abandoned" if ends[0].data["abandoned"] else "finished"
     if run.halt is not None:
         return "halted"
-    latest = run.id == next(reversed(history.runs))
+    latest = run is max(history.runs.values(), key=lambda each: each.rows[-1].data["time"])
     return "running" if latest and has_writer(history.layout) else "interrupted"
 
 

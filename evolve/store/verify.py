@@ -9,9 +9,8 @@ from evolve.events import changes, records
 from evolve.events.records import Plan, Record, Rollout
 from evolve.selection import statistics
 from evolve.selection.gate import Evidence, Measured
-from evolve.selection.holdout import HOLDOUT_RULES
 from evolve.selection.pairs import PairedBlock
-from evolve.selection.rules import RULES
+from evolve.selection.rulebook import HOLDOUTS, TESTS
 from evolve.store.history import History, Run, open_history
 from evolve.store.ledger import Row
 
@@ -50,7 +49,9 @@ class _ArmAudit:
         rollouts = list(history.rollouts(run.id, arm))
         result.rollouts += len(rollouts)
         self._stored = len(rollouts)
-        self._groups = statistics.grouped(((r.purpose, r.trial), r) for r in rollouts)
+        self._groups = statistics.grouped(
+            (("trial" if r.trial else r.purpose, r.trial), r) for r in rollouts
+        )
         self._champion = run.started.policy
         self._plans: dict[int | None, Plan] = {}
         self._proven: list[str] = []
@@ -72,7 +73,7 @@ class _ArmAudit:
                 return None if same else "the baseline's figures do not follow from its rollouts"
             case records.TrialOpened():
                 self._plans[event.trial] = event.plan
-                return RULES[event.plan.rule].fault_in(event.plan)
+                return TESTS[event.plan.rule].fault_in(event.plan)
             case records.HoldoutOpened():
                 self._plans[None] = event.plan
             case records.TrialClosed():
@@ -103,7 +104,10 @@ class _ArmAudit:
         if stored.keep:
             self._proven, self._proven_policy = list(closed.ids), plan.after
         pairs = _block(plan, self._groups.get(("trial", closed.trial), [])).measured
-        found = RULES[plan.rule].first_verdict(self._evidence(plan, pairs[: stored.pairs]))
+        rule, evidence = TESTS[plan.rule], self._evidence(plan, pairs[: stored.pairs])
+        found = rule.first_verdict(evidence)
+        if found is None and self._run.started.inquiry:
+            found = rule.cut_short(evidence, stored.reason)
         if found is None and stored.cause == "stopped" and not stored.keep:
             return None
         if found is None:
@@ -120,7 +124,7 @@ class _ArmAudit:
         if plan is None:
             return "the holdout has no plan"
         pairs = _block(plan, self._groups.get(("holdout", None), [])).whole_pairs()
-        found = HOLDOUT_RULES[plan.rule].decide(self._evidence(plan, pairs))
+        found = HOLDOUTS[plan.rule].decide(self._evidence(plan, pairs))
         if not _alike(_figures(found), _figures(stored)):
             return f"the holdout does not match its rollouts, which say: {found.reason[:-1]}"
         return None

@@ -1,0 +1,46 @@
+"""Models that stand in for the contract's in a comparison. They are checked and paid for alike."""
+
+from dataclasses import replace
+
+from evolve.events.records import Inquiry
+from evolve.files import digest
+from evolve.schema import parse
+from evolve.workspace.approval import Approval, needs_approval, require_approval
+from evolve.workspace.contract import Contract
+from evolve.workspace.credentials import missing_credentials, require_credentials
+from evolve.workspace.loading import Workspace
+
+
+def as_each_side(workspace: Workspace, inquiry: Inquiry | None) -> list[Workspace]:
+    """The workspace under each choice of models. Raises if `budget.usd` could not be held."""
+    contract, found = workspace.contract, {}
+    for side in inquiry.sides if inquiry else ():
+        settings = contract.model_dump(exclude_unset=True)
+        settings["models"] = settings.get("models", {}) | side.models
+        swapped = parse(Contract, settings, workspace.layout.program) if side.models else None
+        found[digest(side.models)] = replace(workspace, contract=swapped) if swapped else workspace
+    return list(found.values()) or [workspace]
+
+
+def as_paid(workspace: Workspace, inquiry: Inquiry | None) -> Workspace:
+    """The one whose rollouts may cost money, if either does."""
+    sides = (workspace, *as_each_side(workspace, inquiry))
+    return next((side for side in sides if side.contract.audit_may_cost), workspace)
+
+
+def to_approve(workspace: Workspace, inquiry: Inquiry | None) -> tuple[str, str] | None:
+    """The hash that needs the operator's word, and what it is of."""
+    sides = [side.contract for side in as_each_side(workspace, inquiry)]
+    hosted = {model for contract in sides for model in contract.hosted_models.values()}
+    if new := sorted(hosted - set(workspace.contract.models.values())):
+        return digest([workspace.hash, new]), "comparison"
+    return (workspace.hash, "contract") if any(map(needs_approval, sides)) else None
+
+
+def require_leave(workspace: Workspace, inquiry: Inquiry | None, approval: Approval) -> None:
+    """The contract's hash covers another model only when the two are given together."""
+    if subject := to_approve(workspace, inquiry):
+        given = subject[0] if approval == workspace.hash else approval
+        require_approval(workspace.layout, subject[0], given, subject[1])
+    for side in as_each_side(workspace, inquiry):
+        require_credentials(missing_credentials(side.contract), workspace.layout.program)
