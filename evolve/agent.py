@@ -86,7 +86,12 @@ def run_audit(rollout: Callable[[dict[str, dict[str, Any]], dict[str, Any]], Any
     policy, loaded = load_policy()
     jobs = json.loads(Path(os.environ["EVOLVE_REQUEST"]).read_bytes())
     with Path(os.environ["EVOLVE_OUTPUT"]).open("a", encoding="utf-8") as output:
+        # In an outage the rest of a batch is handed back, so that it is not charged.
+        failures, most = 0, int(os.environ.get("EVOLVE_FAILURES_IN_A_ROW", len(jobs)))
         for job in jobs:
+            if failures >= most:
+                print(json.dumps({"id": job["id"], "started": False}), file=output, flush=True)
+                continue
             receipt = {"id": job["id"], "loaded": loaded}
             try:
                 # A copy each, so that one rollout cannot change the policy of the next.
@@ -94,10 +99,18 @@ def run_audit(rollout: Callable[[dict[str, dict[str, Any]], dict[str, Any]], Any
                 if not isinstance(result, Mapping) or "scores" not in result:
                     raise ValueError('the rollout must return {"scores": {dimension: number}}')
                 line = json.dumps({**result, **receipt}, allow_nan=False, default=_plain)
+                failures = failures + 1 if result["scores"] is None else 0
             except Exception as error:
-                note = f"{type(error).__name__}: {error}"
-                line = json.dumps({"scores": None, "note": note, **receipt})
+                line = json.dumps({"scores": None, "note": described(error), **receipt})
+                failures += 1
             print(line, file=output, flush=True)
+
+
+def described(error: BaseException) -> str:
+    """An exception as a note, with the wait that its HTTP response asks for."""
+    headers = getattr(getattr(error, "response", None), "headers", getattr(error, "headers", None))
+    wait = headers.get("Retry-After") if headers and hasattr(headers, "get") else None
+    return f"{type(error).__name__}: {error}" + (f" (Retry-After: {wait})" if wait else "")
 
 
 def as_report(result: Any) -> Any:

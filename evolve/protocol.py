@@ -8,6 +8,7 @@ cannot start, it says why on stderr and exits 1, or 2 for bad input.
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import StrEnum
 from typing import Any, cast
 
@@ -19,6 +20,8 @@ OUTPUT_FD = "EVOLVE_OUTPUT_FD"
 # A JSON object of the models, by role, that stand in for the contract's in this process.
 MODELS = "EVOLVE_MODELS"
 MAX_NOTE_CHARS = 4_000
+# No rollout costs this much. Such a figure is a mistake, and would end the budget for good.
+MAX_COST_USD = 1_000_000
 
 
 class Gap(StrEnum):
@@ -38,6 +41,7 @@ class Gap(StrEnum):
     CACHED = "cached"
     WRONG_RECEIPT = "wrong_receipt"
     INVALID_SCORE = "invalid_score"
+    INVALID_COST = "invalid_cost"
     UNSCORED = "unscored"
 
 
@@ -58,6 +62,8 @@ class Outcome(BaseModel):
     id: str
     scores: dict[str, float] | None = None
     gap: Gap | None = None
+    started: bool = Field(True, description="False if the job was handed back untouched.")
+    not_numbers: dict[str, str] = Field(default_factory=dict, description="Scores, as given.")
     note: str = Field("", description="What the mutator learns from; for a gap, its cause.")
     loaded: dict[str, str] | None = Field(None, description="SHA-256 of each surface's file.")
     unreached: list[str] = Field(
@@ -73,15 +79,29 @@ class Outcome(BaseModel):
     )
 
 
-def scored(job: str, scores: object, note: str = "") -> Outcome:
-    """The outcome for scores that came from a user's code, and so may be anything."""
+def scored(job: str, scores: object, note: str = "", cost: object = None) -> Outcome:
+    """The outcome for scores and a cost that came from a user's code, and so may be anything."""
+    usd = None if cost is None else _dollars(cost)
+    if usd is not None and not 0 <= usd <= MAX_COST_USD:
+        cause = f"`cost_usd` was {cost!r:.40}, not a number of dollars from 0 to {MAX_COST_USD:,}."
+        return Outcome(id=job, gap=Gap.INVALID_COST, note=cause)
     if scores is None:
-        return Outcome(id=job, gap=Gap.UNSCORED, note=note)
+        return Outcome(id=job, gap=Gap.UNSCORED, note=note, cost_usd=usd)
     if not isinstance(scores, Mapping):
         cause = f"Scores must map each dimension to a number, but were {scores!r:.80}."
-        return Outcome(id=job, gap=Gap.INVALID_SCORE, note=cause)
-    numbers = {str(name): _number(value) for name, value in scores.items() if value is not None}
-    return Outcome(id=job, scores=numbers, note=note)
+        return Outcome(id=job, gap=Gap.INVALID_SCORE, note=cause, cost_usd=usd)
+    given = {str(name): value for name, value in scores.items() if value is not None}
+    numbers = {name: _number(value) for name, value in given.items()}
+    others = {name: f"{given[name]!r:.40}" for name in given if math.isnan(numbers[name])}
+    return Outcome(id=job, scores=numbers, not_numbers=others, note=note, cost_usd=usd)
+
+
+def _dollars(cost: object) -> float:
+    """Money is often kept as text, to spare it rounding."""
+    if isinstance(cost, str):
+        with suppress(ValueError):
+            return float(cost.strip().removeprefix("$"))
+    return math.nan if isinstance(cost, bool) else _number(cost)
 
 
 def _number(value: object) -> float:

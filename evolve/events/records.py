@@ -392,6 +392,16 @@ class Lost(Record):
     count: int
 
 
+class Unstarted(Record):
+    """A rollout was launched, but never began. It is not charged, and its slot is open again."""
+
+    type: Literal["unstarted"] = "unstarted"
+    purpose: Purpose
+    seed: str
+    trial: int | None = None
+    slot: int | None = None
+
+
 class Rollout(Record):
     """`on` names the mutations added to the champion; `slot` is its place in its plan."""
 
@@ -440,6 +450,7 @@ Event = Annotated[
     | Settled
     | Launched
     | Lost
+    | Unstarted
     | Rollout,
     Field(discriminator="type"),
 ]

@@ -19,10 +19,14 @@ class Budget:
         self.limits, self.worst, self.slots = limits, worst, slots
         self.rollouts = self.running = self.lost = self.reused = self.candidates = self.unpriced = 0
         self.seconds = 0.0
+        # Numbers the jobs, so it never falls.
+        self.launched = 0
         self.asking: float | None = None
         self._usd: dict[str, float] = {}
         self._rollout_usd = self._rollout_seconds = 0.0
         self._measured = 0
+        # A lost rollout costs what was reserved for it, whatever `worst` has become since.
+        self._reserved = self._dearest = 0.0
         # Time in which only the mutator worked says nothing of how fast rollouts are.
         self._waited = self._last_event = 0.0
 
@@ -34,10 +38,15 @@ class Budget:
             case records.Launched():
                 self.rollouts += event.count
                 self.running += event.count
+                self.launched += event.count
+                self._reserved = event.usd
+            case records.Unstarted():
+                self.rollouts -= 1
+                self.running -= 1
             case records.Lost():
                 self.running -= event.count
                 self.lost += event.count
-                self._charge("lost", event.count * self.worst)
+                self._charge("lost", event.count * max(self._reserved, self._dearest))
             case records.Asked():
                 self.asking = event.usd
             case records.Answered():
@@ -126,8 +135,10 @@ class Budget:
         self._measured += 1
         self._rollout_seconds += seconds
         self._rollout_usd += sum(usd.values())
+        self._dearest = max(self._dearest, sum(usd.values()))
         self.worst = max(self.worst, sum(usd.values()))
         if reused:
+            self.launched += 1
             self.rollouts += 1
             self.reused += 1
             return

@@ -9,6 +9,7 @@ from typing import Any
 from evolve.errors import EvolveError
 from evolve.events import changes, records
 from evolve.events.records import Changed, Event
+from evolve.loop.signals import uninterrupted
 from evolve.loop.state import ArmState
 from evolve.policy import load_policy
 from evolve.policy.store import surface_file, write_section
@@ -62,11 +63,13 @@ class Recorder:
             self.check_for_edits(now=True)
             self.ledger.sync()
         self.tick()
-        self._append(event)
+        with uninterrupted:
+            self._append(event)
+            if self.state:
+                self.state.apply(event)
         if isinstance(event, (*_CONCLUSIONS, records.TrialOpened, records.Asked)):
             self.ledger.sync()
         if self.state:
-            self.state.apply(event)
             self.observe(self.state, event)
 
     def record_all(self, events: Iterable[Event]) -> None:

@@ -25,6 +25,7 @@ from evolve.loop.priority import priority_seeds
 from evolve.loop.recorder import Observer, Recorder, new_run_id
 from evolve.loop.resume import replay, reusable_baseline, run_to_resume
 from evolve.loop.scheduler import Scheduler
+from evolve.loop.signals import shielding
 from evolve.loop.stand_ins import as_each_side, as_paid, require_leave
 from evolve.loop.state import ArmState, Setup
 from evolve.measuring.auditors.base import Auditor
@@ -99,7 +100,7 @@ def execute(workspace: Workspace, request: Request, hooks: Hooks) -> Run:
     watch = Watch(workspace)
     hooks.checked()
     require_leave(workspace, request.inquiry, request.approval)
-    with sole_writer(layout), closing(Ledger(layout, workspace.masker)) as ledger:
+    with sole_writer(layout), shielding(), closing(Ledger(layout, workspace.masker)) as ledger:
         identity = AuditIdentity(request.audit) if request.audit else None
         try:
             return _Session(workspace, request, hooks, ledger, watch, identity).run()
@@ -243,8 +244,13 @@ class _Session:
             workspace, auditor, setup.epoch, f"{recorder.run}-{name}", setup.rng
         )
         recorder.observe = self.hooks.observe
+        scheduler = Scheduler(arm, recorder, instrument, intake)
         try:
-            improve(arm, Scheduler(arm, recorder, instrument, intake), recorder)
+            improve(arm, scheduler, recorder)
+        except (EvolveError, OSError, KeyboardInterrupt):
+            with suppress(EvolveError, OSError):
+                scheduler.stop()
+            raise
         finally:
             recorder.observe = Hooks.observe
 

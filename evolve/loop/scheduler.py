@@ -1,6 +1,7 @@
 """Keeps the audit's slots and the mutator busy. It decides nothing about any mutation."""
 
 import math
+from functools import partial
 
 from evolve.errors import EvolveError
 from evolve.events import records
@@ -16,6 +17,8 @@ from evolve.mutators.base import Offer
 TRIAL_SHARE_OF_SLOTS = 0.75
 MOST_IDLE_TURNS = 4
 
+Result = records.Rollout | records.Unstarted | Offer
+
 
 class Scheduler:
     def __init__(
@@ -23,7 +26,7 @@ class Scheduler:
     ) -> None:
         self._arm, self._state, self._recorder = arm, arm.state, recorder
         self._instrument, self._intake = instrument, intake
-        self._dispatcher = Dispatcher[records.Rollout | Offer](
+        self._dispatcher = Dispatcher[Result](
             arm.state.budget, self._receive, recorder.ledger.sync, instrument.auditor.inline
         )
         self._probes = arm.state.seen.purposes["probe"]
@@ -67,18 +70,24 @@ class Scheduler:
                 self._dispatcher.collect()
             raise EvolveError(failure)
 
-    def _receive(self, result: records.Rollout | records.Launched | Offer) -> None:
+    def stop(self) -> None:
+        """Keep each rollout that has finished, and write off the rest."""
+        self._dispatcher.collect_the_last(wait=self._instrument.auditor.stop())
+        if lost := self._state.budget.running:
+            self._recorder.record(records.Lost(count=lost))
+
+    def _receive(self, result: Result | records.Launched) -> None:
         if not isinstance(result, Offer):
             self._recorder.record(result)
         elif self._intake:
             self._recorder.record_all(self._intake.events(result))
 
-    def _next_work(self, affordable: int) -> Work[records.Rollout | Offer] | None:
+    def _next_work(self, affordable: int) -> Work[Result] | None:
         orders = self._orders(min(self._instrument.auditor.batch, affordable))
-        first = self._state.budget.rollouts
-        return (
-            Work(lambda: self._instrument.measure(orders, first), len(orders)) if orders else None
-        )
+        if not orders:
+            return None
+        measure = partial(self._instrument.measure, orders, self._state.budget.launched)
+        return Work(measure, len(orders), lambda: map(Order.unstarted, orders))
 
     def _orders(self, most: int) -> list[Order]:
         """Up to `most` rollouts of one variant to start now."""

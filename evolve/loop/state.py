@@ -110,6 +110,8 @@ class ArmState:
         match event:
             case Rollout():
                 self._observe(event)
+            case records.Unstarted():
+                self._give_back(event)
             case records.Baseline():
                 self.baseline = event
                 self.seen.set_level(repeat(1.0), self.baseline_block.results.values())
@@ -222,7 +224,11 @@ class ArmState:
         if rollout.purpose != "holdout":
             self.pool.screen.observe(rollout, current)
 
-    def _block_of(self, rollout: Rollout) -> Block | None:
+    def _give_back(self, rollout: Rollout | records.Unstarted) -> None:
+        if rollout.slot is not None and (block := self._block_of(rollout)):
+            block.give_back(rollout.slot)
+
+    def _block_of(self, rollout: Rollout | records.Unstarted) -> Block | None:
         if rollout.purpose == "trial":
             current = self.trial and self.trial.opened.trial == rollout.trial
             return self.trial.pairs if self.trial and current else None

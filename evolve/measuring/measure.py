@@ -5,9 +5,9 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from evolve.events.records import Purpose, Rollout
+from evolve.events.records import Purpose, Rollout, Unstarted
 from evolve.files import digest
-from evolve.measuring.auditors.base import Auditor, Variant
+from evolve.measuring.auditors.base import Auditor, NotStarted, Variant
 from evolve.measuring.auditors.built_in import BuiltInAuditor
 from evolve.measuring.auditors.command import CommandAuditor
 from evolve.measuring.auditors.function import AuditFunction, FunctionAuditor
@@ -30,6 +30,9 @@ class Order(NamedTuple):
     trial: int | None = None
     slot: int | None = None
 
+    def unstarted(self) -> Unstarted:
+        return Unstarted(purpose=self.purpose, seed=self.seed, trial=self.trial, slot=self.slot)
+
 
 def open_auditor(workspace: Workspace, function: AuditFunction | None = None) -> Auditor:
     settings = workspace.contract.audit
@@ -50,18 +53,25 @@ class Instrument:
         self._epoch, self._name, self._rng = epoch, name, rng
         self._seeds = {seed.id: seed for seed in workspace.seeds}
 
-    def measure(self, orders: Sequence[Order], first: int) -> Iterator[Rollout]:
+    def measure(self, orders: Sequence[Order], first: int) -> Iterator[Rollout | Unstarted]:
         """Rollouts of one variant, numbered from `first`, as each ends."""
         variant, began = orders[0].variant, time.monotonic()
         jobs = [self._job(order, number) for number, order in enumerate(orders, first)]
-        ordered = {job.id: order for job, order in zip(jobs, orders, strict=True)}
+        waiting = {job.id: order for job, order in zip(jobs, orders, strict=True)}
         # Scores under another model are of another measurement, and are never pooled with these.
         epoch = digest([self._epoch, dict(variant.models)]) if variant.models else self._epoch
-        for outcome in self.auditor.run(variant, jobs):
-            now = time.monotonic()
-            fields = ordered[outcome.id]._asdict() | self._admitted(outcome) | self._cost(outcome)
-            seconds, began = round(now - began, 4), now
-            yield Rollout(policy=variant.policy.hash, epoch=epoch, seconds=seconds, **fields)
+        try:
+            for outcome in self.auditor.run(variant, jobs):
+                order, now = waiting.pop(outcome.id), time.monotonic()
+                if not outcome.started:
+                    yield order.unstarted()
+                    continue
+                fields = order._asdict() | self._admitted(outcome) | self._cost(outcome)
+                fields["seconds"], began = round(now - began, 4), now
+                yield Rollout(policy=variant.policy.hash, epoch=epoch, **fields)
+        except NotStarted:
+            yield from (order.unstarted() for order in waiting.values())
+            raise
 
     def _job(self, order: Order, number: int) -> Job:
         seed, rng = self._seeds[order.seed], zlib.crc32(f"{self._rng} {number}".encode())
@@ -75,7 +85,9 @@ class Instrument:
             low, high = rubric[name].range
             if not gap and not low <= score <= high:
                 gap = Gap.INVALID_SCORE
-                note = f"{name} was {score:g}, not a number from {low:g} to {high:g}."
+                given = outcome.not_numbers.get(name, f"{score:g}")
+                text = "the text " if given.startswith(("'", '"')) else ""
+                note = f"{name} was {text}{given}, not a number from {low:g} to {high:g}."
         if not gap and not scores:
             gap, note = Gap.UNSCORED, f"No score for any of: {', '.join(rubric)}. {note}"
         note = (

@@ -40,6 +40,12 @@ class Block:
         self._running.discard(slot)
         self.results[slot] = rollout
 
+    def give_back(self, slot: int) -> None:
+        """A slot that was taken has no result, and is the next to start."""
+        if slot in self._running:
+            self._running.remove(slot)
+            self._waiting.appendleft(slot)
+
     def reopen(self, slot: int) -> None:
         """Forget a result. Only while the ledger is replayed, when every slot is still waiting."""
         self.results.pop(slot, None)

@@ -16,7 +16,7 @@ from evolve.workspace.layout import Layout
 __all__ = ["Ledger", "LedgerError", "Row", "read_rows"]
 
 FORMAT = 2
-ROLLOUT_TYPES = ("launched", "lost", "rollout")
+ROLLOUT_TYPES = ("launched", "lost", "unstarted", "rollout")
 CHANGE_TYPES = ("changed", "written", "unsettled", "settled")
 MUTATION_TYPES = ("proposed", "refused", "asked", "answered", "screened", *CHANGE_TYPES)
 # Ids and hashes are left alone: masking one would cut the links between rows.

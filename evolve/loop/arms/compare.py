@@ -67,7 +67,7 @@ class CompareState(ArmState):
         pairs.slots = self.budget.slots
         return pairs
 
-    def _block_of(self, rollout: Rollout) -> Block | None:
+    def _block_of(self, rollout: Rollout | records.Unstarted) -> Block | None:
         return self.trial.pairs if self.trial else None
 
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from evolve.errors import EvolveError
 from evolve.policy import Policy
 from evolve.protocol import MODELS, Job, Outcome
 
@@ -20,7 +21,13 @@ class Variant:
         return {MODELS: json.dumps(dict(self.models), sort_keys=True)}
 
 
+class NotStarted(EvolveError):
+    """The jobs that have no outcome yet never began, so they are not charged. The run halts."""
+
+
 class Auditor:
+    """An outage, such as a lost machine, is reported as gaps. The loop tells it from the rest."""
+
     # The most jobs that it takes at once, and whether it must run on the calling thread.
     batch = 1
     inline = False
@@ -28,6 +35,10 @@ class Auditor:
     def run(self, variant: Variant, jobs: list[Job]) -> Iterator[Outcome]:
         """One outcome for each job, as it ends. May be called from many threads at once."""
         raise NotImplementedError
+
+    def stop(self) -> bool:
+        """The run is ending. True if each `run` now gives what is finished, and then returns."""
+        return False
 
     def close(self) -> None:
         pass

@@ -11,8 +11,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import IO, cast
 
-from evolve.errors import EvolveError
-from evolve.measuring.auditors.base import Variant
+from evolve.measuring.auditors.base import NotStarted, Variant
 from evolve.measuring.auditors.outside import ProcessAuditor
 from evolve.measuring.auditors.processes import Family
 from evolve.protocol import OUTPUT_FD, Gap, Job, Outcome
@@ -25,7 +24,7 @@ GRACE_SECONDS = 30
 CLOSE_SECONDS = 3
 
 
-class CannotStart(EvolveError):
+class CannotStart(NotStarted):
     def __init__(self, words: str, status: int | None) -> None:
         super().__init__(f"The audit could not start. {words.removeprefix('evolve: ')}")
         self.exit_status = 2 if status == 2 else 1
@@ -121,7 +120,8 @@ class BuiltInAuditor(ProcessAuditor):
             if (known := self._connections.get(key)) and not known.alive:
                 self._connections.pop(key).close()
             if key not in self._connections:
-                self._connections[key] = _Connection(self.family, variant.variables)
+                with self.starting():
+                    self._connections[key] = _Connection(self.family, variant.variables)
             return self._connections[key]
 
     def _await(self, connection: _Connection, job: Job) -> Outcome:

@@ -1,7 +1,6 @@
 """An outside agent, in any language: a process for each policy, with files in and out."""
 
 import json
-import math
 import os
 import shutil
 import sys
@@ -9,6 +8,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ from evolve.workspace.loading import Workspace
 
 MAX_OUTPUT_BYTES = 32_000_000
 POLL_SECONDS = 0.2
+# After so many failures in a row, a command may hand back the rest of its batch.
+HAND_BACK = {"EVOLVE_FAILURES_IN_A_ROW": "2"}
 
 
 def resolved_command(settings: CommandAudit, layout: Layout) -> list[str]:
@@ -39,34 +41,53 @@ class CommandAuditor(ProcessAuditor):
     def __init__(self, workspace: Workspace, settings: CommandAudit) -> None:
         self._command, self.batch = resolved_command(settings, workspace.layout), settings.batch
         super().__init__(workspace, settings.env, settings.receipts)
+        self._stopped = False
 
     def send(self, variant: Variant, jobs: list[Job]) -> Iterator[Outcome]:
         unanswered = dict.fromkeys(job.id for job in jobs)
-        with tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True) as folder:
-            request, output = Path(folder, "request.json"), Path(folder, "output.jsonl")
-            fields = {"id", "seed", "text", "metadata"}
-            asked = [job.model_dump(mode="json", include=fields) for job in jobs]
-            request.write_text(json.dumps(asked), encoding="utf-8")
-            output.touch()
-            files = {"EVOLVE_REQUEST": str(request), "EVOLVE_OUTPUT": str(output)}
-            child = self.family.start(self._command, jobs[0].overrides | variant.variables | files)
+        with ExitStack() as cleanup:
+            with self.starting():
+                folder = tempfile.TemporaryDirectory(dir=self.scratch, ignore_cleanup_errors=True)
+                child, output = self._start(variant, jobs, Path(cleanup.enter_context(folder)))
             waiter = threading.Thread(target=child.process.wait, daemon=True)
             waiter.start()
-            deadline, read = time.monotonic() + self.timeout, 0
+            deadline, seen, read = time.monotonic() + self.timeout, 0, 0
             while not (ending := self._ending(child, waiter, output, deadline)):
+                # The last answer waits for the process to end, since it frees the slot.
                 if len(unanswered) == 1 or (size := _size(output)) == read:
                     continue
-                read = size
-                # The newest answer waits for the next, in case its job is answered twice.
-                for answer in [a for a in _read_output(output).values() if a.id in unanswered][:-1]:
+                new = [a for a in _read_output(output).values() if a.id in unanswered and a.started]
+                # The newest answer waits a moment, in case its job is answered twice.
+                settled, seen = size == seen, size
+                read = size if settled else read
+                for answer in new[: min(len(new) - (not settled), len(unanswered) - 1)]:
                     del unanswered[answer.id]
                     yield answer
             answers = _read_output(output)
+        # A command that handed every job back would be started for ever.
+        if all(job.id in answers and not answers[job.id].started for job in jobs):
+            note = "The command started none of its jobs."
+            answers[jobs[0].id] = Outcome(id=jobs[0].id, gap=Gap.UNSCORED, note=note)
         gap, cause = ending
         for name in unanswered:
-            yield answers.get(name) or Outcome(
-                id=name, gap=gap, note=f"{cause} {child.last_words()}"
-            )
+            if name in answers:
+                yield answers[name]
+            elif not self._stopped:
+                yield Outcome(id=name, gap=gap, note=f"{cause} {child.last_words()}")
+
+    def stop(self) -> bool:
+        self._stopped = True
+        return True
+
+    def _start(self, variant: Variant, jobs: list[Job], folder: Path) -> tuple[Child, Path]:
+        request, output = folder / "request.json", folder / "output.jsonl"
+        fields = {"id", "seed", "text", "metadata"}
+        asked = [job.model_dump(mode="json", include=fields) for job in jobs]
+        request.write_text(json.dumps(asked), encoding="utf-8")
+        output.touch()
+        files = {"EVOLVE_REQUEST": str(request), "EVOLVE_OUTPUT": str(output)}
+        variables = jobs[0].overrides | variant.variables | files | HAND_BACK
+        return self.family.start(self._command, variables), output
 
     def _ending(
         self, child: Child, waiter: threading.Thread, output: Path, deadline: float
@@ -77,7 +98,7 @@ class CommandAuditor(ProcessAuditor):
             child.kill()
             return Gap.ERROR, f"The command wrote over {MAX_OUTPUT_BYTES:,} bytes of results."
         if waiter.is_alive():
-            if time.monotonic() < deadline:
+            if time.monotonic() < deadline and not self._stopped:
                 return None
             child.kill()
             return Gap.TIMEOUT, f"The command was killed after {self.timeout:g} s."
@@ -112,11 +133,11 @@ def _read_output(path: Path) -> dict[str, Outcome]:
 
 
 def _outcome(row: dict[str, Any]) -> Outcome:
-    cost, loaded, note = row.get("cost_usd"), row.get("loaded"), row.get("note") or ""
-    priced = isinstance(cost, int | float) and 0 <= cost < math.inf
+    if row.get("started") is False and row.get("scores") is None:
+        return Outcome(id=str(row["id"]), started=False)
+    loaded, note = row.get("loaded"), row.get("note") or ""
     note = note if isinstance(note, str) else json.dumps(note)
-    outcome = scored(str(row["id"]), row.get("scores"), note)
-    outcome.cost_usd = cost if priced else None
+    outcome = scored(str(row["id"]), row.get("scores"), note, row.get("cost_usd"))
     if isinstance(loaded, dict):
         outcome.loaded = {name: str(sha) for name, sha in loaded.items()}
     return outcome

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 
-from evolve.agent import as_report, awaited
+from evolve.agent import as_report, awaited, described
 from evolve.errors import EvolveError
 from evolve.measuring.auditors.base import Auditor, Variant
 from evolve.policy import Policy
@@ -54,8 +54,8 @@ def _call(audit: AuditFunction, policy: Policy, job: Job) -> Outcome:
         given = as_report(awaited(audit(Policy.model_validate(policy.data()), seed)))
         # A dimension may be called `scores` too, but then its value is a number.
         if isinstance(given, Mapping) and isinstance(given.get("scores", 0), Mapping | None):
-            note = given.get("note")
-            return scored(job.id, given["scores"], "" if note is None else str(note))
+            note = "" if given.get("note") is None else str(given["note"])
+            return scored(job.id, given["scores"], note, given.get("cost_usd"))
         return scored(job.id, given)
     except Exception as error:
-        return Outcome(id=job.id, gap=Gap.ERROR, note=f"{type(error).__name__}: {error}")
+        return Outcome(id=job.id, gap=Gap.ERROR, note=described(error))

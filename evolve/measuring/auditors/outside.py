@@ -3,8 +3,9 @@
 import shutil
 import threading
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
-from evolve.measuring.auditors.base import Auditor, Variant
+from evolve.measuring.auditors.base import Auditor, NotStarted, Variant
 from evolve.measuring.auditors.processes import Family
 from evolve.policy import SURFACES, Policy, Surface, write_overrides
 from evolve.policy.overrides import Snapshot, variable_stem
@@ -25,7 +26,7 @@ class ProcessAuditor(Auditor):
         self.family = Family(layout.root, inherited, workspace.masker)
 
     def run(self, variant: Variant, jobs: list[Job]) -> Iterator[Outcome]:
-        with self._writing:
+        with self._writing, self.starting():
             snapshot = self._snapshot(variant.policy)
         sent = [job.model_copy(update={"overrides": snapshot.variables}) for job in jobs]
         for outcome in self.send(variant, sent):
@@ -33,6 +34,17 @@ class ProcessAuditor(Auditor):
 
     def send(self, variant: Variant, jobs: list[Job]) -> Iterator[Outcome]:
         raise NotImplementedError
+
+    @contextmanager
+    def starting(self) -> Iterator[None]:
+        """Around all that must be done before a job can begin."""
+        try:
+            yield
+        except OSError as error:
+            raise NotStarted(
+                f"{error.filename or self.scratch}: a rollout could not start: "
+                f"{error.strerror or error}. It is not charged. Mend that and run again."
+            ) from None
 
     def close(self) -> None:
         self.family.close()
@@ -46,7 +58,7 @@ class ProcessAuditor(Auditor):
 
     def _receipted(self, outcome: Outcome, policy: Policy, snapshot: Snapshot) -> Outcome:
         """Every surface with content must have been loaded, and none from another file."""
-        if outcome.gap or not self._receipts:
+        if outcome.gap or not outcome.started or not self._receipts:
             return outcome
         loaded, present = outcome.loaded or {}, policy.data()
         for surface, sha256 in snapshot.receipt.items():
