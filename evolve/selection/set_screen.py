@@ -63,6 +63,7 @@ class SetScreen(Screen):
         self._first_try, self._tried = array("b"), set[int]()
         self._claimed: set[int] = set()
         self._risks = {UNSCORED: np.zeros(1)}
+        self._estimates: dict[str, float] = {}
 
     def __len__(self) -> int:
         return len(self._seed_of)
@@ -142,6 +143,7 @@ class SetScreen(Screen):
 
     def fit(self, repeats_count: bool) -> None:
         self.unfitted, (mixes, seeds) = 0, self._design()
+        self._estimates.clear()
         goal = np.array(self._values[UNSCORED])
         counted = np.array(self._first_try, bool) | repeats_count
         if (scored := counted & ~np.isnan(goal)).any():
@@ -213,7 +215,9 @@ class SetScreen(Screen):
     def estimate(self, name: str) -> tuple[float | None, int]:
         if not self.rollouts[name]:
             return None, 0
-        return self.gain(self.beliefs([name]).mean[0]), self.rollouts[name]
+        if name not in self._estimates:
+            self._estimates[name] = self.gain(self.beliefs([name]).mean[0])
+        return self._estimates[name], self.rollouts[name]
 
     def _indices(self, names: Iterable[str]) -> Ints:
         return np.array([self._columns[name] for name in names], dtype=np.intp)
