@@ -21,6 +21,7 @@ CHEAP_ROLLOUT_SECONDS = 0.25
 WAKE_SECONDS = 0.25
 # Work that was told to stop has this long to hand in what it had finished.
 LAST_CALL_SECONDS = 2.0
+IDLE_THREAD_SECONDS = 2.0
 
 
 class Work[Result](NamedTuple):
@@ -34,6 +35,29 @@ class Work[Result](NamedTuple):
     unstarted: Callable[[], Iterable[Result]] = tuple
 
 
+class _Threads:
+    """Uses threads again, since starting one blocks. Unlike an executor's, none delays an exit."""
+
+    def __init__(self) -> None:
+        self._tasks, self._idle = SimpleQueue[Callable[[], None]](), threading.Semaphore(0)
+
+    def run(self, task: Callable[[], None]) -> None:
+        self._tasks.put(task)
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._serve, daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                task = self._tasks.get(timeout=IDLE_THREAD_SECONDS)
+            except Empty:
+                if self._idle.acquire(blocking=False):
+                    return
+            else:
+                task()
+                self._idle.release()
+
+
 class Dispatcher[Result]:
     """`record` must charge the budget. With `inline`, rollouts run on the calling thread."""
 
@@ -45,7 +69,7 @@ class Dispatcher[Result]:
         inline: bool = False,
     ) -> None:
         self._budget, self._record, self._sync, self._inline = budget, record, sync, inline
-        self._busy = 0
+        self._busy, self._threads = 0, _Threads()
         # Charged, and not yet started.
         self._reserved: deque[Work[Result]] = deque()
         # Each has whether it frees a slot. None is the end of work that gave too few results.
@@ -93,7 +117,7 @@ class Dispatcher[Result]:
         if work.rollouts and self._inline:
             attempt()
         else:
-            threading.Thread(target=attempt, daemon=True).start()
+            self._threads.run(attempt)
 
     def collect(self, seconds: float = WAKE_SECONDS) -> None:
         """Wait a moment for one result, and take any others that are ready too."""

@@ -43,18 +43,19 @@ def write_overrides(
 ) -> Snapshot:
     """Write these surfaces as read-only files that are named by their content."""
     folder.mkdir(parents=True, exist_ok=True)
-    data = policy.data()
+    # This runs for each rollout, and `Path` would be most of its cost.
+    data, place = policy.data(), folder.absolute()
     variables: dict[str, str] = {}
     receipt: dict[str, str] = {}
     for surface in surfaces:
         content = json.dumps(data.get(surface, {})).encode()
         receipt[surface] = sha256 = hashlib.sha256(content).hexdigest()
-        path = folder / f"{surface}-{sha256[:24]}.json"
-        if not path.exists():
-            path.write_bytes(content)
-            path.chmod(0o444)
+        path = f"{place}/{surface}-{sha256[:24]}.json"
+        if not os.access(path, os.F_OK):
+            Path(path).write_bytes(content)
+            Path(path).chmod(0o444)
         stem = variable_stem(surface, renamed)
-        variables |= {f"{stem}_OVERRIDE": str(path.absolute()), f"{stem}_STRICT": "1"}
+        variables |= {f"{stem}_OVERRIDE": path, f"{stem}_STRICT": "1"}
     return Snapshot(variables, receipt)
 
 
