@@ -6,21 +6,26 @@ Standard library only, for Python 3.9 and newer, so that this file can be copied
 from __future__ import annotations
 
 import hashlib
+import inspect
 import json
 import os
 import re
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-__all__ = ["chat_messages", "load_policy", "run_audit"]
+__all__ = ["chat_messages", "load_policy", "run_audit", "tool_description"]
 
 _TURN = r"<(user|assistant)>((?:(?!</?(?:user|assistant|demo)>)[\s\S])*)</(?:user|assistant)>\r?\n"
 DEMO = re.compile(rf"^<demo>\r?\n(?:{_TURN})+</demo>(?=\r?$)", re.MULTILINE)
+_MOST_JOBS_AT_ONCE = 1024
 _loops: dict[int, Any] = {}
 _starting = threading.Lock()
+_job_variables: ContextVar[Mapping[str, str] | None] = ContextVar("job", default=None)
 
 _SURFACES = (
     "prompt",
@@ -54,19 +59,28 @@ def split_demos(prompt: str) -> tuple[str, list[dict[str, str]]]:
     return (rest + prompt[end:]).lstrip("\ufeff").strip(), turns
 
 
+def tool_description(policy: Mapping[str, Any], tool: str, default: str = "") -> str:
+    """The tool's description under the policy, or else `default`, followed by its hints."""
+    change = policy.get("tool_descriptions", {}).get(tool, {})
+    return "\n".join([change.get("description") or default, *(change.get("hints") or ())]).strip()
+
+
 def load_policy() -> tuple[dict[str, dict[str, Any]], dict[str, str]]:
     """All seven surfaces, empty unless overridden, and the receipt to report as `loaded`.
 
     Under `EVOLVE_<SURFACE>_STRICT=1`, a missing or invalid file ends the process.
     """
+    variables = _job_variables.get() or os.environ
+    if variables.get("EVOLVE_WORKER"):
+        sys.exit("A worker has no policy until a job brings one. Load it inside the rollout.")
     policy: dict[str, dict[str, Any]] = {surface: {} for surface in _SURFACES}
     loaded = {}
     for surface in _SURFACES:
         variable = f"EVOLVE_{surface.upper()}_OVERRIDE"
-        strict = os.environ.get(f"EVOLVE_{surface.upper()}_STRICT") == "1"
-        if strict or os.environ.get(variable):
+        strict = variables.get(f"EVOLVE_{surface.upper()}_STRICT") == "1"
+        if strict or variables.get(variable):
             try:
-                policy[surface], loaded[surface] = _read_surface(os.environ.get(variable))
+                policy[surface], loaded[surface] = _read_surface(variables.get(variable))
             except (OSError, ValueError) as error:
                 if strict:
                     sys.exit(f"{variable}: {error}. Point it to a file with a JSON object.")
@@ -79,31 +93,87 @@ def run_audit(rollout: Callable[[dict[str, dict[str, Any]], dict[str, Any]], Any
 
     A job has `id`, `seed`, `text` and `metadata`. `rollout` is plain or async. It returns
     `{"scores": {dimension: number}}`, with `note` and `cost_usd` if it has them, or the pair
-    `(scores, feedback)`. If it raises, that job is a gap.
+    `(scores, feedback)`. If it raises, that job is a gap. In a worker each job has a policy of its
+    own, and async rollouts run side by side.
     """
-    if not {"EVOLVE_REQUEST", "EVOLVE_OUTPUT"} <= os.environ.keys():
+    worker = os.environ.pop("EVOLVE_WORKER", None)
+    if "EVOLVE_OUTPUT" not in os.environ or not (worker or "EVOLVE_REQUEST" in os.environ):
         sys.exit("EVOLVE_REQUEST and EVOLVE_OUTPUT are not set. Start this with `evolve measure`.")
-    policy, loaded = load_policy()
-    jobs = json.loads(Path(os.environ["EVOLVE_REQUEST"]).read_bytes())
     with Path(os.environ["EVOLVE_OUTPUT"]).open("a", encoding="utf-8") as output:
-        # In an outage the rest of a batch is handed back, so that it is not charged.
-        failures, most = 0, int(os.environ.get("EVOLVE_FAILURES_IN_A_ROW", len(jobs)))
+        (_serve if worker else _run_batch)(rollout, output)
+
+
+def _run_batch(rollout: Callable[..., Any], output: TextIO) -> None:
+    jobs = json.loads(Path(os.environ["EVOLVE_REQUEST"]).read_bytes())
+    # In an outage the rest of a batch is handed back, so that it is not charged.
+    failures, most = 0, int(os.environ.get("EVOLVE_FAILURES_IN_A_ROW", len(jobs)))
+    for job in jobs:
+        if failures >= most:
+            _send({"id": job["id"], "started": False}, output)
+            continue
+        _send(result := _run_job(rollout, job), output)
+        failures = failures + 1 if result["scores"] is None else 0
+
+
+def _serve(rollout: Callable[..., Any], output: TextIO) -> None:
+    # A program that the agent starts must not read the jobs.
+    with os.fdopen(os.dup(0), "rb") as lines, Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+        jobs = map(json.loads, lines)
+        if any(map(inspect.iscoroutinefunction, (rollout, type(rollout).__call__))):
+            _serve_side_by_side(rollout, jobs, output)
+            return
+        _send({"ready": True}, output)
         for job in jobs:
-            if failures >= most:
-                print(json.dumps({"id": job["id"], "started": False}), file=output, flush=True)
-                continue
-            receipt = {"id": job["id"], "loaded": loaded}
-            try:
-                # A copy each, so that one rollout cannot change the policy of the next.
-                result = as_report(awaited(rollout(json.loads(json.dumps(policy)), job)))
-                if not isinstance(result, Mapping) or "scores" not in result:
-                    raise ValueError('the rollout must return {"scores": {dimension: number}}')
-                line = json.dumps({**result, **receipt}, allow_nan=False, default=_plain)
-                failures = failures + 1 if result["scores"] is None else 0
-            except Exception as error:
-                line = json.dumps({"scores": None, "note": described(error), **receipt})
-                failures += 1
-            print(line, file=output, flush=True)
+            os.environ.update(job["overrides"])
+            _send(_run_job(rollout, job), output)
+
+
+def _serve_side_by_side(rollout: Callable[..., Any], jobs: Iterable[Any], output: TextIO) -> None:
+    import asyncio
+
+    async def run(job: dict[str, Any], deadline: float) -> None:
+        _job_variables.set(job["overrides"])
+        loaded: dict[str, str] = {}
+        try:
+            policy, loaded = load_policy()
+            result = _checked(await rollout(policy, _for_the_agent(job)))
+        except BaseException as error:  # sys.exit would end the other jobs too
+            result = {"scores": None, "note": described(error)}
+        if time.monotonic() < deadline:
+            _send({**result, "id": job["id"], "loaded": loaded}, output)
+
+    loop = _shared_loop()
+    _send({"ready": True, "slots": _MOST_JOBS_AT_ONCE}, output)
+    for job in jobs:
+        # evolve gives a job up at its timeout, so from then on it would only cost money.
+        work = run(job, time.monotonic() + job["timeout"])
+        asyncio.run_coroutine_threadsafe(asyncio.wait_for(work, job["timeout"]), loop)
+
+
+def _run_job(rollout: Callable[..., Any], job: dict[str, Any]) -> dict[str, Any]:
+    # Loaded for each job, so that one rollout cannot change the policy of the next.
+    policy, loaded = load_policy()
+    try:
+        result = _checked(awaited(rollout(policy, _for_the_agent(job))))
+    except Exception as error:
+        result = {"scores": None, "note": described(error)}
+    return {**result, "id": job["id"], "loaded": loaded}
+
+
+def _for_the_agent(job: dict[str, Any]) -> dict[str, Any]:
+    return {key: job[key] for key in job if key not in ("overrides", "timeout", "rng")}
+
+
+def _checked(given: Any) -> Any:
+    result = as_report(given)
+    if not isinstance(result, Mapping) or "scores" not in result:
+        raise ValueError('the rollout must return {"scores": {dimension: number}}')
+    return json.loads(json.dumps(dict(result), allow_nan=False, default=_plain))
+
+
+def _send(line: dict[str, Any], output: TextIO) -> None:
+    print(json.dumps(line), file=output, flush=True)
 
 
 def described(error: BaseException) -> str:
@@ -137,11 +207,7 @@ def awaited(result: Any) -> Any:
         except BaseException as error:  # KeyboardInterrupt would end the loop
             return None, error
 
-    with _starting:
-        if (loop := _loops.get(os.getpid())) is None:
-            loop = _loops[os.getpid()] = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, daemon=True).start()
-    running = asyncio.run_coroutine_threadsafe(caught(), loop)
+    running = asyncio.run_coroutine_threadsafe(caught(), _shared_loop())
     try:
         value, error = running.result()
     finally:
@@ -151,6 +217,16 @@ def awaited(result: Any) -> Any:
     if error:
         raise error
     return value
+
+
+def _shared_loop() -> Any:
+    import asyncio
+
+    with _starting:
+        if (loop := _loops.get(os.getpid())) is None:
+            loop = _loops[os.getpid()] = asyncio.new_event_loop()
+            threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
 
 
 def _plain(value: Any) -> Any:

@@ -1,9 +1,10 @@
 """What passes between the loop and an audit: a job goes in, an outcome comes back.
 
-A built-in audit is the process `python -m evolve.audit --serve`, started in the workspace. It
-reads a `Job` a line on stdin, and answers on the descriptor that `EVOLVE_OUTPUT_FD` names:
-first `{"ready": true}`, then an `Outcome` a line in any order. It ends when stdin closes. If it
-cannot start, it says why on stderr and exits 1, or 2 for bad input.
+A worker reads a `Job` a line on stdin, and writes to the pipe that `EVOLVE_OUTPUT` names: first
+`{"ready": true}`, then a result a line in any order. It ends when stdin closes. docs/workers.md
+has the rest. A built-in audit is the worker `python -m evolve.audit --serve`. It writes each
+`Outcome` whole, to the same pipe by its descriptor. If it cannot start, it says why on stderr and
+exits 1, or 2 for bad input.
 """
 
 import math
@@ -16,7 +17,8 @@ from pydantic import BaseModel, Field
 
 from evolve.money import Tokens
 
-OUTPUT_FD = "EVOLVE_OUTPUT_FD"
+WORKER = "EVOLVE_WORKER"
+OUTPUT, OUTPUT_FD = "EVOLVE_OUTPUT", "EVOLVE_OUTPUT_FD"
 # A JSON object of the models, by role, that stand in for the contract's in this process.
 MODELS = "EVOLVE_MODELS"
 MAX_NOTE_CHARS = 4_000
@@ -53,6 +55,7 @@ class Job(BaseModel):
     text: str
     metadata: dict[str, Any] = Field(default_factory=dict)
     overrides: dict[str, str] = Field(default_factory=dict)
+    timeout: float | None = Field(None, description="Seconds after which it is given up.")
     rng: int = Field(0, description="Seeds a local model's sampling. Never sent to a hosted one.")
 
 

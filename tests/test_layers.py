@@ -66,7 +66,7 @@ def module_graph():
         named = imports_in(path.read_text(encoding="utf-8"), name.rpartition(".")[0])
         graph[name] = {home(each) for each in named if each.split(".")[0] == "evolve"} - {name}
     # This one is the command line of a child process, and no import.
-    graph["evolve.measuring.auditors.built_in"].remove("evolve.audit.__init__")
+    graph["evolve.measuring.auditors.workers"].remove("evolve.audit.__init__")
     graph["evolve.workspace.kinds.inspect_listing"].remove("evolve.audit.inspect_loading")
     return graph
 

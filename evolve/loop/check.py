@@ -12,6 +12,7 @@ from evolve.errors import InputError
 from evolve.events.records import Inquiry, Rollout
 from evolve.files import parse_json, read_text
 from evolve.measuring.auditors.command import resolved_command
+from evolve.measuring.auditors.ray_cluster import require_ray
 from evolve.money import Tokens, is_local
 from evolve.mutators.base import Mutator, ProposeFunction
 from evolve.mutators.combined import CombinedMutator
@@ -148,7 +149,9 @@ def _check_inputs(workspace: Workspace, replicate: int | None, arm: str = "gate"
     for kind in contract.mutator.kinds:
         if kind not in ("llm", "python"):
             _open_one(kind, workspace, None, random.Random(0))
-    if isinstance(contract.audit, CommandAudit):
+    if contract.audit.executor == "ray":
+        require_ray(workspace.layout)
+    elif isinstance(contract.audit, CommandAudit):
         resolved_command(contract.audit, workspace.layout)
     fewest = {"measure": sizes.baseline, "compare": 2 * FIRST_LOOK}
     if contract.budget.rollouts < fewest.get(arm, sizes.fewest_rollouts(noiseless=True)):

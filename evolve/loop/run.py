@@ -174,7 +174,9 @@ class _Session:
         recorder.check_for_edits(now=True)
         for side in as_each_side(workspace, self.started.inquiry) if arms else ():
             try_models(side, proposing=bool({"gate", "random"} & set(arms)))
-        if arms and workspace.contract.audit.built_in:
+        if arms and workspace.contract.audit.executor == "ray":
+            self.hooks.notify("Starting the audit on Ray.")
+        elif arms and workspace.contract.audit.built_in:
             self.hooks.notify("Starting the audit and its models.")
         with closing(open_auditor(workspace, self.request.audit) if arms else Auditor()) as auditor:
             self._open()

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 from evolve.events.records import Purpose, Rollout, Unstarted
 from evolve.files import digest
 from evolve.measuring.auditors.base import Auditor, NotStarted, Variant
-from evolve.measuring.auditors.built_in import BuiltInAuditor
-from evolve.measuring.auditors.command import CommandAuditor
 from evolve.measuring.auditors.function import AuditFunction, FunctionAuditor
+from evolve.measuring.auditors.local import open_local_auditor
+from evolve.measuring.auditors.ray_cluster import RayAuditor
 from evolve.protocol import Gap, Job, Outcome, shortened_note
-from evolve.workspace.kinds.command import CommandAudit
 from evolve.workspace.loading import Workspace
 
 # After these, a model call may have been billed with no usage reported.
@@ -38,9 +37,7 @@ def open_auditor(workspace: Workspace, function: AuditFunction | None = None) ->
     settings = workspace.contract.audit
     if function:
         return FunctionAuditor(function, settings)
-    if isinstance(settings, CommandAudit):
-        return CommandAuditor(workspace, settings)
-    return BuiltInAuditor(workspace)
+    return RayAuditor(workspace) if settings.executor == "ray" else open_local_auditor(workspace)
 
 
 class Instrument:
@@ -115,7 +112,7 @@ class Instrument:
         if outcome.cost_usd is not None:
             priced["agent"] = outcome.cost_usd
         usd = {role: cost for role, cost in priced.items() if cost}
-        reported = outcome.gap not in UNACCOUNTED if self._settings.built_in else "agent" in priced
+        reported = "agent" in priced or (self._settings.built_in and outcome.gap not in UNACCOUNTED)
         unknown = not reported or outcome.unreported or None in priced.values()
         if unknown and self._settings.worst_usd is not None:
             usd["unreported"] = max(0.0, self._settings.worst_usd - sum(usd.values()))

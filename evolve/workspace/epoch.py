@@ -14,6 +14,7 @@ from evolve.workspace.seeds import Seeds, seeds_digest
 # Version 1 of the built-in audits, on these libraries, keeps the name that stored epochs gave it.
 FIRST_VERSION = (1, {"inspect-ai": "0.3.298", "inspect-petri": "3.1.1"})
 FIRST_VERSION_NAME = "744c1bc4caedd67b"
+NO_PART_OF_A_SCORE = ("concurrency", "worst_usd", "batch", "workers", "executor", "resources")
 
 
 def measurement_of(
@@ -24,7 +25,7 @@ def measurement_of(
     roles = without(settings.get("sampling", {}), "mutator")
     sampling = {role: without(chosen, "max_retries") for role, chosen in roles.items()}
     parts: dict[str, Any] = {
-        "audit": without(settings["audit"], "concurrency", "worst_usd", "batch"),
+        "audit": without(settings["audit"], *NO_PART_OF_A_SCORE),
         "models": without(settings.get("models", {}), "mutator"),
         "sampling": {role: chosen for role, chosen in sampling.items() if chosen},
         "rubric": {name: d.model_dump(exclude_defaults=True) for name, d in rubric.items()},

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 
-import psutil
 import pytest
 
 import evolve
@@ -16,25 +15,10 @@ from evolve.loop.check import check_workspace
 from evolve.loop.run import Hooks, Request, execute
 from evolve.store.history import stored_rollouts
 from evolve.workspace.loading import load_workspace
+from tests.support.jobs import survivors
 from tests.support.workspaces import command_workspace, idea, rows, tree
 
 QUICK_HALT = {"failures_in_a_row": 2}
-
-
-def survivors(root):
-    """Processes that the agent started and that still run, after a fair time to die."""
-    pids = {int(line.split()[0]) for line in (root / "calls.log").read_text().splitlines()}
-    for _ in range(600):
-        if not (
-            alive := [
-                p
-                for p in psutil.process_iter(["status"])
-                if p.pid in pids and p.info["status"] != "zombie"
-            ]
-        ):
-            break
-        time.sleep(0.05)
-    return alive
 
 
 def test_a_search_needs_approval_and_survives_stray_output_and_any_locale(tmp_path, spawn):

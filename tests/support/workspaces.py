@@ -115,3 +115,12 @@ def command_workspace(root, mode="fine", queue=None, audit=None, **contract):
     )
     shutil.copy(Path(__file__).with_name("outside_agent.py"), Path(root) / "agent.py")
     return Path(root)
+
+
+def worker_workspace(root, *arguments, audit=None, **contract):
+    """A workspace that audits `worker_agent.py`, in workers."""
+    settings = {"kind": "command", "run": ["python", "agent.py", *arguments], "workers": True}
+    ideas = [idea("good"), idea("idle"), idea("idle2")]
+    make_workspace(root, queue=ideas, audit=settings | (audit or {}), **contract)
+    shutil.copy(Path(__file__).with_name("worker_agent.py"), Path(root) / "agent.py")
+    return Path(root)

@@ -16,7 +16,7 @@ from evolve.errors import InputError
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.auditors.outside import ProcessAuditor
 from evolve.measuring.auditors.processes import MAX_PRINTED_BYTES, Child
-from evolve.protocol import Gap, Job, Outcome, scored
+from evolve.protocol import OUTPUT, Gap, Job, Outcome, scored
 from evolve.workspace.kinds.command import CommandAudit
 from evolve.workspace.layout import Layout
 from evolve.workspace.loading import Workspace
@@ -85,7 +85,7 @@ class CommandAuditor(ProcessAuditor):
         asked = [job.model_dump(mode="json", include=fields) for job in jobs]
         request.write_text(json.dumps(asked), encoding="utf-8")
         output.touch()
-        files = {"EVOLVE_REQUEST": str(request), "EVOLVE_OUTPUT": str(output)}
+        files = {"EVOLVE_REQUEST": str(request), OUTPUT: str(output)}
         variables = jobs[0].overrides | variant.variables | files | HAND_BACK
         return self.family.start(self._command, variables), output
 
@@ -124,7 +124,7 @@ def _read_output(path: Path) -> dict[str, Outcome]:
         except (ValueError, RecursionError):
             continue
         if isinstance(row, dict) and "id" in row:
-            outcome = _outcome(row)
+            outcome = outcome_of(row)
             if outcome.id in answers:
                 twice = {"scores": None, "gap": Gap.ERROR, "note": "The job was answered twice."}
                 outcome = outcome.model_copy(update=twice)
@@ -132,7 +132,7 @@ def _read_output(path: Path) -> dict[str, Outcome]:
     return answers
 
 
-def _outcome(row: dict[str, Any]) -> Outcome:
+def outcome_of(row: dict[str, Any]) -> Outcome:
     if row.get("started") is False and row.get("scores") is None:
         return Outcome(id=str(row["id"]), started=False)
     loaded, note = row.get("loaded"), row.get("note") or ""

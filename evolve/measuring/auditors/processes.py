@@ -1,6 +1,7 @@
 """Child processes that cannot outlive their timeout, the run, or this process."""
 
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -19,6 +20,8 @@ MAX_PRINTED_BYTES = 64_000_000
 LAST_WORDS = 1_500
 # More is kept than is shown, so that a credential is masked before the cut and not split by it.
 TAIL_BYTES = 20_000
+# A child takes up to four, and the usual limit is 256 or 1,024.
+OPEN_FILES = 10_000
 
 
 class Child:
@@ -36,6 +39,9 @@ class Child:
     def last_words(self) -> str:
         self._reader.join(timeout=1)
         return self._masker.text(self._tail.decode(errors="replace")).strip()[-LAST_WORDS:]
+
+    def forget_words(self) -> None:
+        self._tail = b""
 
     def kill(self) -> None:
         reaper.kill_marked(self._mark)
@@ -57,6 +63,17 @@ class Child:
                     return
 
 
+def start_watchdog(mark: str, *litter: Path) -> subprocess.Popen[bytes]:
+    """`communicate()` sets it off and waits for it. So does the death of this process."""
+    return subprocess.Popen(
+        [sys.executable, "-P", reaper.__file__, mark, *litter],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+    )
+
+
 class Family:
     """Starts children. A watchdog kills them all when this process closes the family or dies."""
 
@@ -65,13 +82,11 @@ class Family:
         self._folder, self._mark, self._numbers = folder, token_hex(8), count()
         self._environment = {k: v for k, v in os.environ.items() if k not in unset}
         self._lock, self._closed = threading.Lock(), False
-        self._watchdog = subprocess.Popen(
-            [sys.executable, "-P", reaper.__file__, self._mark],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self._watchdog = start_watchdog(self._mark)
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 < soft < OPEN_FILES:
+            most = OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, OPEN_FILES)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
     def start(
         self,

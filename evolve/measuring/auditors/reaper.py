@@ -1,9 +1,11 @@
-"""Ends every process that carries a run's mark. As a script, it does so when its stdin closes.
+"""Ends every process that carries a run's mark. As a script, it does so when its stdin closes,
+and then removes the folders that follow the mark among its arguments.
 
 The mark is an environment variable, so it also finds processes that left their group.
 """
 
 import os
+import shutil
 import signal
 import sys
 from contextlib import suppress
@@ -35,5 +37,10 @@ def _marked(process: psutil.Process, mark: str) -> bool:
 
 
 if __name__ == "__main__":
+    # Ray kills the children of a process that it ends, so this one stops being a child.
+    if os.fork():
+        os._exit(0)
     sys.stdin.buffer.read()
     kill_marked(sys.argv[1])
+    for folder in sys.argv[2:]:
+        shutil.rmtree(folder, ignore_errors=True)

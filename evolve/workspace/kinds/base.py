@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from evolve.datasets.seed import Seed, likeness
 from evolve.files import digest
-from evolve.schema import Strict
+from evolve.schema import Strict, invalid
 from evolve.settings import RuntimeSettings
 from evolve.workspace.layout import Layout
 from evolve.workspace.rubric import Objective
@@ -25,8 +25,22 @@ class Inventory:
     agents: frozenset[str] | None = None
 
 
+class Resources(Strict):
+    """What Ray sets aside for each rollout."""
+
+    cpus: float = Field(0, ge=0)
+    memory_gb: float = Field(0, ge=0)
+    gpus: float = Field(0, ge=0)
+
+    @model_validator(mode="after")
+    def _gpus_can_be_shared_out(self) -> Self:
+        if self.gpus > 1 and self.gpus % 1:
+            raise invalid("above 1, GPUs come whole", "Round it up.", "gpus")
+        return self
+
+
 class AuditSettings(Strict):
-    """The contract's `audit` key. All of it but `concurrency` and `worst_usd` is in the epoch."""
+    """The contract's `audit` key. What only sets speed, place or cost is not in the epoch."""
 
     roles: ClassVar[tuple[str, ...]] = ()
     built_in: ClassVar[bool] = True
@@ -38,6 +52,15 @@ class AuditSettings(Strict):
     concurrency: int = Field(8, ge=1, le=1024)
     worst_usd: float | None = Field(None, ge=0)
     pins: tuple[str, ...] = ()
+    executor: Literal["local", "ray"] = "local"
+    resources: Resources = Field(default_factory=Resources)
+
+    @model_validator(mode="after")
+    def _function_stays_here(self) -> Self:
+        if self.kind == "python" and self.executor != "local":
+            remedy = "Make it a command audit, with `evolve.agent.run_audit`."
+            raise invalid("a Python audit runs in the process that calls it", remedy, "executor")
+        return self
 
     def version_under(self, models: Mapping[Any, str]) -> int:
         """The version of the measurement that these models are held to."""
