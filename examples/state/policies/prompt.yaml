@@ -1,0 +1,1 @@
+role: You help the customers of a shop.

@@ -1,0 +1,1 @@
+right_tool: {tier: auxiliary, better: higher, range: [0, 1]}
