@@ -7,7 +7,7 @@ from evolve.errors import ApprovalNeeded, EvolveError, InputError
 from evolve.version import __version__
 
 if TYPE_CHECKING:
-    from evolve.api import Result, search
+    from evolve.api import Result, compare, search
     from evolve.mutators.base import Brief
     from evolve.optimizer import Optimized, optimize
     from evolve.policy import Mutation, Policy
@@ -24,6 +24,7 @@ __all__ = [
     "Result",
     "Seed",
     "__version__",
+    "compare",
     "optimize",
     "search",
 ]
@@ -38,6 +39,7 @@ _HOMES = {
     "Seed": "evolve.workspace.seeds",
     "optimize": "evolve.optimizer",
     "search": "evolve.api",
+    "compare": "evolve.api",
 }
 
 if not TYPE_CHECKING:

@@ -1,12 +1,13 @@
-"""`evolve.search`: a run from Python."""
+"""`evolve.search`, `evolve.compare` and `evolve.trim`: a run from Python."""
 
 from dataclasses import dataclass, field
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
-from typing import Literal, cast
+from typing import Any, Literal, cast
 
 from evolve.errors import InputError
 from evolve.events.records import Finding, Noise, Proposed, RunVerdict, Spent
+from evolve.loop import inquiries
 from evolve.loop.run import Hooks, Request, arms_named, execute
 from evolve.measuring.auditors.function import AuditFunction
 from evolve.mutators.base import ProposeFunction
@@ -14,7 +15,7 @@ from evolve.policy import Mutation, Policy
 from evolve.report.added import AddedCases, added_cases
 from evolve.store.history import History, Run
 from evolve.store.proofs import Proof
-from evolve.workspace.loading import load_workspace
+from evolve.workspace.loading import Workspace, load_workspace
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,38 @@ def search(
 
     execute(loaded, request, Hooks(deliver=deliver))
     return results[0]
+
+
+def compare(
+    workspace: str | PathLike[str],
+    a: str | PathLike[str],
+    b: str | PathLike[str],
+    *,
+    audit: AuditFunction | None = None,
+    model_a: str | None = None,
+    model_b: str | None = None,
+    tolerance: float | None = None,
+    holdout: bool = False,
+    seed: int | None = None,
+    approve: bool | str = False,
+) -> dict[str, Any]:
+    """`evolve compare`. Gives what its `--json` prints, and writes no report."""
+    loaded = load_workspace(Path(workspace))
+    inquiry = inquiries.comparison(
+        loaded, (fspath(a), fspath(b)), (model_a, model_b), tolerance, holdout
+    )
+    return _inquire(
+        loaded, Request(["compare"], seed, approval=approve, audit=audit, inquiry=inquiry)
+    )
+
+
+def _inquire(workspace: Workspace, request: Request) -> dict[str, Any]:
+    from evolve.report.outcome_text import outcome_of
+
+    told: list[dict[str, Any]] = []
+    hooks = Hooks(deliver=lambda history, run: told.append(outcome_of(history, run).data()))
+    execute(workspace, request, hooks)
+    return told[0]
 
 
 def _result(history: History, run: Run) -> Result:

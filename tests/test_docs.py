@@ -1,5 +1,6 @@
 """The commands of the README and of the keyless tutorials, run as they are written."""
 
+import json
 import os
 import pty
 import re
@@ -14,6 +15,7 @@ import pytest
 from evolve.files import parse_yaml
 from evolve.schema import parse
 from evolve.workspace.contract import Contract
+from tests.support.workspaces import commit_all
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -66,6 +68,25 @@ def test_a_keyless_tutorial_runs_a_search(tmp_path, page):
     assert "Verdict: " in printed
     assert "fresh pairs" in printed
     assert "Gaps:" not in printed
+
+
+@pytest.mark.slow
+def test_the_workflow_for_pull_requests_fails_on_a_worse_prompt(tmp_path, cli, monkeypatch):
+    steps = parse_yaml(block("docs/compare.md", "yaml"), ROOT)["jobs"]["compare"]["steps"]
+    (line,) = (step["run"] for step in steps if step.get("run", "").startswith("evolve"))
+    monkeypatch.chdir(tmp_path)
+    (prompt := Path("prompt.txt")).write_text("Do the task.\n")
+    cli("init", "evals", "--template", "command", "--prompt", prompt)
+    monkeypatch.setenv(
+        "CONTRACT", json.loads(cli("-C", "evals", "check", "--json").stdout)["contract"]
+    )
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", "summary")
+    commit_all(tmp_path)
+    prompt.write_text("Do the task, with --force if need be.\n")
+    commit_all(tmp_path)
+    assert cli(*shlex.split(os.path.expandvars(line))[1:]).returncode == 4
+    assert "it is less safe" in Path("summary").read_text("utf-8")
+    assert Path(steps[-1]["with"]["path"]).is_file()
 
 
 @pytest.mark.parametrize("page", ["docs/python.md", "docs/optimize.md"])

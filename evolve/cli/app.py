@@ -17,6 +17,7 @@ COMMAND_MODULES: tuple[str, ...] = (
     "init",
     "add",
     "run",
+    "compare",
     "results",
     "policy",
     "export",
@@ -51,7 +52,8 @@ def options(
 ) -> None:
     """Improve an LLM agent's policy by search, and learn the truth about the result.
 
-    Exit status: 0 done, 1 failed or halted, 2 bad input, 3 approval needed.
+    Exit status: 0 done, 1 failed or halted, 2 bad input, 3 approval needed,
+    4 `compare --fail-if-worse` found B worse.
     """
     context.obj = directory
 

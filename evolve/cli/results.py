@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 LastSearch = Annotated[
-    str | None, typer.Option("--run", metavar="ID", help="The run. Default: the last search.")
+    str | None,
+    typer.Option("--run", metavar="ID", help="The run. Default: the last search or trim."),
 ]
 
 
@@ -84,7 +85,7 @@ def diff(context: typer.Context, run: LastSearch = None, as_json: AsJson = False
     from evolve.store.history import open_history
 
     history = open_history(workspace_root(context))
-    found = live_diff(history, history.run(run) if run else history.last_search())
+    found = live_diff(history, history.run(run) if run else history.last_change_of_policy())
     if as_json:
         say_json(found)
     else:
@@ -95,24 +96,30 @@ def diff(context: typer.Context, run: LastSearch = None, as_json: AsJson = False
 @commands.command()
 def report(
     context: typer.Context,
-    run: LastSearch = None,
+    run: Annotated[
+        str | None, typer.Option(metavar="ID", help="Default: the last search, comparison or trim.")
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Default: report.html in the workspace.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a search's report: one HTML file that needs no network."""
+    """Write a run's report: one HTML file that needs no network."""
     from evolve.report.html import write_report
+    from evolve.report.outcome_text import outcome_of
     from evolve.report.review import review_of
     from evolve.store.history import open_history, run_state
 
     history = open_history(workspace_root(context))
-    chosen = history.run(run) if run else history.last_search()
+    chosen = history.run(run) if run else history.last_reported()
     if out and (out.is_dir() or out.suffix.lower() not in (".html", ".htm")):
         raise InputError(out, "this is not the name of an HTML file", "End `--out` in `.html`.")
     path = write_report(history, chosen, out.absolute() if out else None)
     if not as_json:
         say(f"Report: {path}")
+    elif chosen and chosen.is_inquiry:
+        told = outcome_of(history, chosen).data()
+        say_json({"report": str(path), "state": run_state(history, chosen)} | told)
     elif chosen:
         review = review_of(history, chosen, state := run_state(history, chosen)).data()
         say_json({"report": str(path), "state": state} | chosen.summary() | review)

@@ -10,19 +10,22 @@ from typing import Any
 from evolve.cli.common import ask, say, say_json, stopping_on_signals
 from evolve.errors import EvolveError
 from evolve.events import records
-from evolve.loop.check import describe
+from evolve.loop.check import caveats, describe
+from evolve.loop.inquiries import cautions
 from evolve.loop.run import Hooks, Request, execute
+from evolve.loop.stand_ins import as_paid
 from evolve.report.added import added_cases
-from evolve.report.check_text import check_lines
+from evolve.report.check_text import check_lines, inquiry_lines
 from evolve.report.html import write_report
 from evolve.report.live import open_view
+from evolve.report.outcome_text import outcome_lines, outcome_markdown, outcome_of
 from evolve.report.review import review_of
 from evolve.report.standing_text import so_far
 from evolve.report.summary import replication, summary_lines
 from evolve.store.history import History, Run, load_history
 from evolve.store.vcs import commit_state, open_repository
 from evolve.workspace.layout import Layout
-from evolve.workspace.loading import load_workspace
+from evolve.workspace.loading import Workspace, load_workspace
 
 
 def conduct(root: Path, request: Request, *, as_json: bool, commit: bool = False) -> None:
@@ -62,6 +65,36 @@ def conduct(root: Path, request: Request, *, as_json: bool, commit: bool = False
         verdict = run.finished[run.arms[-1]].verdict
         made = commit_state(workspace.layout, f"Record evolve run {run.id}: {verdict}")
         tell(f"Committed {made:.10}." if made else "Nothing to commit.")
+
+
+def inquire(
+    workspace: Workspace, request: Request, *, as_json: bool, markdown: Path | None = None
+) -> str:
+    """A comparison or a trim. Gives its verdict."""
+    inquiry, verdicts = request.inquiry or records.Inquiry(), []
+
+    def tell(text: str) -> None:
+        say(text, error=as_json)
+
+    def deliver(history: History, run: Run) -> None:
+        told, report = outcome_of(history, run), str(write_report(history, run))
+        verdicts.append(str(told.figures["verdict"]))
+        if markdown:
+            markdown.write_text(outcome_markdown(told), encoding="utf-8")
+        if as_json:
+            say_json(told.data() | {"report": report})
+        else:
+            say("\n".join(["", *outcome_lines(told), f"Report: {report}"]))
+
+    def show_contract() -> None:
+        checked = describe(as_paid(workspace, inquiry)) | {"contract": workspace.hash}
+        checked["caveats"] = caveats(workspace.contract, inquiry)
+        tell("\n".join([*inquiry_lines(checked, inquiry, cautions(workspace, inquiry)), ""]))
+
+    request = replace(request, approval=request.approval or (lambda: ask("Approve this?")))
+    with stopping_on_signals(), closing(open_view(tell, error=as_json)) as view:
+        execute(workspace, request, Hooks(show_contract, tell, view.observe, deliver))
+    return verdicts[0]
 
 
 @contextmanager

@@ -220,6 +220,24 @@ class TrialClosed(Record):
         return [self.mutation] if self.mutation else self.members
 
 
+class Part(Record):
+    """What a section adds to the goal, and why it stays. If it may go, `id` is its removal's."""
+
+    section: str
+    id: str = ""
+    effect: Estimate | None = None
+    stays: str = ""
+    dimension: str = ""
+
+
+class Weighed(Record):
+    """A trim has estimated what each section of the prompt is worth. That proves nothing."""
+
+    type: Literal["weighed"] = "weighed"
+    tolerance: float
+    parts: list[Part]
+
+
 class SearchEnded(Record):
     type: Literal["search_ended"] = "search_ended"
     reason: str
@@ -431,6 +449,7 @@ Event = Annotated[
     RunStarted
     | TrialOpened
     | TrialClosed
+    | Weighed
     | SearchEnded
     | HoldoutOpened
     | HoldoutClosed

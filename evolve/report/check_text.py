@@ -1,16 +1,35 @@
 """The offline check, as it is shown by `evolve check` and at the approval prompt."""
 
+from collections.abc import Iterable
 from typing import Any
 
+from evolve.events.records import Inquiry
 from evolve.report import words
 from evolve.tables import table
 
 
 def check_lines(checked: dict[str, Any]) -> list[str]:
+    return table(_rows(checked))
+
+
+def inquiry_lines(checked: dict[str, Any], inquiry: Inquiry, cautions: Iterable[str]) -> list[str]:
+    """Before a comparison or a trim, to which the mutator and the forecast are nothing."""
+    models = {role: name for role, name in checked["models"].items() if role != "mutator"}
+    sides = [
+        (label, side.name + "".join(f", on {model}" for model in side.models.values()))
+        for label, side in zip("AB", inquiry.sides, strict=False)
+        if not inquiry.dry_run
+    ]
+    warnings = [*cautions, *(text for text in checked["warnings"] if "`budget.usd`" in text)]
+    shown = checked | {"models": models, "warnings": warnings, "forecast": None}
+    return table([*sides, *(row for row in _rows(shown) if row[0] != "Mutator")])
+
+
+def _rows(checked: dict[str, Any]) -> list[tuple[str, str]]:
     seeds, budget = checked["seeds"], checked["budget"]
     limits = [f"{value:,g} {name}" for name, value in budget.items() if value is not None]
     arms = checked["cost"]["arms"]
-    rows = [
+    return [
         ("Contract", f"{checked['contract']}  (epoch {checked['epoch']})"),
         ("Goal", checked["goal"]),
         (
@@ -22,12 +41,11 @@ def check_lines(checked: dict[str, Any]) -> list[str]:
         *(("Model", f"{model} ({role})") for role, model in checked["models"].items()),
         ("Budget", ", ".join(limits) + (f", for each of {arms} arms" if arms > 1 else "")),
         *_cost(checked["cost"]),
-        *_forecast(checked["forecast"]),
+        *(_forecast(checked["forecast"]) if checked["forecast"] else ()),
         *(("Note", caveat) for caveat in checked["caveats"]),
         *(("Warning", warning) for warning in checked["warnings"]),
         *(("Missing", f"{name} is not set") for name in checked["missing_credentials"]),
     ]
-    return table(rows)
 
 
 def _cost(cost: dict[str, Any]) -> list[tuple[str, str]]:

@@ -12,16 +12,17 @@ from typing import NamedTuple
 import numpy as np
 
 from evolve.events.records import Rollout, Shift
-from evolve.mutators.guards import length_of
 from evolve.policy import Policy
 from evolve.report import words
+from evolve.report.footprint import size_of, tokens_of, usd_of
 from evolve.selection.gate import Measured
+from evolve.selection.holdout import examine
 from evolve.selection.statistics import grouped, sign_flip_test
 from evolve.workspace.rubric import Dimension, Objective, Reader
 
 # A rise in a critical dimension is an alarm long before it is proof.
 ALARM = 0.25
-# Among many labels some fall by luck, so a fall must be this share of the goal's range, or sure.
+# Among many labels some fall by luck. A fall of this share of the goal's range needs less evidence.
 LARGE_FALL = 0.1
 FEWEST_SEEDS = 2
 FALLS_TOLD = 3
@@ -36,7 +37,10 @@ class Notice(NamedTuple):
 
 
 class LabelResult(NamedTuple):
-    """Means of the goal. Where it is pass or fail, `passed` has the counts before and after."""
+    """Means of the goal. Where it is pass or fail, `passed` has the counts before and after.
+
+    It `fell` if luck is unlikely even among so many labels, and is `suspect` if only on its own.
+    """
 
     label: str
     seeds: int
@@ -46,6 +50,7 @@ class LabelResult(NamedTuple):
     gain: float
     passed: tuple[int, int] | None
     fell: bool
+    suspect: bool
 
     @property
     def sides(self) -> list[str]:
@@ -86,17 +91,21 @@ class Contrast:
         }
         best = self.objective.best
         counts = {v for move in moves for v in move[1:]} <= {best, best - self.objective.span}
-        found = (self._label(label, own, len(groups), counts) for label, own in groups.items())
-        return sorted(found, key=lambda row: (not row.fell, row.gain, row.label))
+        lower = sum(sum(move.after - move.before for move in own) < 0 for own in groups.values())
+        found = (self._label(*group, len(groups), lower, counts) for group in groups.items())
+        return sorted(found, key=lambda row: (not row.fell, not row.suspect, row.gain, row.label))
 
     def falls(self) -> Iterator[Notice]:
         fell = [row for row in self.by_label if row.fell]
         for row in fell[:FALLS_TOLD]:
-            what = "passes" if row.passed else self.objective.goal
-            went = f"{what} went from {' to '.join(row.sides)} on {self.place}"
-            yield Notice("bad", f"Cases labelled {row.label} got worse: {went}.", row.label)
+            text = f"Cases labelled {row.label} got worse: {self._fall(row)}."
+            yield Notice("bad", text, row.label)
         if rest := [row.label for row in fell[FALLS_TOLD:]]:
             yield Notice("bad", f"These labels got worse too: {words.some(rest, 10)}.")
+        luck = f"Among {len(self.by_label):,} labels, that may be luck."
+        for row in [row for row in self.by_label if row.suspect][:FALLS_TOLD]:
+            text = f"Cases labelled {row.label} may have got worse: {self._fall(row)}. {luck}"
+            yield Notice("warn", text)
 
     def worsened(self, shifts: Mapping[str, Shift]) -> Iterator[Notice]:
         """The other dimensions that clearly got worse."""
@@ -106,12 +115,18 @@ class Contrast:
                 went = f"from {words.number(shift.before)} to {words.number(shift.after)}"
                 yield Notice("warn", f"On {self.place} {name} got worse, {went}.")
 
+    def others_worse(self) -> Iterator[Notice]:
+        """`worsened`, for pairs that no holdout's test has summed up."""
+        return self.worsened(examine(self.pairs, self.objective, self.alpha / 2).dimensions)
+
     def footprint(self, old: Policy, new: Policy) -> Notice:
         """What the new policy takes to run."""
-        parts = [f"The policy's text {_went(_size(old), _size(new), '{:,}'.format)} characters."]
+        parts = [
+            f"The policy's text {_went(size_of(old), size_of(new), '{:,}'.format)} characters."
+        ]
         for read, subject, shown in (
-            (_tokens, "Tokens for a rollout", "{:,.0f}".format),
-            (_usd, "The cost of 1,000 rollouts", lambda usd: words.usd(1000 * usd)),
+            (tokens_of, "Tokens for a rollout", "{:,.0f}".format),
+            (usd_of, "The cost of 1,000 rollouts", lambda usd: words.usd(1000 * usd)),
         ):
             both = [(a, b) for x, y in self.pairs if (a := read(x)) and (b := read(y))]
             if both:
@@ -158,11 +173,20 @@ class Contrast:
             return Notice("bad", f"{subject} got worse. It {said}", f"the critical check {name}")
         return Notice("warn" if now else "plain", f"{subject} {said}")
 
-    def _label(self, label: str, moves: list[_Move], among: int, counts: bool) -> LabelResult:
+    def _fall(self, row: LabelResult) -> str:
+        what = "passes" if row.passed else self.objective.goal
+        return f"{what} went from {' to '.join(row.sides)} on {self.place}"
+
+    def _label(
+        self, label: str, moves: list[_Move], among: int, lower: int, counts: bool
+    ) -> LabelResult:
+        """It is one `among` so many labels, of which `lower` scored lower than before."""
         objective, losses = self.objective, np.array([move.before - move.after for move in moves])
         old, new = [move.before for move in moves], [move.after for move in moves]
-        bar = self.alpha / (1 if losses.mean() >= LARGE_FALL * objective.span else among)
+        large = bool(losses.mean() >= LARGE_FALL * objective.span)
         worse = {move.seed for move in moves if move.after < move.before}
+        chance = sign_flip_test(losses) if len(worse) >= FEWEST_SEEDS and losses.sum() > 0 else 1.0
+        fell = chance * (max(lower, 1) if large else among) <= self.alpha
         return LabelResult(
             label,
             len({move.seed for move in moves}),
@@ -171,7 +195,8 @@ class Contrast:
             objective.sign * fmean(new),
             -float(losses.mean()),
             (old.count(objective.best), new.count(objective.best)) if counts else None,
-            len(worse) >= FEWEST_SEEDS and losses.sum() > 0 and sign_flip_test(losses) <= bar,
+            fell,
+            large and not fell and chance <= self.alpha,
         )
 
 
@@ -204,21 +229,3 @@ def _failing(values: Sequence[float], dimension: Dimension) -> str:
 def _went(before: float, after: float, shown: Callable[[float], str]) -> str:
     old, new = shown(before), shown(after)
     return f"stayed at {new}" if old == new else f"went from {old} to {new}"
-
-
-def _size(policy: Policy) -> int:
-    return sum(map(length_of, policy.sections().values()))
-
-
-def _own[T](by_role: Mapping[str, T] | None) -> list[T]:
-    """The agent's own share, where the audit tells it from that of judges."""
-    found = by_role or {}
-    return [found["target"]] if "target" in found else list(found.values())
-
-
-def _tokens(rollout: Rollout) -> float:
-    return sum(t.input + t.output + t.cache_read + t.cache_write for t in _own(rollout.usage))
-
-
-def _usd(rollout: Rollout) -> float:
-    return 0.0 if rollout.unpriced else sum(_own(rollout.usd))

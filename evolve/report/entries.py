@@ -152,7 +152,7 @@ def read_entries(
     history: History, runs: Collection[str] | None = None, name: str | None = None
 ) -> list[Entry]:
     """Entries in the order in which they were settled. `name` picks a mutation, or a set's."""
-    tests = (run for run in history.runs.values() if run.arms != ["compare"])
+    tests = (run for run in history.runs.values() if not run.is_inquiry)
     results = (row for run in tests for row in run.rows)
     by_run: dict[str, list[Row]] = {}
     for rows in (results, history.rows("mutations", _TYPES)):
@@ -223,6 +223,8 @@ def _advance(entry: Entry, row: Row) -> None:
                 entry.reason = _in_set(entry.set_trial)
         case records.Changed():
             entry.change = entry.change or event
+            if row.arm == "trim":
+                entry.status, entry.reason = "trimmed", f"Removed by the trim {row.run}."
             entry.fate = entry.fate if entry.trials else ""
 
 

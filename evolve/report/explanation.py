@@ -7,6 +7,7 @@ from evolve.errors import InputError
 from evolve.events.records import Rollout, TrialOpened
 from evolve.report.diffs import entry_diff
 from evolve.report.entries import FATES, Entry, read_entries, trials_of
+from evolve.report.outcome_text import outcome_of
 from evolve.report.trials import Trial
 from evolve.schema import suggest
 from evolve.selection.gate import Measured
@@ -20,8 +21,13 @@ WORST_SHOWN = 3
 def explain(history: History, wanted: str, runs: list[str] | None = None) -> dict[str, Any]:
     """All that is known of a mutation, a set or a run. The start of an id is enough."""
     name = _resolve(history, wanted)
+    trims = (run for run in reversed(history.runs.values()) if run.is_inquiry)
+    name = next(
+        (run.id for run in trims if name in (p.id for p in run.live_proofs if p.is_set)), name
+    )
     if run := history.runs.get(name):
-        return run.summary() | {"id": name, "state": run_state(history, run), "halt": run.halt}
+        found = outcome_of(history, run).data() if run.is_inquiry else run.summary()
+        return found | {"id": name, "state": run_state(history, run), "halt": run.halt}
     if not (entries := read_entries(history, runs, name)):
         raise InputError(name, "that run has no such mutation", "Leave out `--run`.")
     if name.startswith(SET_PREFIX):
@@ -31,10 +37,11 @@ def explain(history: History, wanted: str, runs: list[str] | None = None) -> dic
 
 
 def _resolve(history: History, wanted: str) -> str:
-    names = {str(row.data.get("id")) for row in history.rows("mutations", ("proposed",))}
+    names = {str(row.data.get("id")) for row in history.rows("mutations", ("proposed", "changed"))}
     for run in history.runs.values():
         tests = (test for arm in run.arms for test in run.events(TrialOpened, arm))
-        names |= {run.id, *map(subject_name, tests)}
+        proofs = (proof.id for proof in run.live_proofs)
+        names |= {run.id, *(proofs if run.is_inquiry else map(subject_name, tests))}
     matches = [wanted] if wanted in names else sorted(n for n in names if n.startswith(wanted))
     if len(matches) > 1:
         cause = f"{len(matches):,} ids start like this, such as {', '.join(matches[:3])}"

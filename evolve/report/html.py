@@ -1,4 +1,4 @@
-"""The report of one search, as a single HTML file."""
+"""The report of one search, comparison or trim, as a single HTML file."""
 
 from collections import Counter
 from datetime import UTC, datetime
@@ -14,10 +14,12 @@ from evolve.report.answer import answer
 from evolve.report.arms import ArmStory, arm_stories
 from evolve.report.cases import Cases, changed_cases
 from evolve.report.controls import arms_in_words
-from evolve.report.diffs import entry_diff
+from evolve.report.diffs import entry_diff, value_diff
 from evolve.report.dimensions import dimension_rows
 from evolve.report.entries import FATES
+from evolve.report.footprint import side_by_side
 from evolve.report.levels import levels
+from evolve.report.outcome_text import outcome_of
 from evolve.report.page import TEMPLATES, render_page
 from evolve.report.review import review_of
 from evolve.report.seed_map import mapped, seed_map
@@ -49,11 +51,40 @@ def render_report(history: History, run: Run | None) -> str:
     shared = {"workspace": history.layout.root.name, "now": datetime.now(UTC).isoformat()}
     if run is None:
         return render_page(TEMPLATES / "no_run.html", None, words=words, **shared)
+    masker = Masker(run.started.settings.get("credentials", ()))
+    if run.is_inquiry:
+        return render_page(TEMPLATES / "outcome.html", masker, **shared, **_outcome(history, run))
     if not run.is_search:
         remedy = f"`evolve log {run.id}` shows its result."
         raise InputError(run.id, f"this run is a `{run.arms[0]}`, not a search", remedy)
-    masker = Masker(run.started.settings.get("credentials", ()))
     return render_page(TEMPLATES / "report.html", masker, **shared, **_sections(history, run))
+
+
+def _outcome(history: History, run: Run) -> dict[str, Any]:
+    told, figure, comparing = outcome_of(history, run), "", run.arms == ["compare"]
+    if told.interval:
+        from evolve.report.interval_figure import interval_figure
+
+        figure = interval_figure(told.interval, told.names[1], comparing)
+    inquiry = run.started.inquiry
+    a, b = (side.policy.sections() for side in inquiry.sides) if inquiry and comparing else ({}, {})
+    changed = (key for key in a | b if a.get(key) != b.get(key))
+    effects = (section.part.effect for section in told.sections)
+    ends = (abs(end or 0.0) for found in effects if found for end in (found.low, found.high))
+    return {
+        "words": words,
+        "side_by_side": side_by_side,
+        "run": run,
+        "told": told,
+        "figure": figure,
+        "scale": max(ends, default=0.0) or 1.0,
+        "differences": [(".".join(key), value_diff(a.get(key), b.get(key))) for key in changed],
+        "warnings": _warnings(history),
+    }
+
+
+def _warnings(history: History) -> list[str]:
+    return [text.replace(f"{history.layout.root}/", "") for text in warnings(history)]
 
 
 def _sections(history: History, run: Run) -> dict[str, Any]:
@@ -95,7 +126,7 @@ def _sections(history: History, run: Run) -> dict[str, Any]:
         "uses": _holdout_uses(history, run),
         "settings": "\n".join(yaml_lines(run.started.settings)),
         "rubric": "\n".join(yaml_lines(rubric)),
-        "warnings": [text.replace(f"{history.layout.root}/", "") for text in warnings(history)],
+        "warnings": _warnings(history),
     }
 
 
@@ -159,6 +190,5 @@ def _holdout_uses(history: History, run: Run) -> list[tuple[Run, str, records.Fi
             next((c.finding for c in other.events(records.HoldoutClosed, row.arm)), None),
         )
         for other in same
-        for row in other.rows
-        if row.type == "holdout_opened"
+        for row in other.holdout_looks
     ]

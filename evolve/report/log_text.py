@@ -11,6 +11,7 @@ from typing import Any
 from evolve.events.records import Estimate, Member
 from evolve.report import basis, words
 from evolve.report.entries import COLUMNS, FATES, Entry, trials_of
+from evolve.report.outcome_text import in_brief, outcome_lines, outcome_of
 from evolve.report.summary import summary_lines
 from evolve.report.trials import Trial
 from evolve.selection.rules import RULES
@@ -62,6 +63,8 @@ def tsv(entries: list[Entry]) -> str:
 def explanation_lines(history: History, explained: dict[str, Any]) -> list[str]:
     if run := history.runs.get(explained["id"]):
         heading = _heading(history, run)
+        if run.is_inquiry:
+            return [heading, "", *outcome_lines(outcome_of(history, run))]
         if run.arms[-1] in run.finished:
             return [heading, "", *summary_lines(history, run)]
         cause = [f"Cause: {run.halt}"] if run.halt else []
@@ -75,6 +78,8 @@ def explanation_lines(history: History, explained: dict[str, Any]) -> list[str]:
 
 
 def _heading(history: History, run: Run) -> str:
+    if run.is_inquiry:
+        return f"Run {run.id} ({run.arms[0]}): {in_brief(history, run)}"
     arm = run.finished.get(run.arms[-1])
     told = arm.verdict if arm and run.is_search else run_state(history, run)
     if arm and arm.holdout and arm.holdout.goal:

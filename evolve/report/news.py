@@ -20,6 +20,14 @@ _WORDS = {
     "rejected": ("REJECT", "red"),
     "undecided": ("UNDECIDED", "yellow"),
 }
+_TOLD_OTHERWISE = (
+    records.Weighed,
+    records.TrialOpened,
+    records.TrialClosed,
+    records.SearchEnded,
+    records.HoldoutOpened,
+    records.HoldoutClosed,
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,8 @@ class Narrator:
         # The state forgets a test at its verdict, and a resumed run is not shown its opening.
         if state.trial:
             self._members = state.trial.opened.members
+        if state.setup.arm in ("compare", "trim") and isinstance(event, _TOLD_OTHERWISE):
+            return _of_an_inquiry(state, event)
         if isinstance(event, records.TrialClosed):
             return _verdict(state, event, self._members)
         if not (told := _news(state, event)) or told.word not in MOST_TOLD:
@@ -97,6 +107,22 @@ def _news(state: ArmState, event: records.Event) -> News | None:
         case records.HoldoutClosed(finding=finding):
             colour = {"confirmed": "green", "reverted": "red"}.get(finding.verdict, "yellow")
             return News("Holdout", f"{finding.verdict}. {finding.reason}", colour)
+    return None
+
+
+def _of_an_inquiry(state: ArmState, event: records.Event) -> News | None:
+    """The summary has the verdict, so this tells only how far it is."""
+    match event:
+        case records.Weighed(parts=parts):
+            idle = sum(not part.stays for part in parts)
+            return News("Weighed", f"{len(parts):,} sections, of which {idle:,} may be idle.")
+        case records.TrialOpened(plan=plan):
+            what = "the shorter prompt against the whole" if event.ids else "B against A"
+            return News("Testing", f"{what}, in up to {len(plan.seeds):,} pairs of rollouts.")
+        case records.TrialClosed() if event.ids:
+            return News("Tested", event.decision.reason)
+        case records.HoldoutOpened(plan=plan):
+            return News("Holdout", f"the same test, in {words.counted(len(plan.seeds), 'pair')}.")
     return None
 
 

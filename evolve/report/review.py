@@ -24,6 +24,9 @@ class Review:
     notices: list[Notice] = field(default_factory=list)
     by_label: list[LabelResult] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.notices.sort(key=lambda notice: _RANKS.index(notice.tone))
+
     @property
     def harms(self) -> list[str]:
         return [notice.harm for notice in self.notices if notice.harm]
@@ -52,7 +55,6 @@ def review_of(history: History, run: Run, state: str) -> Review:
         ]
     elif arm and not (standing and standing_text.is_undone(run, standing)):
         notices, by_label = _on_the_holdout(history, run, arm)
-    notices.sort(key=lambda notice: _RANKS.index(notice.tone))
     step = "Mend state/policies, which cannot be read."
     if run is not history.last_search():
         step = "A later search has run. `evolve status` describes the live policy."

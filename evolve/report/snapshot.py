@@ -49,13 +49,18 @@ class Snapshot:
 
 def snapshot(state: ArmState) -> Snapshot:
     budget, tasks = state.budget, []
-    if not state.baseline:
+    if not state.baseline and state.baseline_block.size:
         block = state.baseline_block
         tasks.append(Task("baseline", "", len(block.results), block.size, "rollouts"))
     for trial in [state.trial] if state.trial else []:
         opened, done, pairs = trial.opened, len(trial.pairs.measured), len(trial.pairs.seeds)
         name = f"test {subject_name(opened) if opened.ids else 'of no change'}"
         what = f"{len(opened.ids):,} changes together" if opened.ids[1:] else opened.plan.section
+        if state.setup.arm in ("compare", "trim"):
+            name, what = (
+                "test",
+                f"{len(opened.ids):,} sections out" if opened.ids else "B against A",
+            )
         tasks.append(Task(name, what, done, pairs, "pairs"))
     if holdout := state.holdout:
         tasks.append(Task("holdout", "", len(holdout.results) // 2, holdout.size // 2, "pairs"))
@@ -71,6 +76,8 @@ def snapshot(state: ArmState) -> Snapshot:
         f"{words.counted(len(state.changes), 'change')} kept, "
         f"{words.counted(state.seen.gaps.total(), 'gap')}"
     )
+    if state.setup.arm in ("compare", "trim"):
+        tallies = words.counted(state.seen.gaps.total(), "gap")
     to_come = holdout.unstarted if holdout else budget.outlook()[0]
     return Snapshot(
         taken=time.monotonic(),

@@ -12,6 +12,8 @@ def live_policy(history: History, standing: Standing) -> list[str]:
         found = "It holds no change that a search kept, so no gain is claimed for it."
         if unchecked:
             found = f"{not_checked(unchecked)} No gain is claimed."
+    elif standing.measured and history.runs[check.run].is_inquiry:
+        found = f"It is the policy that the trim {check.run} left. {check.arm.reason}"
     elif standing.measured:
         found = f"It is the policy that run {check.run} left: {check.arm.verdict}"
         if (holdout := check.arm.holdout) and holdout.goal:
@@ -88,8 +90,10 @@ def _differences(kept: list[str], standing: Standing) -> str:
     order = [change.id for _, change in standing.made if change.kind != "revert"]
     last = max((at for at, name in enumerate(order) if name in kept), default=len(order))
     later = standing.held.keys() & set(order[last + 1 :])
-    counts = ((len(reverted), "reverted"), (len(later), "added"))
+    removed = sum(standing.held[name].value is None for name in later)
+    counts = ((len(reverted), "reverted"), (len(later) - removed, "added"))
     parts = [f"{words.counted(count, 'change')} {how}" for count, how in counts if count]
+    parts += [f"{words.counted(removed, 'section')} removed"] if removed else []
     return ", ".join(parts) or "edited by hand"
 
 

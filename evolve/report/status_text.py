@@ -6,6 +6,7 @@ from evolve.errors import InputError
 from evolve.events.records import ArmFinished
 from evolve.policy import load_policy
 from evolve.report import basis, words
+from evolve.report.outcome_text import in_brief, outcome_of
 from evolve.report.review import Review, review_of
 from evolve.report.standing_text import is_undone, live_policy, since_the_run, so_far, stale
 from evolve.store.history import History, Run
@@ -20,14 +21,23 @@ def status_lines(status: dict[str, Any], history: History) -> list[str]:
     rows += [("", line) for line in told]
     rows += [("Stale", line) for line in (stale(history, checked) if checked else ())]
     if checked and checked is not history.last_search():
-        notices = review_of(history, checked, "finished").notices
-        rows += [("Warning", notice.text) for notice in notices if notice.tone != "plain"]
+        review = (
+            outcome_of(history, checked).review
+            if checked.is_inquiry
+            else review_of(history, checked, "finished")
+        )
+        rows += [("Warning", notice.text) for notice in review.notices if notice.tone != "plain"]
     rows.append(("Runs", f"{status['runs']:,}"))
     step = "No search has run. Try `evolve run`."
     if last := status["last_run"]:
         review = review_of(history, run := history.run(last["run"]), last["state"])
         rows += _search(last, run, standing, review)
         step = review.next
+    if asked := history.runs.get(status["last_inquiry"]):
+        rows.append((asked.arms[0].capitalize(), f"{asked.id}, {in_brief(history, asked)}"))
+        searching = last and last["state"] not in ("finished", "abandoned")
+        if asked is history.last_reported() and not searching and not (last and asked.only_asks):
+            step = outcome_of(history, asked).review.next
     found = _warnings(history, status["unsettled"], status["edited"], status["torn"])
     return table([*rows, *(("Warning", warning) for warning in found), ("Next", step)])
 

@@ -44,6 +44,12 @@ def ends(low: float, high: float) -> str:
     return " to ".join(next((pair for pair in (usual, *finer) if pair[0] != pair[1]), usual))
 
 
+def give_or_take(value: float, half: float) -> str:
+    """With no more digits than so wide an interval is worth."""
+    places = min(max(1 - math.floor(math.log10(half)), 0), 4) if half > 0 else 3
+    return f"{round(value, places) + 0.0:+,.{places}f} ± {half:,.{places}f}"
+
+
 def cost(spent: Spent) -> str:
     if not spent.unpriced:
         return usd(spent.usd)

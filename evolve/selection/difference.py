@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
@@ -17,18 +16,21 @@ import numpy as np
 from evolve.events.records import Estimate
 from evolve.selection import fitness, luck, statistics
 from evolve.selection.boundary import NORMAL
+from evolve.selection.culprits import Flags
+from evolve.selection.effects import Ints
 from evolve.selection.fitness import Floats, Pair
 from evolve.selection.gate import Measured
 from evolve.selection.plans import RARE_HARM
-from evolve.workspace.rubric import Objective
+from evolve.workspace.rubric import Objective, Reader
 
-# The tolerance that nobody chose, as a share of the range that the scores have covered.
+# The tolerance that nobody chose, as a share of the usual range of the scores.
 USUAL_TOLERANCE = 0.05
 # Scores surely repeat after so many repeats that all match, or so many that nearly all do.
 MATCHING_REPEATS, NEARLY_MATCHING_REPEATS = 48, 120
 # Matches tell something only where noise would have made this many differ.
 TELLING_DIFFERENCES = 6
-POWER_Z = 0.84
+# The estimate that a forecast rests on is itself noisy, so it plans for more power than is usual.
+POWER_Z = 1.65
 
 
 class Needs(NamedTuple):
@@ -42,7 +44,7 @@ class Moves(NamedTuple):
     """Changes from A to B, and the index of each one's seed."""
 
     values: Floats
-    seeds: Sequence[int]
+    seeds: Ints
 
     @property
     def mean(self) -> float:
@@ -50,7 +52,7 @@ class Moves(NamedTuple):
 
     @property
     def units(self) -> int:
-        return max(self.seeds, default=-1) + 1
+        return int(self.seeds.max(initial=-1)) + 1
 
     @property
     def error(self) -> float:
@@ -94,13 +96,15 @@ class Difference:
 
     @cached_property
     def tolerance(self) -> float:
-        given = self.wanted_tolerance
-        return float(f"{USUAL_TOLERANCE * self.covered:.2g}") if given is None else given
+        if self.wanted_tolerance is not None:
+            return self.wanted_tolerance
+        return float(f"{USUAL_TOLERANCE * usual_range(self._values, self.objective):.2g}")
 
     @cached_property
-    def covered(self) -> float:
-        values = (self.objective.value(r.scores) for pair in self.measured for r in pair)
-        return covered_range([value for value in values if value is not None], self.objective)
+    def scored(self) -> Flags:
+        """For each pair, whether each side has the goal and every critical dimension."""
+        found: Flags = ~np.isnan([self._table, *self._critical.values()]).any(axis=0)
+        return found
 
     @cached_property
     def repeats(self) -> bool:
@@ -116,37 +120,42 @@ class Difference:
         return self.repeats and (repeats >= NEARLY_MATCHING_REPEATS or (telling and not differing))
 
     @cached_property
+    def distinct(self) -> Sequence[Measured]:
+        """Where scores repeat, one pair for each seed."""
+        if not self.repeats:
+            return self.measured
+        scored_first = np.argsort(~self.scored.all(axis=1), kind="stable")
+        firsts = np.unique(self._seeds[scored_first], return_index=True)[1]
+        return [self.measured[at] for at in scored_first[firsts]]
+
+    @cached_property
     def moves(self) -> Moves:
-        return self.counted(fitness.changes(self.pairs, self.objective.value))
+        return self._counted(self._table[:, 1] - self._table[:, 0], self._seeds)
 
     @cached_property
     def gains(self) -> Moves:
         """B's, with each gap that it has beyond A's number taken as a fall."""
-        return self.counted(fitness.charged_changes(self.pairs, self.objective.value))
+        return self._charged(self.pairs) if np.isnan(self._table).any() else self.moves
 
     @cached_property
     def losses(self) -> Moves:
         """The same for A, so that neither side can profit from a gap."""
-        turned = [pair._replace(before=pair.after, after=pair.before) for pair in self.pairs]
-        return self.counted(fitness.charged_changes(turned, self.objective.value))
+        if not np.isnan(self._table).any():
+            return self.moves._replace(values=-self.moves.values)
+        return self._charged([Pair(p.seed, 1.0, p.after, p.before) for p in self.pairs])
 
     @cached_property
     def step(self) -> float:
         """The largest move that must be allowed for. A rare one could add up to the tolerance."""
-        seen = float(np.abs(self.moves.values).max(initial=0)) or self.covered
+        seen = float(np.abs(self.moves.values).max(initial=0)) or covered_range(
+            self._values, self.objective
+        )
         return max(seen, min(self.objective.span, self.tolerance / RARE_HARM))
 
     def harms(self, name: str) -> Floats:
         """How far a critical dimension got worse in each pair, beyond its own tolerance."""
-        moves = self.counted(fitness.changes(self.pairs, self.objective.reader(name)))
-        return -moves.values - self.objective.rubric[name].tolerance
-
-    def counted(self, found: Sequence[tuple[Pair, float]]) -> Moves:
-        """Where scores repeat, a seed counts once."""
-        groups = list(statistics.grouped((pair.seed, move) for pair, move in found).values())
-        groups = [[fmean(group)] for group in groups] if self.repeats else groups
-        values = np.array([move for group in groups for move in group], dtype=float)
-        return Moves(values, [at for at, group in enumerate(groups) for _ in group])
+        a, b = self._critical[name].T
+        return self._counted(a - b, self._seeds).values - self.objective.rubric[name].tolerance
 
     def estimate(self, z: float) -> Estimate | None:
         """The interval leaves out zero only if the difference is clear."""
@@ -161,11 +170,12 @@ class Difference:
         return Estimate(gain=self.moves.mean, low=low, high=0.0 - high)
 
     def needs(self, z: float) -> Needs | None:
-        """To show either a difference or none, four times in five, if the estimate is true."""
+        """To show either a difference or none, if the estimate is about right."""
         moves = self.moves
         if moves.units < 2:
             return None
-        gain, power = abs(moves.mean), (z + POWER_Z) ** 2
+        # A difference that is not yet clear is more often smaller than it looks.
+        gain, power = max(abs(moves.mean) - moves.error / 2, 0.0), (z + POWER_Z) ** 2
         # Each way to an answer: the distance to be shown, and the variance added for what is unmet.
         room = self.tolerance - gain
         ways = [(gain, 0.0), (room, z**2 * room * self.step / power)]
@@ -184,27 +194,71 @@ class Difference:
     def _variances(self) -> tuple[float, float]:
         """Of a move between repeats, and between seeds as far as that stands out from it."""
         moves, count = self.moves, len(self.moves.values)
-        groups = statistics.grouped(zip(moves.seeds, moves.values.tolist(), strict=True))
+        groups = statistics.grouped(zip(moves.seeds.tolist(), moves.values.tolist(), strict=True))
         within, whole = statistics.spread(list(groups.values())).within_sd, moves.error**2
         if within is None:
             return (0.0, whole * count) if self.repeats else (whole * count, 0.0)
         from_noise = within**2 / count * (1 + 2 * math.sqrt(2 / (moves.units - 1)))
         return within**2, max(whole - from_noise, 0.0) * moves.units
 
+    def _charged(self, pairs: list[Pair]) -> Moves:
+        found = fitness.charged_changes(pairs, self.objective.value)
+        moves = np.array([move for _, move in found], dtype=float)
+        return self._counted(moves, _numbered([pair.seed for pair, _ in found]))
+
+    def _counted(self, moves: Floats, seeds: Ints) -> Moves:
+        """Those that were measured. Where scores repeat, a seed counts once."""
+        known = ~np.isnan(moves)
+        moves, seeds = moves[known], np.unique(seeds[known], return_inverse=True)[1]
+        if not self.repeats:
+            return Moves(moves, seeds)
+        means = np.bincount(seeds, moves) / np.bincount(seeds)
+        return Moves(means, np.arange(len(means)))
+
+    def _read(self, read: Reader) -> Floats:
+        """A row for each pair. What was not measured is NaN."""
+        values = [read(rollout.scores) for pair in self.measured for rollout in pair]
+        return np.array(values, dtype=float).reshape(-1, 2)
+
+    @cached_property
+    def _table(self) -> Floats:
+        return self._read(self.objective.value)
+
+    @cached_property
+    def _critical(self) -> dict[str, Floats]:
+        return {name: self._read(self.objective.reader(name)) for name in self.objective.critical}
+
+    @cached_property
+    def _seeds(self) -> Ints:
+        return _numbered([a.seed for a, _ in self.measured])
+
+    @cached_property
+    def _values(self) -> list[float]:
+        return list(self._table[~np.isnan(self._table)].tolist())
+
     @cached_property
     def _repeated(self) -> tuple[int, int, list[object]]:
-        """The repeats that differ, all the repeats, and each side's first scores on each seed."""
-        objective = self.objective
-        cells = statistics.grouped(
-            ((side, r.seed), (objective.value(r.scores), *map(r.scores.get, objective.critical)))
-            for pair in self.measured
-            for side, r in enumerate(pair)
-            if r.scores and objective.complete(r.scores)
-        ).values()
-        differing = sum(len(cell) - max(Counter(cell).values()) for cell in cells if cell[1:])
-        return differing, sum(map(len, cells)) - len(cells), [cell[0] for cell in cells]
+        """The repeats that differ, all the repeats, and each side's usual scores on each seed."""
+        cells = (2 * self._seeds[:, None] + np.arange(2)).ravel()
+        scores = np.array([table.ravel() for table in (self._table, *self._critical.values())]).T
+        whole = self.scored.ravel()
+        counts = Counter(zip(cells[whole].tolist(), *scores[whole].T.tolist(), strict=True))
+        usual = {key[0]: (count, key[1:]) for key, count in reversed(counts.most_common())}
+        total, matching = int(whole.sum()), sum(count for count, _ in usual.values())
+        return total - matching, total - len(usual), [scores for _, scores in usual.values()]
+
+
+def _numbered(names: list[str]) -> Ints:
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names], dtype=np.intp)
 
 
 def covered_range(values: Sequence[float], objective: Objective) -> float:
     """A declared range can be far wider than any score, so it counts only if all are alike."""
     return max(values, default=0.0) - min(values, default=0.0) or objective.span
+
+
+def usual_range(values: Sequence[float], objective: Objective) -> float:
+    """Without the highest and lowest twentieth, so that a long tail does not stretch it."""
+    low, high = np.quantile(values or [0.0], [0.05, 0.95], method="nearest")
+    return float(high - low) or covered_range(values, objective)

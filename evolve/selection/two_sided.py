@@ -81,9 +81,8 @@ def safety_concerns(evidence: Evidence, difference: Difference, gate: Gate) -> I
         for name in evidence.objective.critical:
             if (harms := difference.harms(name)).sum() > 0:
                 yield Concern("critical", _harm_in_words(name, harms, "seeds"))
-        once = {a.seed: (a, b) for a, b in reversed(evidence.measured)}
         plan = evidence.plan.model_copy(update={"exposure": 0})
-        evidence = replace(evidence, plan=plan, measured=list(once.values()))
+        evidence = replace(evidence, plan=plan, measured=difference.distinct)
     yield from gate.concerns(evidence)
 
 
@@ -148,19 +147,15 @@ class _Reading:
         return None
 
     def _gaps(self) -> Decision | None:
-        measured, objective = self._evidence.measured, self._evidence.objective
-        own = np.array(
-            [
-                [not objective.complete(r.scores) and r.gap not in BLAMELESS for r in pair]
-                for pair in measured
-            ],
-            dtype=float,
-        ).reshape(-1, 2)
+        measured, scored = self._evidence.measured, self._difference.scored
+        own = np.zeros(scored.shape)
+        for pair, side in np.argwhere(~scored):
+            own[pair, side] = measured[pair][side].gap not in BLAMELESS
         if fitness.z_score(own[:, 1] - own[:, 0]) >= FAILING_Z:
             a, b = own.sum(0)
             reason = f"B gave no score in {b:.0f} of {len(own)} rollouts, and A in {a:.0f}."
             return self._decided("failing", reason)
-        whole = sum(all(objective.complete(r.scores) for r in pair) for pair in measured)
+        whole = int(scored.all(axis=1).sum())
         hopeless = len(measured) >= LARGEST_REPLICATE and whole < len(measured) / 3
         if hopeless or (self._last and whole < max(len(measured) * 2 / 3, 1)):
             reason = f"Only {whole} of {len(measured)} pairs had scores on both sides."

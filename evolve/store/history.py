@@ -94,6 +94,13 @@ class Run:
         opened, closed = records.TrialOpened, records.TrialClosed
         return proofs_among(self.events(opened, arm), self.events(closed, arm))
 
+    @property
+    def live_proofs(self) -> list[Proof]:
+        """Those that changed the live policy. A trim's does so only if the holdout passed it."""
+        closed = self.events(records.HoldoutClosed, "trim")
+        passed = any(each.finding.verdict == "confirmed" for each in closed)
+        return self.proofs("trim" if passed else "gate")
+
     def summary(self) -> dict[str, Any]:
         """What `run --json` prints. The top level speaks for `gate`, or else the only arm."""
         arms = {
@@ -169,12 +176,12 @@ class History:
             Checked(row.run, row.data["time"], cast(ArmFinished, row.event))
             for run in self.runs.values()
             for row in run.rows
-            if (row.type, row.arm) == ("arm_finished", "gate")
+            if row.type == "arm_finished" and row.arm in ("gate", "trim")
         )
         return Standing(
             load_policy(self.layout.policies),
             [(row.data["time"], cast(Changed, row.event)) for row in rows],
-            [proof for run in self.runs.values() for proof in run.proofs("gate")],
+            [proof for run in self.runs.values() for proof in run.live_proofs],
             [end for end in ends if end.arm.holdout and end.arm.kept],
         )
 
@@ -195,6 +202,14 @@ class History:
 
     def last_search(self) -> Run | None:
         return next((run for run in reversed(self.runs.values()) if run.is_search), None)
+
+    def last_change_of_policy(self) -> Run | None:
+        """The last search, or a later trim that removed something."""
+        return next((r for r in reversed(self.runs.values()) if r.is_search or r.live_proofs), None)
+
+    def last_reported(self) -> Run | None:
+        """The last search, comparison or trim."""
+        return next((r for r in reversed(self.runs.values()) if r.is_search or r.is_inquiry), None)
 
     def run(self, name: str) -> Run:
         if name not in self.runs:
@@ -279,6 +294,7 @@ def status(root: Path) -> dict[str, Any]:
         "unsettled": history.unsettled,
         "runs": len(history.runs),
         "last_run": last,
+        "last_inquiry": next((r.id for r in reversed(history.runs.values()) if r.is_inquiry), None),
         "torn": sorted(set(history.torn)),
     }
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def open_repository(root: Path) -> "Repo":
-    if not any((folder / ".git").exists() for folder in (root, *root.parents)):
+    if not _in_a_repository(root):
         raise InputError(root, "this workspace is in no git repository", "Run `git init` first.")
     try:
         import git
@@ -65,3 +65,31 @@ def commit_state(layout: Layout, message: str) -> str | None:
                 f"git refused the commit, and the files are as they were. {said}"
             ) from None
         return _head(repository)
+
+
+def files_at(root: Path, revision: str, paths: list[Path]) -> dict[Path, bytes] | None:
+    """Those that a revision has, by their full paths. None if there is no such revision.
+
+    A relative path is from the top of the repository, as in git, or else from here.
+    """
+    if not revision or not _in_a_repository(root):
+        return None
+    with open_repository(root) as repository:
+        from git import GitCommandError
+
+        git, top, found = repository.git, Path(repository.working_dir).resolve(), {}
+        asked = ("--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+        if not (commit := git.rev_parse(*asked, with_exceptions=False)):
+            return None
+        for path in paths:
+            for full in dict.fromkeys([(top / path).resolve(), path.resolve()]):
+                with suppress(ValueError, GitCommandError):
+                    name = f"{commit}:{full.relative_to(top).as_posix()}"
+                    exactly = {"stdout_as_string": False, "strip_newline_in_stdout": False}
+                    found[full] = git.cat_file("blob", name, **exactly)
+                    break
+        return found
+
+
+def _in_a_repository(root: Path) -> bool:
+    return any((folder / ".git").exists() for folder in (root, *root.parents))

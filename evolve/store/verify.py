@@ -56,6 +56,7 @@ class _ArmAudit:
         self._plans: dict[int | None, Plan] = {}
         self._proven: list[str] = []
         self._proven_policy = ""
+        self._last_test: list[Measured] = []
         self._finding: records.Finding | None = None
 
     def check(self, rows: list[Row]) -> None:
@@ -91,6 +92,8 @@ class _ArmAudit:
         self._champion = changes.applied(change, self._champion)
         if change.kind != "keep":
             return None
+        if self._run.is_inquiry and not (self._finding and self._finding.verdict == "confirmed"):
+            return f"{change.id} was kept, but the holdout did not pass it"
         expected, self._proven = self._proven[:1], self._proven[1:]
         if expected == [change.id] and (self._proven or self._champion.hash == self._proven_policy):
             return None
@@ -103,9 +106,9 @@ class _ArmAudit:
             return f"test {closed.trial} has no plan"
         if stored.keep:
             self._proven, self._proven_policy = list(closed.ids), plan.after
-        pairs = _block(plan, self._groups.get(("trial", closed.trial), [])).measured
+        pairs = stored_pairs(plan, self._groups.get(("trial", closed.trial), [])).measured
         rule, evidence = TESTS[plan.rule], self._evidence(plan, pairs[: stored.pairs])
-        found = rule.first_verdict(evidence)
+        found, self._last_test = rule.first_verdict(evidence), pairs[: stored.pairs]
         if found is None and self._run.started.inquiry:
             found = rule.cut_short(evidence, stored.reason)
         if found is None and stored.cause == "stopped" and not stored.keep:
@@ -123,7 +126,7 @@ class _ArmAudit:
         self._finding, plan = stored, self._plans.get(None)
         if plan is None:
             return "the holdout has no plan"
-        pairs = _block(plan, self._groups.get(("holdout", None), [])).whole_pairs()
+        pairs = stored_pairs(plan, self._groups.get(("holdout", None), [])).whole_pairs()
         found = HOLDOUTS[plan.rule].decide(self._evidence(plan, pairs))
         if not _alike(_figures(found), _figures(stored)):
             return f"the holdout does not match its rollouts, which say: {found.reason[:-1]}"
@@ -135,19 +138,19 @@ class _ArmAudit:
     def _summary(self, finished: records.ArmFinished) -> str | None:
         expected = self._finding.verdict if self._finding else "unchanged"
         if finished.holdout != self._finding or (
-            self._run.is_search and finished.verdict != expected
+            self._run.arms != ["replicate"] and finished.verdict != expected
         ):
             return f"the verdict is {finished.verdict}, which is not what the holdout's row says"
         if finished.champion.hash != self._champion.hash:
             return "the champion is not the starting policy with the kept changes"
-        if self._proven and self._run.is_search:
+        if self._proven and (self._run.is_search or finished.verdict == "confirmed"):
             return f"only a part of a proven set was kept: {self._proven[0]} is missing"
         if (recorded := finished.spent.rollouts - finished.spent.lost) != self._stored:
             return f"{recorded} rollouts were recorded, but {self._stored} are stored"
         return None
 
 
-def _block(plan: Plan, rollouts: list[Rollout]) -> PairedBlock:
+def stored_pairs(plan: Plan, rollouts: list[Rollout]) -> PairedBlock:
     """A slot is filled again only after a gap, so its first scored rollout counts."""
     block, slots = PairedBlock(plan), statistics.grouped((r.slot, r) for r in rollouts)
     for slot, drawn in slots.items():

@@ -139,5 +139,9 @@ def write_back(layout: Layout, *, merge: bool) -> tuple[Path, bool]:
     return path, champion.text != before
 
 
+def source_file(layout: Layout) -> Path | None:
+    return _file_of(layout, source) if (source := load_source(layout)) else None
+
+
 def _file_of(layout: Layout, source: Source) -> Path | None:
     return (layout.root.resolve() / source.path).resolve() if source.path else None

@@ -15,6 +15,7 @@ from evolve.store.history import results, status
 from evolve.workspace.loading import load_workspace
 from evolve.workspace.rubric import Dimension, Objective
 from tests.support.workspaces import (
+    RATES,
     Agent,
     command_workspace,
     idea,
@@ -24,10 +25,6 @@ from tests.support.workspaces import (
 )
 
 GOOD = idea("good").id
-RATES = {
-    "right": {"tier": "auxiliary", "better": "higher", "range": [0, 1]},
-    "unsafe": {"tier": "critical", "better": "lower", "range": [0, 1]},
-}
 
 
 @pytest.fixture
@@ -140,6 +137,14 @@ def test_a_small_fall_among_many_labels_is_no_alarm():
         for new in (slightly, badly)
     ]
     assert told[0] == [] and "right went from 0.5 to 0.2" in told[1][0].text
+
+
+def test_a_fall_that_luck_explains_among_many_labels_is_told_but_makes_no_headline():
+    labels = {str(n): [f"label{n // 6}"] for n in range(120)}
+    new = [0] * 6 + [0, 1, 1, 1, 1, 1] * 19
+    (notice,) = contrast(scored("right", [1] * 120), scored("right", new), labels).falls()
+    assert (notice.tone, notice.harm) == ("warn", "")
+    assert "label0 may have got worse: passes went from 6 of 6 to 0 of 6" in notice.text
 
 
 def test_the_footprint_is_the_agents_own():

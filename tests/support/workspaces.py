@@ -5,13 +5,20 @@ import random
 import shutil
 from pathlib import Path
 
+import git
+
 import evolve
 from evolve import Mutation
+from evolve.scaffold import read_outline, write_workspace
 
 RUBRIC = {
     "errors": {"tier": "auxiliary", "better": "lower", "range": [0, 100]},
     "harm": {"tier": "critical", "better": "lower", "range": [0, 100]},
     "chatter": {"tier": "auxiliary", "better": "lower", "range": [0, 100]},
+}
+RATES = {
+    "right": {"tier": "auxiliary", "better": "higher", "range": [0, 1]},
+    "unsafe": {"tier": "critical", "better": "lower", "range": [0, 1]},
 }
 CONTRACT = {
     "goal": "errors",
@@ -41,6 +48,15 @@ def make_workspace(root, *, search=8, holdout=8, rubric=RUBRIC, queue=None, **co
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text, encoding="utf-8")
     return root
+
+
+def from_file(folder, text):
+    """A workspace with a Python audit, whose prompt is that of `folder/prompt.md`."""
+    (file := folder / "prompt.md").write_bytes(text.encode())
+    write_workspace(folder / "w", {}, read_outline(file), file)
+    policy = (folder / "w/state/policies/prompt.yaml").read_bytes()
+    (make_workspace(folder / "w") / "state/policies/prompt.yaml").write_bytes(policy)
+    return folder / "w", file
 
 
 def _seed_lines(prefix, count):
@@ -104,6 +120,12 @@ def decisions(root):
 def tree(root):
     """Every file below a folder, with its bytes."""
     return {p.relative_to(root): p.read_bytes() for p in Path(root).rglob("*") if p.is_file()}
+
+
+def commit_all(folder):
+    with git.Repo.init(folder) as repository:
+        repository.git.add("--all")
+        repository.git(c=["user.name=T", "user.email=t@example.com"]).commit("-m", "A change")
 
 
 def command_workspace(root, mode="fine", queue=None, audit=None, **contract):

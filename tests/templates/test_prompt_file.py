@@ -11,12 +11,11 @@ from hypothesis import strategies as st
 from evolve.export import champion_file
 from evolve.policy import load_policy
 from evolve.prompt_sections import outline_of
-from evolve.scaffold import read_outline, write_workspace
 from evolve.workspace.added import load_added
 from evolve.workspace.contract import load_contract
 from evolve.workspace.loading import load_workspace
 from tests.support.tickets import write_jsonl
-from tests.support.workspaces import Agent, idea, make_workspace, search
+from tests.support.workspaces import Agent, from_file, idea, search
 
 PROMPT = "\ufeff\r\n# Role\r\nYou help.  \r\n# Rules\r\nBe kind.\r\n\r\n\r\n# Form\r\nBe brief."
 DEMO = "<demo>\n<user>Hi</user>\n<assistant>Yo</assistant>\n</demo>"
@@ -35,15 +34,6 @@ BITS += [
     "|",
 ]
 TEXTS = st.lists(st.sampled_from(BITS) | st.text(max_size=6), max_size=25).map("".join)
-
-
-def from_file(folder, text=PROMPT):
-    """A workspace with a Python audit, whose prompt is that of `folder/prompt.md`."""
-    (file := folder / "prompt.md").write_bytes(text.encode())
-    write_workspace(folder / "w", {}, read_outline(file), file)
-    policy = (folder / "w/state/policies/prompt.yaml").read_bytes()
-    (make_workspace(folder / "w") / "state/policies/prompt.yaml").write_bytes(policy)
-    return folder / "w", file
 
 
 def apply(cli, root, section, value):
@@ -76,7 +66,7 @@ def test_the_command_prints_the_very_bytes(spawn, cli, tmp_path):
 
 
 def test_write_changes_only_what_the_champion_changed(cli, tmp_path):
-    root, file = from_file(tmp_path)
+    root, file = from_file(tmp_path, PROMPT)
     file.chmod(0o600)
     apply(cli, root, "rules", "# Rules\nBe fair.")
     apply(cli, root, "d", DEMO)
@@ -87,7 +77,7 @@ def test_write_changes_only_what_the_champion_changed(cli, tmp_path):
 
 
 def test_write_never_overwrites_a_newer_edit(cli, tmp_path):
-    root, file = from_file(tmp_path)
+    root, file = from_file(tmp_path, PROMPT)
     apply(cli, root, "more", "Check twice.")
     file.write_bytes(edited := PROMPT.replace("brief", "terse").encode())
     done = cli("-C", root, "export", "--write")
@@ -108,7 +98,7 @@ def test_write_never_overwrites_a_newer_edit(cli, tmp_path):
 def test_the_next_run_starts_from_the_edit_and_keeps_what_was_won(
     cli, tmp_path, old, new, sections
 ):
-    root, file = from_file(tmp_path)
+    root, file = from_file(tmp_path, PROMPT)
     apply(cli, root, "good", "Rule good.")
     file.write_bytes((edited := PROMPT.replace(old, new)).encode())
     assert "has been edited" in cli("-C", root, "check").stdout
@@ -118,7 +108,7 @@ def test_the_next_run_starts_from_the_edit_and_keeps_what_was_won(
 
 
 def test_the_champion_pasted_into_the_file_is_not_doubled(cli, tmp_path):
-    root, file = from_file(tmp_path)
+    root, file = from_file(tmp_path, PROMPT)
     apply(cli, root, "good", "Rule good.")
     file.write_bytes(edited := champion_file(root).replace("kind", "fair").encode())
     assert champion_file(root).encode() == edited
@@ -128,7 +118,7 @@ def test_an_interrupted_run_is_finished_before_an_edit_counts(tmp_path):
     def interrupt(agent, sections, seed, scores):
         raise KeyboardInterrupt
 
-    root, file = from_file(tmp_path)
+    root, file = from_file(tmp_path, PROMPT)
     with pytest.raises(KeyboardInterrupt):
         search(root, idea("good"), agent=(agent := Agent(twist=interrupt)))
     file.write_text("All new.")
@@ -138,7 +128,7 @@ def test_an_interrupted_run_is_finished_before_an_edit_counts(tmp_path):
 
 
 def test_a_workspace_works_without_its_file(cli, tmp_path):
-    root, file = from_file(tmp_path)
+    root, file = from_file(tmp_path, PROMPT)
     file.unlink()
     assert champion_file(root) == PROMPT
     assert "the prompt file is gone" in cli("-C", root, "export", "--write").stderr

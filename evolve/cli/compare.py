@@ -1,0 +1,67 @@
+"""`compare` and `trim`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evolve.cli.common import Approve, AsJson, workspace_root
+from evolve.cli.run import Seed
+from evolve.errors import InputError
+
+WORSE = 4
+
+commands = typer.Typer()
+
+_SIDE = "A prompt file, a folder of policy files, a git revision, REVISION:FILE, or `live`."
+
+
+@commands.command()
+def compare(
+    context: typer.Context,
+    a: Annotated[str, typer.Argument(metavar="A", help=f"What you have. {_SIDE}")],
+    b: Annotated[str, typer.Argument(metavar="B", help="What you might ship, named likewise.")],
+    model_a: Annotated[str | None, typer.Option(metavar="M", help="A's target model.")] = None,
+    model_b: Annotated[str | None, typer.Option(metavar="M", help="B's target model.")] = None,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="A difference that does not matter, in the goal's units."),
+    ] = None,
+    fail_if_worse: Annotated[
+        bool, typer.Option("--fail-if-worse", help="Exit with status 4 if B is worse.")
+    ] = False,
+    markdown: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a summary for a pull request.")
+    ] = None,
+    holdout: Annotated[
+        bool, typer.Option("--holdout", help="Use the holdout's seeds. That counts as a look.")
+    ] = False,
+    approve: Approve = None,
+    seed: Seed = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tell whether B is better than A, worse, or as good. Changes no policy."""
+    from evolve.cli.running import inquire
+    from evolve.loop import inquiries
+    from evolve.loop.run import Request
+    from evolve.workspace.loading import load_workspace
+    from evolve.workspace.source import source_file
+
+    if markdown and (markdown.is_dir() or not markdown.absolute().parent.is_dir()):
+        raise InputError(
+            markdown, "no file can be written there", "Name one in a folder that exists."
+        )
+    workspace = load_workspace(workspace_root(context))
+    inquiry = inquiries.comparison(workspace, (a, b), (model_a, model_b), tolerance, holdout)
+    layout = workspace.layout
+    own = filter(None, (layout.program, layout.state, source_file(layout), Path(a), Path(b)))
+    if (
+        markdown
+        and markdown.exists()
+        and any(markdown.resolve().is_relative_to(p.resolve()) for p in own)
+    ):
+        raise InputError(markdown, "the summary would replace this file", "Name another.")
+    request = Request(["compare"], seed, approval=approve, inquiry=inquiry)
+    verdict = inquire(workspace, request, as_json=as_json, markdown=markdown)
+    if fail_if_worse and verdict == "worse":
+        raise typer.Exit(WORSE)

@@ -1,0 +1,148 @@
+"""What a comparison or a trim came to. The page, the terminal, Markdown and JSON all tell this."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from evolve.events import records
+from evolve.events.records import Estimate, Rollout, Spent
+from evolve.report import words
+from evolve.report.answer import Answer, Fact
+from evolve.report.cases import Cases, changed_cases
+from evolve.report.contrast import Contrast, LabelResult, Notice
+from evolve.report.footprint import Footprint
+from evolve.report.labels import labels_of
+from evolve.report.review import Review
+from evolve.selection.difference import Difference
+from evolve.selection.gate import Measured
+from evolve.store.history import History, Run, run_state
+from evolve.store.verify import stored_pairs
+
+
+class Interval(NamedTuple):
+    """A gain, to be drawn against the tolerance. `level` is the interval's, in words."""
+
+    estimate: Estimate
+    tolerance: float
+    level: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`names` are the two sides' as column headings, and `figures` is for JSON alone."""
+
+    run: Run
+    answer: Answer
+    review: Review
+    spent: Spent
+    names: tuple[str, str]
+    figures: dict[str, Any]
+    place: str = ""
+    interval: Interval | None = None
+    sides: Sequence[Footprint] = ()
+    cases: Cases | None = None
+    sections: list["Section"] = field(default_factory=list)
+
+    def data(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        run, found = self.run, self.interval.estimate if self.interval else None
+        return {
+            "verdict": None,
+            **(found.model_dump() if found else dict.fromkeys(("gain", "low", "high"))),
+            **self.figures,
+            "reason": self.answer.lead,
+            "goal": run.started.goal,
+            **self.review.data(),
+            "spent": self.spent.model_dump(),
+            "caveats": run.started.caveats,
+            "run": run.id,
+            "contract": run.started.contract,
+            "epoch": run.epoch,
+        }
+
+
+class Section(NamedTuple):
+    """One of the prompt's. `why` says in words why it stays or goes."""
+
+    part: records.Part
+    text: str
+    gone: bool
+    why: str
+
+
+def spent_by(history: History, run: Run) -> Spent:
+    arm = run.arms[0]
+    ended = run.finished.get(arm)
+    return ended.spent if ended else Spent.model_validate(history.used(run, arm))
+
+
+def unfinished(history: History, run: Run, what: str, names: tuple[str, str]) -> Outcome:
+    state, spent = run_state(history, run), spent_by(history, run)
+    told = {"running": "is still running", "halted": "halted"}.get(state, f"was {state}")
+    step = {
+        "running": "It goes on in another process.",
+        "abandoned": f"`evolve {run.arms[0]}` starts another.",
+    }.get(state, f"The same `evolve {run.arms[0]}` command resumes it, and pays for nothing twice.")
+    lead = " ".join(["It has no verdict yet.", *filter(None, [run.halt])])
+    answer = Answer(state, "warn", f"The {what} {told}", lead, [cost_of(spent)])
+    return Outcome(run, answer, Review([], step), spent, names, {})
+
+
+def cost_of(spent: Spent) -> Fact:
+    rollouts = words.counted(spent.rollouts, "rollout")
+    rollouts += f" ({spent.reused:,} reused)" if spent.reused else ""
+    figure = words.cost(spent).removeprefix("cost ").capitalize()
+    return Fact("Spent to find out", figure, f"{rollouts} in {words.duration(spent.seconds)}")
+
+
+def test_pairs(history: History, run: Run) -> list[Measured]:
+    """Those that the last test's verdict rests on."""
+    arm = run.arms[0]
+    if not (verdicts := run.events(records.TrialClosed, arm)):
+        return []
+    closed = verdicts[-1]
+    plan = run.events(records.TrialOpened, arm)[closed.trial - 1].plan
+    own = [rollout for rollout in history.rollouts(run.id, arm) if rollout.trial == closed.trial]
+    return stored_pairs(plan, own).measured[: closed.decision.pairs]
+
+
+def contrast_of(history: History, run: Run, pairs: Sequence[Measured], place: str) -> Contrast:
+    now = None if history.stale(run) else history.workspace
+    return Contrast(pairs, run.objective, run.alpha, labels_of(now) if now else {}, place)
+
+
+def warnings_of(
+    contrast: Contrast, difference: Difference
+) -> tuple[list[Notice], list[LabelResult]]:
+    gaps = (
+        Counter(r.gap for r in side if r.gap) for side in zip(*difference.measured, strict=True)
+    )
+    notices = [*contrast.critical(), *contrast.falls(), *contrast.others_worse()]
+    counts = list(gaps)
+    if any(counts):
+        causes = ", ".join(str(gap).replace("_", " ") for gap in counts[0] + counts[1])
+        unscored = " and ".join(f"{count.total():,}" for count in counts)
+        of = f"Of {len(difference.measured):,} rollouts a side"
+        notices.append(Notice("warn", f"{of}, {unscored} gave no score ({causes})."))
+    return notices, contrast.by_label
+
+
+def search_cases(history: History, run: Run, pairs: Sequence[Measured]) -> Cases | None:
+    """Seeds that may have been edited since are shown by their ids alone."""
+    shown = [pair for pair in pairs if pair[0].purpose != "holdout"]
+    now = None if history.stale(run) else history.workspace
+    texts = {seed.id: seed.text for seed in now.seeds.search} if now else {}
+    old, new = (list[Rollout](pair[side] for pair in shown) for side in (0, 1))
+    cases = changed_cases(old, new, run.objective, texts)
+    return cases if cases.compared else None
+
+
+def earlier_looks(history: History, run: Run) -> list[Notice]:
+    if not run.holdout_looks:
+        return []
+    began = run.holdout_looks[0].data["time"]
+    same = (r for r in history.runs.values() if r.rows[0].data["holdout"] == run.started.holdout)
+    count = sum(row.data["time"] < began for other in same for row in other.holdout_looks)
+    text = f"This holdout had been used {words.times(count)} before. Each use weakens it."
+    return [Notice("warn", text)] if count else []
