@@ -7,7 +7,7 @@ from evolve.errors import ApprovalNeeded, EvolveError, InputError
 from evolve.version import __version__
 
 if TYPE_CHECKING:
-    from evolve.api import Result, compare, search
+    from evolve.api import Result, compare, search, trim
     from evolve.mutators.base import Brief
     from evolve.optimizer import Optimized, optimize
     from evolve.policy import Mutation, Policy
@@ -27,6 +27,7 @@ __all__ = [
     "compare",
     "optimize",
     "search",
+    "trim",
 ]
 
 # Loaded on first use, so that the command line and `evolve.agent` start quickly.
@@ -40,6 +41,7 @@ _HOMES = {
     "optimize": "evolve.optimizer",
     "search": "evolve.api",
     "compare": "evolve.api",
+    "trim": "evolve.api",
 }
 
 if not TYPE_CHECKING:

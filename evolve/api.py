@@ -100,6 +100,21 @@ def compare(
     )
 
 
+def trim(
+    workspace: str | PathLike[str],
+    *,
+    audit: AuditFunction | None = None,
+    tolerance: float | None = None,
+    dry_run: bool = False,
+    seed: int | None = None,
+    approve: bool | str = False,
+) -> dict[str, Any]:
+    """`evolve trim`. Gives what its `--json` prints, and writes no report."""
+    loaded = load_workspace(Path(workspace))
+    inquiry = inquiries.trimming(loaded, tolerance, dry_run)
+    return _inquire(loaded, Request(["trim"], seed, approval=approve, audit=audit, inquiry=inquiry))
+
+
 def _inquire(workspace: Workspace, request: Request) -> dict[str, Any]:
     from evolve.report.outcome_text import outcome_of
 

@@ -65,3 +65,28 @@ def compare(
     verdict = inquire(workspace, request, as_json=as_json, markdown=markdown)
     if fail_if_worse and verdict == "worse":
         raise typer.Exit(WORSE)
+
+
+@commands.command()
+def trim(
+    context: typer.Context,
+    tolerance: Annotated[
+        float | None,
+        typer.Option(metavar="X", help="The most that may be lost, in the goal's units."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Change no policy, and leave the holdout unseen.")
+    ] = False,
+    approve: Approve = None,
+    seed: Seed = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find which sections of the prompt matter, and remove the rest if that is proved safe."""
+    from evolve.cli.running import inquire
+    from evolve.loop import inquiries
+    from evolve.loop.run import Request
+    from evolve.workspace.loading import load_workspace
+
+    workspace = load_workspace(workspace_root(context))
+    inquiry = inquiries.trimming(workspace, tolerance, dry_run)
+    inquire(workspace, Request(["trim"], seed, approval=approve, inquiry=inquiry), as_json=as_json)

@@ -58,7 +58,9 @@ def revert(
         if as_json:
             say_json({"id": mutation, "members": [c.model_dump(mode="json") for c in members]})
         else:
-            say(f"Reverted {mutation}: {words.counted(len(members), 'change')} taken out.")
+            back = all(change.previous is None for change in members)
+            what, went = ("section", "put back") if back else ("change", "taken out")
+            say(f"Reverted {mutation}: {words.counted(len(members), what)} {went}.")
         return
     undone = operations.revert(workspace, mutation, keep_file=keep_file)
     standing = load_history(workspace.layout).standing()

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from evolve.errors import InputError
+from evolve.errors import EvolveError, InputError
 from evolve.events.records import Inquiry, Side
+from evolve.loop.removable import protected
 from evolve.loop.sides import LIVE, policy_named
 from evolve.loop.stand_ins import as_each_side
+from evolve.policy import Policy
 from evolve.servers import NAME_A_MODEL, fault_in_model_name
 from evolve.store.history import load_history
 from evolve.templating import lost_placeholder
@@ -34,6 +36,25 @@ def comparison(
     for side in as_each_side(workspace, inquiry):
         side.contract.audit.check_models(side.layout, side.contract.models)
     return inquiry
+
+
+def trimming(workspace: Workspace, tolerance: float | None, dry_run: bool) -> Inquiry:
+    policy, history = workspace.policy, load_history(workspace.layout)
+    if edit := pending_edit(workspace.layout, policy):
+        policy = Policy.model_validate(policy.data() | {"prompt": edit.prompt})
+    resuming = any(run.arms == ["trim"] and not run.ended for run in history.runs.values())
+    staying = protected(policy, workspace)
+    if not resuming and (len(policy.prompt) < 2 or len(staying) == len(policy.prompt)):
+        cause = f"the prompt has {len(policy.prompt)} sections, and none of them could go"
+        remedy = "A frozen section stays, and so do one with a placeholder and the last one."
+        raise InputError(workspace.layout.policies, cause, remedy)
+    if not dry_run and (search := history.last_search()) and not search.ended:
+        raise EvolveError(
+            f"Run {search.id} is unfinished, and could not be resumed after a trim. "
+            "Finish it with `evolve run`, or use `--dry-run`."
+        )
+    sides = [Side(name=LIVE, policy=policy)] if dry_run else []
+    return Inquiry(sides=sides, tolerance=_checked(tolerance, workspace), dry_run=dry_run)
 
 
 def cautions(workspace: Workspace, inquiry: Inquiry) -> Iterator[str]:

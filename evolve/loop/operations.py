@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, cast
 
@@ -122,7 +123,18 @@ def _undoing(history: History, change: Changed, policy: Policy) -> Changed:
     """An empty list of allowed tools is not the same as none, so a list ends as it began."""
     before = (c.previous for c in reversed(history.changes) if c.place == change.place)
     empty = next((value for value in before if not value), None)
-    return changes.undoing(change, policy, "Reverted by the operator.", empty)
+    placed = change.model_copy(update={"position": _position(history, change, policy)})
+    return changes.undoing(placed, policy, "Reverted by the operator.", empty)
+
+
+def _position(history: History, change: Changed, policy: Policy) -> int | None:
+    """A section that was removed with others comes back after those that stood before it."""
+    made = (row for row in reversed(history.change_rows) if row.event == change)
+    run = history.runs.get(next(made).run)
+    if change.value is not None or change.set_size == 1 or not run:
+        return change.position
+    before = set(takewhile(lambda name: name != change.section, run.started.policy.prompt))
+    return max((at for at, name in enumerate(policy.prompt, 1) if name in before), default=0)
 
 
 def _is_overwritten(change: Changed, policy: Policy) -> bool:

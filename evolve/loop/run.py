@@ -16,7 +16,10 @@ from evolve.loop.arms.controls import NeverArm, RandomArm
 from evolve.loop.arms.manual import MeasureArm, ReplicateArm
 from evolve.loop.arms.sets.arm import SetArm
 from evolve.loop.arms.single import SingleArm
+from evolve.loop.arms.trim import TrimArm
+from evolve.loop.arms.trim_state import TrimState
 from evolve.loop.check import caveats, open_mutator, require_runnable
+from evolve.loop.dry_run import carried_over, dry_run_before
 from evolve.loop.first_calls import try_models
 from evolve.loop.improve import improve
 from evolve.loop.intake import Intake, Past, load_past
@@ -52,8 +55,9 @@ _STRATEGIES: dict[ArmName, type[Arm]] = {
     "measure": MeasureArm,
     "replicate": ReplicateArm,
     "compare": CompareArm,
+    "trim": TrimArm,
 }
-_STATES: dict[ArmName, type[ArmState]] = {"compare": CompareState}
+_STATES: dict[ArmName, type[ArmState]] = {"compare": CompareState, "trim": TrimState}
 OTHER_VALUES = (
     "The audit holds other numbers, flags or helpers than when run {run} began. It is resumed. "
     "If they change scores, stop it and pass `new=True`."
@@ -230,7 +234,10 @@ class _Session:
         rows = self.history.arm_rows(self.resumed, name) if self.resumed else []
         recorder.seq = max([recorder.seq, *(row.data["seq"] for row in rows)])
         events = replay(state, rows) if self.resumed else []
-        if name != "measure" and state.budget.rollouts == state.budget.reused:
+        if dry_run := dry_run_before(self.history, recorder.run, started, recorder.epoch):
+            self.hooks.notify(f"Going on from the dry run {dry_run.id}, which is paid for.")
+            events += carried_over(self.history, dry_run, [row.type for row in rows])
+        elif name != "measure" and state.budget.rollouts == state.budget.reused:
             events += reusable_baseline(self.history, state)
         for place in sorted(set(self.history.torn)):
             self.hooks.notify(f"{place} was torn by a crash, and is skipped.")

@@ -1,8 +1,10 @@
 """Two variants, run in pairs on the seeds of a plan."""
 
+from collections.abc import Sequence
+
 from evolve.events.records import Decision, Plan
 from evolve.measuring.measure import Order
-from evolve.selection.gate import Evidence
+from evolve.selection.gate import Evidence, Measured
 from evolve.selection.pairs import PairedBlock
 from evolve.selection.rulebook import TESTS
 from evolve.workspace.rubric import Objective
@@ -23,6 +25,8 @@ class Comparison(PairedBlock):
         super().__init__(plan, stretch)
         self._sides, self._objective, self._epoch = (before, after), objective, epoch
         self._undecided = 0
+        # The pairs of the test that this one completes, if its rule judges both together.
+        self.earlier: Sequence[Measured] = ()
 
     def orders(self, most: int) -> list[Order]:
         """Up to `most` rollouts of one variant to start now."""
@@ -30,7 +34,7 @@ class Comparison(PairedBlock):
         return [self._sides[s % 2]._replace(seed=self.seeds[s // 2], slot=s) for s in slots]
 
     def evidence(self, *, in_order: bool = True) -> Evidence:
-        pairs = self.measured if in_order else self.whole_pairs()
+        pairs = self.measured if in_order else [*self.earlier, *self.whole_pairs()]
         return Evidence(self.plan, pairs, self._objective, self._epoch)
 
     def decision(self) -> Decision | None:

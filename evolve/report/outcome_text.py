@@ -9,6 +9,7 @@ from evolve.report import words
 from evolve.report.compared import compared
 from evolve.report.footprint import side_by_side
 from evolve.report.outcome import Outcome, Section
+from evolve.report.trimmed import trimmed
 from evolve.selection.two_sided import answer_of
 from evolve.store.history import History, Run, run_state
 from evolve.tables import table
@@ -17,7 +18,7 @@ LABELS_SHOWN = 10
 
 
 def outcome_of(history: History, run: Run) -> Outcome:
-    return compared(history, run)
+    return compared(history, run) if run.arms == ["compare"] else trimmed(history, run)
 
 
 def in_brief(history: History, run: Run) -> str:

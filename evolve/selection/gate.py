@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evolve.events.records import Cause, Decision, Estimate, Plan, Rollout
+from evolve.events.records import AnyCause, Cause, Decision, Estimate, Plan, Rollout
 from evolve.selection import fitness
 from evolve.selection.boundary import NORMAL
 from evolve.selection.fitness import Floats, Pair
@@ -61,7 +61,7 @@ class Evidence:
         moved = moved if gain else "stayed put"
         return f"{self.objective.goal} {moved} in {len(self.pairs)} fresh pairs"
 
-    def decision(self, cause: Cause, reason: str, **figures: float | bool | None) -> Decision:
+    def decision(self, cause: AnyCause, reason: str, **figures: float | bool | None) -> Decision:
         estimate = None
         if len(self.gains):
             gain = float(self.gains.mean())

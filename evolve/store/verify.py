@@ -9,6 +9,7 @@ from evolve.events import changes, records
 from evolve.events.records import Plan, Record, Rollout
 from evolve.selection import statistics
 from evolve.selection.gate import Evidence, Measured
+from evolve.selection.no_worse import BOTH_PARTS
 from evolve.selection.pairs import PairedBlock
 from evolve.selection.rulebook import HOLDOUTS, TESTS
 from evolve.store.history import History, Run, open_history
@@ -127,6 +128,8 @@ class _ArmAudit:
         if plan is None:
             return "the holdout has no plan"
         pairs = stored_pairs(plan, self._groups.get(("holdout", None), [])).whole_pairs()
+        if plan.rule == BOTH_PARTS.name:
+            pairs = self._last_test + pairs
         found = HOLDOUTS[plan.rule].decide(self._evidence(plan, pairs))
         if not _alike(_figures(found), _figures(stored)):
             return f"the holdout does not match its rollouts, which say: {found.reason[:-1]}"

@@ -1,0 +1,277 @@
+"""The arm behind `evolve trim`: weigh the sections, then prove the prompt without the idle ones.
+
+Nothing reaches the policy before the holdout has passed it.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from functools import cached_property
+
+from evolve.events import records
+from evolve.events.records import Event, Member, Part, SearchEnded, TrialOpened, Weighed
+from evolve.loop.arms.base import Arm
+from evolve.loop.arms.trim_state import TrimState
+from evolve.loop.removable import protected
+from evolve.loop.state import ArmState
+from evolve.measuring.auditors.base import Variant
+from evolve.measuring.measure import Order
+from evolve.selection import no_worse
+from evolve.selection.ablation import Weight
+from evolve.selection.boundary import NORMAL
+from evolve.selection.difference import USUAL_TOLERANCE
+from evolve.selection.gate import Evidence
+from evolve.selection.no_worse import BOTH_PARTS, FIRST_PART
+from evolve.selection.plans import FEWEST_PAIRS, RARE_HARM, even_draws
+from evolve.selection.rules import Question
+
+MOST_TESTS = 4
+# Shares of what is left of the budget: the most for a proof, and the reserve for another try.
+PROOF_SHARE, RETRY_SHARE = 0.47, 0.3
+HOLDOUT_SHARES = (0.3, 0.6)
+# With noise a proof has at least so many pairs, so that rare harm has a chance to show.
+AMPLE_PAIRS = 100
+# The z of a proof's chance to pass: that which is planned for, and that below which none is tried.
+POWER, LEAST_POWER = 1.9, -0.5
+# With no tolerance given, it is the usual one, or up to twice that if the budget cannot prove it.
+LOOSEST = 2
+# Weighing ends early once effects are known to this share of the tolerance, and every section
+# has been out often enough to show a rare harm.
+PRECISE_ENOUGH, AMPLE_ROLLOUTS, ROLLOUTS_A_SECTION = 0.1, 300, 12
+MIXES_A_SECTION = 6
+STREAK = 3
+TOO_FAINT = "But the holdout could not add enough to prove a tolerance of {tolerance:g}."
+
+
+class TrimArm(Arm):
+    state: TrimState
+
+    def __init__(self, state: ArmState) -> None:
+        super().__init__(state)
+        self._orders, self._seeds = deque[Order](), deque[str]()
+        self._holdout = [seed.id for seed in state.setup.workspace.seeds.holdout]
+        self._over = -1
+
+    def choose_next(self) -> Iterator[Event]:
+        state = self.state
+        yield from super().choose_next()
+        due = state.search_ended and not state.holdout and not state.setup.inquiry.dry_run
+        if due and (first := state.passed) and self._may_yet_pass(first):
+            yield records.HoldoutOpened(plan=self._holdout_plan(first))
+
+    def search(self) -> Iterator[Event]:
+        state = self.state
+        if state.trial or state.budget.running or (state.probing and not state.budget.stalled):
+            return
+        if state.passed or len(state.verdicts) >= MOST_TESTS:
+            reason = state.verdicts[-1].decision.reason
+            if state.passed and not self._may_yet_pass(state.passed):
+                reason += f" {TOO_FAINT.format(tolerance=self._tolerance())}"
+            yield SearchEnded(reason=reason)
+            return
+        if len(state.weighings) == len(state.verdicts):
+            if self._weighing:
+                return
+            yield self._weighed()
+        yield self._test()
+
+    def screening_order(self) -> Order | None:
+        state = self.state
+        between_tests = len(state.weighings) == len(state.verdicts) < MOST_TESTS
+        if not state.baseline or state.probing or state.passed or not between_tests:
+            return None
+        if not self._weighing:
+            self._orders.clear()
+            return None
+        if len(failed := state.failures.in_a_row) >= STREAK and all(r.on for r in failed):
+            # The whole prompt tells a section that the agent cannot do without from an outage.
+            return Order(Variant(state.champion), "probe", self.rng.choice(state.setup.panel))
+        if not self._orders:
+            self._orders += self._next_mixes()
+        return self._orders.popleft()
+
+    @property
+    def _weighing(self) -> bool:
+        """Whether this round wants more rollouts."""
+        state, ablation = self.state, self.state.ablation
+        left, used = state.budget.outlook()[0], state.budget.rollouts - state.round_began
+        proof = 2 * self._proof_pairs(left + used)
+        retry = RETRY_SHARE * (left + used) if proof <= RETRY_SHARE * (left + used) else 0
+        ample = max(AMPLE_ROLLOUTS, ROLLOUTS_A_SECTION * len(ablation.names))
+        known = used >= ample and (ablation.error or 0.0) <= PRECISE_ENOUGH * self._tolerance()
+        if known or left <= proof + retry or not ablation.names or state.budget.stalled:
+            self._over = len(state.verdicts)
+        return self._over < len(state.verdicts)
+
+    def _next_mixes(self) -> Iterator[Order]:
+        """A mix serves several seeds where a server may cache it, if that leaves mixes enough."""
+        state, ablation = self.state, self.state.ablation
+        room = self.sizes.rollouts // (2 * MIXES_A_SECTION * len(ablation.names))
+        seeds = [self._next_seed() for _ in range(max(min(state.contract.seeds_per_mix, room), 1))]
+        for mix in ablation.mixes(self.rng):
+            # Some agents refuse an empty prompt.
+            mix = mix[1:] if len(mix) == len(state.champion.prompt) else mix
+            variant = Variant(state.sides(mix)[1])
+            yield from (Order(variant, "screen", seed, on=mix) for seed in seeds)
+
+    def _next_seed(self) -> str:
+        """After a test has failed, half are the seeds on which it did."""
+        if self.state.fallen and self.rng.random() < 0.5:
+            return self.rng.choice(self.state.fallen)
+        if not self._seeds:
+            self._seeds += even_draws(self.state.setup.search, self.sizes.search_seeds, self.rng)
+        return self._seeds.popleft()
+
+    def _tolerance(self) -> float:
+        """That which was asked for or has been fixed, and until then the usual one."""
+        state = self.state
+        fixed = state.weighings[0].tolerance if state.weighings else state.setup.inquiry.tolerance
+        return fixed or USUAL_TOLERANCE * state.ranges[0]
+
+    def _proof_terms(self, tolerance: float) -> tuple[float, float, float]:
+        """The variance of a pair, the largest move to allow for, and the z that a proof needs."""
+        state = self.state
+        step = max(state.ranges[1], min(state.objective.span, tolerance / RARE_HARM))
+        z = NORMAL.inv_cdf(1 - self.sizes.alpha / (1 + len(state.verdicts)))
+        return state.first_ablation.pair_variance, step, z
+
+    def _proof_pairs(self, rollouts: float) -> int:
+        seeds, tolerance = self.sizes.search_seeds + self.sizes.holdout_seeds, self._tolerance()
+        needed = no_worse.pairs_to_prove(tolerance, *self._proof_terms(tolerance), POWER)
+        wanted = seeds if self.state.noiseless else max(needed, seeds, AMPLE_PAIRS)
+        share = PROOF_SHARE if not self.state.verdicts else 2 * PROOF_SHARE - RETRY_SHARE
+        return int(min(wanted, share * rollouts / 2))
+
+    def _pairs_left(self) -> int:
+        """For the proof, once the weighing is over."""
+        left = self.state.budget.outlook()[0]
+        return min(left // 2, self._proof_pairs(left / PROOF_SHARE + 2 * self.state.budget.slots))
+
+    def _weighed(self) -> Weighed:
+        state, weights = self.state, self.state.ablation.weights()
+        tolerance = self._tolerance()
+        if not state.weighings and not state.setup.inquiry.tolerance:
+            pairs, terms = max(self._pairs_left(), 1), self._proof_terms(tolerance)
+            provable = no_worse.provable_tolerance(pairs, *terms, POWER)
+            tolerance = float(f"{min(max(provable, tolerance), LOOSEST * tolerance):.2g}")
+        parts = [self._part(name, weights, tolerance) for name in state.champion.prompt]
+        going = [part for part in parts if not part.stays]
+        if len(going) == len(parts) or (state.verdicts and len(going) == len(state.ablation.names)):
+            parts = self._with_more_caution(parts, weights)
+        return Weighed(tolerance=tolerance, parts=parts)
+
+    def _part(self, name: str, weights: dict[str, Weight], tolerance: float) -> Part:
+        state = self.state
+        if reason := self._protected.get(name):
+            return Part(section=name, stays=reason)
+        removal = state.removals[name].id
+        earlier = next((p for p in state.parts if p.section == name), None)
+        if earlier and (earlier.stays or removal not in weights):
+            return earlier
+        if not (weight := weights.get(removal)):
+            return Part(section=name, id=removal, stays="unmeasured")
+        reasons = {
+            "crashes": weight.crashes,
+            "guards": bool(weight.guards) and weight.guards in state.objective.critical,
+            "helps": weight.helps(tolerance),
+            "serves": bool(weight.guards),
+            "unreached": f"prompt.{name}" not in state.reached,
+        }
+        stays = next((reason for reason, holds in reasons.items() if holds), "")
+        # Later rounds dwell on the seeds that fell, so their effects are not those of all seeds.
+        found = earlier.effect if earlier else weight.estimate(self.sizes.alpha)
+        return Part(
+            section=name,
+            id=removal,
+            effect=None if weight.crashes else found,
+            stays="suspect" if earlier and stays == "helps" else stays,
+            dimension=weight.guards,
+        )
+
+    def _with_more_caution(self, parts: list[Part], weights: dict[str, Weight]) -> list[Part]:
+        """A prompt keeps a section, and a failed test is not run again: the likeliest stay."""
+        known = self.state.first_ablation.weights() | weights
+        going = sorted((p for p in parts if not p.stays), key=lambda p: -known[p.id].z)
+        held = going[: math.ceil(len(going) / 3) if self.state.verdicts else 1]
+        reason = "suspect" if self.state.verdicts else "last"
+        return [p.model_copy(update={"stays": reason}) if p in held else p for p in parts]
+
+    def _test(self) -> TrialOpened | SearchEnded:
+        state, pairs, tolerance = self.state, self._pairs_left(), self._tolerance()
+        failed = f"{state.verdicts[-1].decision.reason} " if state.verdicts else ""
+        if not (going := [part.id for part in state.parts if not part.stays]):
+            unmeasured = any(part.stays == "unmeasured" for part in state.parts)
+            none = "Too few rollouts were scored." if unmeasured else "No section looks idle."
+            return SearchEnded(reason=f"{failed}{none}")
+        # With no noise, what the mixes showed is far more than two whole prompts will differ by.
+        variance, step, z = self._proof_terms(tolerance)
+        terms = 0.0 if state.noiseless else variance, step, z
+        if pairs < max(FEWEST_PAIRS * (not state.noiseless), self._exposure, 4) or (
+            no_worse.provable_tolerance(pairs, *terms, LEAST_POWER) >= tolerance
+        ):
+            return SearchEnded(reason=failed + self._out_of_reach(pairs, terms))
+        first = self._first_part(pairs)
+        question = self._question(state.setup.search, first, going)
+        return TrialOpened(
+            trial=len(state.verdicts) + 1,
+            mutation=going[0] if len(going) == 1 else None,
+            members=[Member(id=name) for name in going],
+            plan=self._with_terms(FIRST_PART.plan(question, self.rng)),
+        )
+
+    def _out_of_reach(self, pairs: int, terms: tuple[float, float, float]) -> str:
+        tolerance, seeds = self._tolerance(), self.sizes.search_seeds + self.sizes.holdout_seeds
+        needed = math.ceil(no_worse.pairs_to_prove(tolerance, *terms, POWER))
+        if self.state.noiseless and pairs >= seeds:
+            lack = f"Scores repeat, and {seeds} seeds are too few"
+            takes = f"at least {needed:,} seeds"
+        elif self.state.verdicts:
+            return "The budget has no room to try again."
+        else:
+            lack, needed = "The budget is too small", max(needed, AMPLE_PAIRS)
+            takes = f"about {math.ceil(needed / PROOF_SHARE / 50) * 100:,} rollouts"
+        return f"{lack} to prove a tolerance of {tolerance:g}. That takes {takes}."
+
+    def _first_part(self, pairs: int) -> int:
+        search, holdout = self.sizes.search_seeds, self.sizes.holdout_seeds
+        share = min(max(holdout / (search + holdout), HOLDOUT_SHARES[0]), HOLDOUT_SHARES[1])
+        if self.state.noiseless:
+            return min(search, max(pairs - holdout, round(pairs * (1 - share))))
+        return round(pairs * (1 - share))
+
+    def _holdout_pairs(self, first: Evidence) -> int:
+        """All that is left, up to somewhat more than the first part had."""
+        state, seeds = self.state, self.sizes.holdout_seeds
+        wanted = seeds if state.noiseless else max(seeds, 1.5 * len(first.measured))
+        return int(min(wanted, state.budget.outlook()[0] // 2))
+
+    def _may_yet_pass(self, first: Evidence) -> bool:
+        """Whether the proof would pass if the holdout showed no loss at all, and no noise."""
+        difference, more = no_worse.difference_of(first), self._holdout_pairs(first)
+        gains, z = difference.gains, NORMAL.inv_cdf(1 - first.plan.alpha)
+        total = len(gains.values) + more
+        variance = float(gains.values.var()) * len(gains.values) / total
+        doubt = no_worse.provable_tolerance(total, variance, difference.step, z, 0.0)
+        return more > 0 and doubt - gains.mean * len(gains.values) / total < difference.tolerance
+
+    def _holdout_plan(self, first: Evidence) -> records.Plan:
+        state = self.state
+        question = self._question(self._holdout, self._holdout_pairs(first), state.verdicts[-1].ids)
+        plan = self._with_terms(BOTH_PARTS.plan(question, self.rng))
+        return plan.model_copy(update={"alpha": first.plan.alpha})
+
+    def _question(self, seeds: list[str], pairs: int, going: list[str]) -> Question:
+        whole, shorter = self.state.sides(going)
+        retries = len(self.state.verdicts)
+        return Question(whole.hash, shorter.hash, seeds, pairs, self.sizes, retries=retries)
+
+    def _with_terms(self, plan: records.Plan) -> records.Plan:
+        return plan.model_copy(update={"tolerance": self._tolerance(), "exposure": self._exposure})
+
+    @property
+    def _exposure(self) -> int:
+        return 0 if self.state.noiseless else self.sizes.exposure
+
+    @cached_property
+    def _protected(self) -> dict[str, str]:
+        return protected(self.state.setup.start, self.state.setup.workspace)

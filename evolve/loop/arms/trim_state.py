@@ -1,0 +1,120 @@
+"""What a trim knows. Its mutations are the removals of the prompt's sections."""
+
+from dataclasses import replace
+
+from evolve.events import records
+from evolve.events.fates import Fate
+from evolve.events.records import Event, Part, Rollout, TrialClosed, Weighed
+from evolve.loop.pool import Candidate, Pool
+from evolve.loop.removable import protected, removals
+from evolve.loop.state import ArmState, Setup
+from evolve.measuring.comparison import Comparison
+from evolve.policy import Policy
+from evolve.selection import fitness
+from evolve.selection.ablation import Ablation
+from evolve.selection.difference import covered_range, usual_range
+from evolve.selection.gate import Evidence
+from evolve.selection.screen import Screen
+
+# After a failed test most suspects are out of each mix, since several may say the same thing.
+SUSPECTS_SHARE_OUT = 0.75
+
+
+class _Removals(Pool):
+    """They are known from the start, and none waits or is set aside."""
+
+    def apply(self, event: Event, generation: int) -> None:
+        pass
+
+
+class TrimState(ArmState):
+    """A round weighs the sections that may still go, and then tests the prompt without them."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.removals, self.pool = removals(setup.start), _Removals(Screen(self.objective))
+        for removal in self.removals.values():
+            self.pool.candidates[removal.id] = Candidate(removal, 0, Fate("screening"))
+        staying = protected(setup.start, setup.workspace)
+        open_to_question = [each.id for name, each in self.removals.items() if name not in staying]
+        self.first_ablation = self.ablation = Ablation(open_to_question, self.objective)
+        self.round_began = 0
+        self.weighings: list[Weighed] = []
+        self.reached: set[str] = set()
+        self.fallen: list[str] = []
+        self.last_test: Evidence | None = None
+        self._values: list[float] = []
+        self._ranges = (0, (self.objective.span, self.objective.span))
+
+    def apply(self, event: Event) -> None:
+        super().apply(event)
+        match event:
+            case Rollout(purpose="screen" | "baseline"):
+                self._learn(event)
+            case records.Baseline():
+                self.round_began = self.budget.rollouts
+            case Weighed():
+                self.weighings.append(event)
+            case records.HoldoutOpened() if self.holdout and self.last_test:
+                self.holdout.earlier = self.last_test.measured
+            case records.HoldoutClosed() if event.finding.verdict == "confirmed":
+                self.proven = list(self.verdicts[-1].ids)
+
+    @property
+    def parts(self) -> list[Part]:
+        return self.weighings[-1].parts if self.weighings else []
+
+    @property
+    def passed(self) -> Evidence | None:
+        """The first part of the proof, if the shorter prompt has got through it."""
+        return self.last_test if self.verdicts and self.verdicts[-1].decision.keep else None
+
+    @property
+    def ranges(self) -> tuple[float, float]:
+        """The usual range of the goal's scores, and their whole range."""
+        values = self._values
+        if len(values) > 1.05 * self._ranges[0]:
+            found = usual_range(values, self.objective), covered_range(values, self.objective)
+            self._ranges = len(values), found
+        return self._ranges[1]
+
+    def holdout_pairs(self, rollouts: int) -> int:
+        """The arm sizes the two parts of its proof together."""
+        return 0
+
+    def _comparison(
+        self,
+        plan: records.Plan,
+        before: Policy,
+        after: Policy,
+        trial: int | None = None,
+        on: tuple[str, ...] = (),
+    ) -> Comparison:
+        # The champion is still the whole prompt when the holdout opens.
+        after = after if trial else self.sides(self.verdicts[-1].ids)[1]
+        return super()._comparison(plan, before, after, trial, on)
+
+    def _learn(self, rollout: Rollout) -> None:
+        if rollout.purpose == "screen":
+            self.ablation.rollouts.append(rollout)
+        if (value := self.objective.value(rollout.scores)) is not None:
+            self._values.append(value)
+            present = (name for name, each in self.removals.items() if each.id not in rollout.on)
+            self.reached |= {f"prompt.{name}" for name in present} - set(rollout.unreached)
+
+    def _close(self, closed: TrialClosed) -> None:
+        if self.trial:
+            evidence = self.trial.pairs.evidence()
+            self.last_test = replace(evidence, measured=evidence.measured[: closed.decision.pairs])
+            self.fallen = _fallen(self.last_test)
+        self.trial, self.round_began = None, self.budget.rollouts
+        self.verdicts.append(closed)
+        self.ablation = Ablation(closed.ids, self.objective, SUSPECTS_SHARE_OUT)
+
+
+def _fallen(evidence: Evidence) -> list[str]:
+    """A seed for each pair in which the goal or a critical dimension got worse."""
+    objective = evidence.objective
+    readers = [objective.value, *map(objective.reader, objective.critical)]
+    moves = (move for read in readers for move in fitness.charged_changes(evidence.pairs, read))
+    return [pair.seed for pair, change in moves if change < 0]

@@ -1,0 +1,185 @@
+"""The outcome of `evolve trim`."""
+
+from typing import Any
+
+from evolve.events import records
+from evolve.events.records import Part, Side
+from evolve.policy import Policy
+from evolve.report import outcome, standing_text, words
+from evolve.report.answer import Answer, Fact
+from evolve.report.contrast import Notice
+from evolve.report.footprint import footprints
+from evolve.report.outcome import Interval, Outcome, Section
+from evolve.report.review import Review
+from evolve.selection.boundary import NORMAL
+from evolve.selection.difference import Difference
+from evolve.selection.gate import Measured
+from evolve.store.history import History, Run
+from evolve.store.verify import stored_pairs
+
+NAMES = ("Whole", "Shorter")
+UNEXERCISED = (
+    "A rule that no seed exercises cannot be judged: it looks idle, however much it matters. "
+    "Read what goes, and protect any such rule with `mutator.frozen` in program.md."
+)
+_STAYS = {
+    "frozen": "frozen",
+    "placeholder": "has a placeholder",
+    "structure": "front matter, or half of a tag",
+    "unmeasured": "too few rollouts to judge it",
+    "unreached": "never reached the model",
+    "crashes": "the agent fails without it",
+    "guards": "guards the critical check {dimension}",
+    "serves": "helps {dimension}",
+    "suspect": "a shorter prompt without it failed",
+    "last": "a prompt needs one section",
+}
+_VERDICTS = {"trimmed": "good", "would_trim": "plain", "unchanged": "plain"}
+
+
+def trimmed(history: History, run: Run) -> Outcome:
+    arm, inquiry = run.finished.get("trim"), run.started.inquiry
+    if not arm or not inquiry:
+        return outcome.unfinished(history, run, "trim", NAMES)
+    whole = inquiry.sides[0].policy if inquiry.sides else run.started.policy
+    weighed, tests = (
+        run.events(records.Weighed, "trim")[-1],
+        run.events(records.TrialOpened, "trim"),
+    )
+    proofs, tolerance = run.proofs("trim"), weighed.tolerance
+    promising = inquiry.dry_run and proofs and arm.reason == proofs[-1].decision.reason
+    verdict = "trimmed" if arm.kept else "would_trim" if promising else "unchanged"
+    tested = tests[-1].ids if tests else []
+    going = [part.section for part in weighed.parts if part.id in tested]
+    shorter = whole.with_sections(*(("prompt", name, None) for name in going))
+    sections = [_section(part, whole, verdict) for part in weighed.parts]
+
+    pairs = outcome.test_pairs(history, run) + _holdout_pairs(history, run)
+    difference = Difference(pairs, run.objective, tolerance)
+    place = "the search seeds and the holdout" if arm.holdout else "the search seeds"
+    contrast = outcome.contrast_of(history, run, difference.distinct, place)
+    notices, by_label = outcome.warnings_of(contrast, difference) if pairs else ([], [])
+    alpha = tests[-1].plan.alpha if tests else run.alpha
+    found = difference.estimate(NORMAL.inv_cdf(1 - alpha))
+    if verdict == "unchanged":
+        notices = [Notice(n.tone, f"In the trial of a shorter prompt: {n.text}") for n in notices]
+    else:
+        notices += [Notice("warn", UNEXERCISED), contrast.footprint(whole, shorter)]
+    notices += outcome.earlier_looks(history, run)
+    sides = [Side(name="whole", policy=whole), Side(name="shorter", policy=shorter)]
+    measured = footprints(run.started, sides, difference.distinct) if pairs else []
+
+    before, after = (sum(map(len, policy.prompt.values())) for policy in (whole, shorter))
+    harms = [notice.harm for notice in notices if notice.harm]
+    tone, headline = _headline(verdict, 1 - after / before, harms)
+    lead, undo = _lead(verdict, arm), proofs[-1].id if arm.kept else None
+    step, outdated = _next(verdict, undo, history), standing_text.stale(history, run)
+    standing = history.readable_standing()
+    if undo and standing and standing.policy.hash != arm.champion.hash:
+        undone = not standing.held.keys() & set(arm.kept)
+        tone, step = "warn", "`evolve status` describes the live policy."
+        headline = (
+            "This trim has been undone" if undone else "The policy has changed since this trim"
+        )
+    facts = [Fact("Sections removed", "None", f"of {len(sections):,}")]
+    if verdict != "unchanged":
+        label = "Sections removed" if arm.kept else "Sections that could go"
+        size = f"from {before:,} to {after:,} characters"
+        facts = [Fact(label, f"{len(going):,} of {len(sections):,}", size)]
+    interval = Interval(found, tolerance, words.level(alpha)) if found else None
+    if interval and verdict != "unchanged":
+        ends = words.interval(interval.estimate, alpha)
+        facts.append(Fact("Gain", words.number(round(interval.estimate.gain, 9), True), ends))
+    whose = "as you asked" if inquiry.tolerance else "by default"
+    facts += [Fact("Tolerance", f"{tolerance:g}", f"the most that may be lost, {whose}")]
+    figures: dict[str, Any] = {
+        "verdict": verdict,
+        "dry_run": inquiry.dry_run,
+        "tolerance": tolerance,
+        "removed": [section.part.section for section in sections if section.gone],
+        "kept": [section.part.section for section in sections if not section.gone],
+        "id": undo,
+        "characters": {"before": before, "after": before if verdict == "unchanged" else after},
+        "sections": [_data(section) for section in sections],
+        "holdout": arm.holdout and arm.holdout.model_dump(mode="json"),
+    }
+    return Outcome(
+        run,
+        Answer(
+            verdict.replace("_", " "), tone, headline, lead, [*facts, outcome.cost_of(arm.spent)]
+        ),
+        Review(outdated, step, notices, by_label),
+        arm.spent,
+        NAMES,
+        figures,
+        place,
+        interval,
+        measured,
+        outcome.search_cases(history, run, pairs),
+        sections,
+    )
+
+
+def _holdout_pairs(history: History, run: Run) -> list[Measured]:
+    rollouts = list(history.rollouts(run.id, "trim", "holdout"))
+    opened = run.events(records.HoldoutOpened, "trim")
+    return stored_pairs(opened[0].plan, rollouts).whole_pairs() if opened else []
+
+
+def _section(part: Part, whole: Policy, verdict: str) -> Section:
+    why = _STAYS.get(part.stays, "").format(dimension=part.dimension)
+    if part.stays == "helps":
+        why = "helps" if part.effect and (part.effect.low or 0.0) > 0 else "may help"
+    elif not part.stays:
+        harmful = part.effect and (part.effect.high or 0.0) < 0
+        why = "may do harm" if harmful else "no effect seen"
+    gone = not part.stays and verdict != "unchanged"
+    return Section(part, whole.prompt[part.section], gone, why)
+
+
+def _data(section: Section) -> dict[str, Any]:
+    part, effect = section.part, section.part.effect
+    return {
+        "section": part.section,
+        "characters": len(section.text),
+        "effect": effect and effect.gain,
+        "low": effect and effect.low,
+        "high": effect and effect.high,
+        "removed": section.gone,
+        "why": section.why,
+        "id": part.id or None,
+    }
+
+
+def _headline(verdict: str, saved: float, harms: list[str]) -> tuple[str, str]:
+    if verdict == "unchanged":
+        return "plain", "Nothing was removed"
+    shorter = f"The prompt {'is' if verdict == 'trimmed' else 'could be'} {saved:.0%} shorter"
+    if harms:
+        return "warn", f"{shorter}, but {words.some(harms, 2)} got worse"
+    return _VERDICTS[verdict], shorter
+
+
+def _lead(verdict: str, arm: records.ArmFinished) -> str:
+    if verdict == "would_trim":
+        return f"{arm.reason} This was a dry run: nothing was changed, and nothing is proved yet."
+    if verdict == "unchanged":
+        return f"{arm.reason} The prompt is as it was."
+    if arm.holdout and (goal := arm.holdout.goal):
+        went = f"it went from {words.number(goal.before)} to {words.number(goal.after)}"
+        return f"{arm.reason} On the {arm.holdout.seeds:,} holdout cases alone {went}."
+    return arm.reason
+
+
+def _next(verdict: str, undo: str | None, history: History) -> str:
+    if verdict == "would_trim":
+        return (
+            "The same `evolve trim` without `--dry-run` goes on from here: it pays only for the "
+            "holdout, and removes these sections if that passes."
+        )
+    if verdict == "unchanged":
+        return "More cases (`evolve add FILE`), a larger budget or a wider `--tolerance` may help."
+    ship = "`evolve export` prints the shorter prompt"
+    if history.layout.source.exists():
+        ship = "`evolve export --write` puts the shorter prompt in your file"
+    return f"{ship}, and `evolve revert {undo}` brings the sections back."

@@ -1,0 +1,143 @@
+"""Is a shorter prompt no worse than the tolerance? The rules of `trim`. No I/O.
+
+There is one proof, in two parts. The search seeds come first, and may only end it, so that a
+prompt which is bound to fail leaves the holdout unseen. The verdict is on both parts together.
+"""
+
+import math
+import random
+from dataclasses import replace
+from typing import Any
+
+from evolve.events.records import Decision, Estimate, Finding, Look, Plan
+from evolve.selection import fitness
+from evolve.selection.boundary import NORMAL
+from evolve.selection.difference import Difference
+from evolve.selection.gate import Concern, Evidence, Gate
+from evolve.selection.holdout import HOLDOUT, Holdout
+from evolve.selection.rules import Question, Rule
+from evolve.selection.two_sided import safety_concerns
+
+FIRST_LOOK, LOOK_GROWTH = 16, 1.5
+# The first part ends at a loss that is this clear, or that is this share of the tolerance at last.
+CLEAR_Z, HOPELESS_SHARE = 2.6, 0.65
+# Nothing is gained by a trim, so luck alone must seldom be taken for harm.
+_GATE = Gate(suspect=1.65, veto=2.6)
+
+
+def pairs_to_prove(tolerance: float, variance: float, step: float, z: float, power: float) -> float:
+    """When nothing is lost. `z` is the proof's bar, and `power` the z of its chance to pass."""
+    return ((z + power) ** 2 * variance + z**2 * tolerance * step) / tolerance**2
+
+
+def provable_tolerance(pairs: int, variance: float, step: float, z: float, power: float) -> float:
+    """`pairs_to_prove`, the other way round."""
+    unmet = z**2 * step / (2 * pairs)
+    return unmet + math.sqrt(unmet**2 + (z + power) ** 2 * variance / pairs)
+
+
+def difference_of(evidence: Evidence) -> Difference:
+    return Difference(evidence.measured, evidence.objective, evidence.plan.tolerance)
+
+
+def estimate_of(evidence: Evidence) -> Estimate | None:
+    return difference_of(evidence).estimate(NORMAL.inv_cdf(1 - evidence.plan.alpha))
+
+
+class FirstPart(Rule[Decision]):
+    def decide(self, evidence: Evidence) -> Decision | None:
+        count, looks = len(evidence.measured), evidence.plan.looks
+        if all(look.pairs != count for look in looks):
+            return None
+        found = self._at_look(evidence, last=count == looks[-1].pairs)
+        return found and found.model_copy(update={"estimate": estimate_of(evidence)})
+
+    def _design(self, question: Question, rng: random.Random) -> dict[str, Any]:
+        early = (round(FIRST_LOOK * LOOK_GROWTH**step) for step in range(30))
+        counts = [*(count for count in early if count < 0.9 * question.pairs), question.pairs]
+        looks = [Look(pairs=count, keep=None, quit=-CLEAR_Z) for count in counts]
+        return super()._design(question, rng) | {"looks": looks}
+
+    def _at_look(self, evidence: Evidence, last: bool) -> Decision | None:
+        if flaw := self.gate.flaw(evidence, settled=last):
+            return flaw
+        difference, charges = difference_of(evidence), self.gate.charges(evidence)
+        for concern in _concerns(evidence, self.gate):
+            if concern.final:
+                return evidence.decision(concern.cause, _because(concern))
+        if not len(difference.gains.values):
+            return None
+        loss, tolerance = -difference.gains.mean, difference.tolerance
+        clear = difference.losses.sure_floor(CLEAR_Z) and loss >= HOPELESS_SHARE * tolerance
+        if clear or (last and loss >= HOPELESS_SHARE * tolerance):
+            fell = f"{evidence.objective.goal} got worse by {loss:.3g}"
+            return evidence.decision("loss", f"With the shorter prompt {fell} on the search seeds.")
+        if not last:
+            return None
+        if charges.collapse() or loss + charges.cost >= HOPELESS_SHARE * tolerance:
+            reason = f"With the shorter prompt {', '.join(charges.losses)} got too much worse."
+            return evidence.decision("auxiliary", reason, penalty=charges.cost)
+        reason = "On the search seeds the shorter prompt did about as well."
+        return evidence.decision("equivalent", reason, keep=True)
+
+
+class BothParts(Holdout):
+    """Its evidence is the pairs of the first part, and then the holdout's."""
+
+    def decide(self, evidence: Evidence) -> Finding:
+        plan = evidence.plan.model_copy(update={"weights": [1.0] * len(evidence.measured)})
+        whole = replace(evidence, plan=plan)
+        unseen = replace(whole, measured=[p for p in whole.measured if p[0].purpose == "holdout"])
+        objection = self._objection(whole, unseen, plan)
+        proved = (
+            f"In {evidence.objective.goal}, the shorter prompt loses less than {plan.tolerance:g}, "
+            "on the search seeds and the holdout together."
+        )
+        verdict = "unchanged" if objection else "confirmed"
+        found = {"verdict": verdict, "reason": objection or proved, "p": None}
+        return HOLDOUT.decide(unseen).model_copy(update=found)
+
+    def _objection(self, whole: Evidence, unseen: Evidence, plan: Plan) -> str | None:
+        alone, goal, tolerance = difference_of(unseen), whole.objective.goal, plan.tolerance or 0.0
+        complete = self.gate.complete(unseen.pairs, whole.objective)
+        if not len(alone.moves.values) or complete < len(plan.seeds) * 2 / 3:
+            return f"Only {complete} of {len(plan.seeds)} holdout pairs were fully scored."
+        final = (concern for concern in _concerns(unseen, self.gate) if concern.final)
+        if concern := next(final, None) or next(iter(_concerns(whole, self.gate)), None):
+            return _because(concern)
+        # However well the search seeds did, they cannot speak for what only the holdout has.
+        loss = -alone.gains.mean
+        if loss > tolerance or (alone.losses.sure_floor(CLEAR_Z) and loss > tolerance / 2):
+            return f"With the shorter prompt {goal} got worse by {loss:.3g} on the holdout."
+        found, charges = estimate_of(whole), self.gate.charges(whole)
+        if not found or found.low is None:
+            return "One seed is too few for a proof."
+        if found.low <= -tolerance:
+            return (
+                f"In {goal}, the shorter prompt could be worse by up to {-found.low:.3g}, "
+                f"and the tolerance is {tolerance:g}."
+            )
+        if charges.collapse() or found.low - charges.cost <= -tolerance:
+            return f"With the shorter prompt {', '.join(charges.losses)} got too much worse."
+        return None
+
+
+def _concerns(evidence: Evidence, gate: Gate) -> list[Concern]:
+    """A plan that asks for no exposure is one pass of an audit with no noise."""
+    difference = difference_of(evidence)
+    found = list(safety_concerns(evidence, difference, gate))
+    for name in () if evidence.plan.exposure else evidence.objective.critical:
+        harms = difference.harms(name)
+        if harms.sum() > 0:
+            words = f"the critical check {name} got worse on {(harms > 0).sum()} seeds"
+            found.append(Concern("critical", words, final=fitness.z_score(harms) >= 1))
+    return found
+
+
+def _because(concern: Concern) -> str:
+    words = concern.words.replace("the candidate", "it").replace("the champion", "the whole one")
+    return f"With the shorter prompt {words}."
+
+
+FIRST_PART = FirstPart("trim", "a test that only ends a proof early, if it is bound to fail", _GATE)
+BOTH_PARTS = BothParts("trim-holdout", "one test over the search seeds and the holdout", _GATE)
