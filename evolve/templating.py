@@ -16,10 +16,18 @@ Syntax = Literal["jinja", "format", "dollar", "braces"]
 
 _NAME = r"[^\W\d][^\s!-/:-@\[-^`{-~\u3000-\u303f\uff01-\uff20]*"
 _BRACED = re.compile(rf"(?<![{{$])\{{({_NAME})(?:[.\[][^{{}}\s]*)?(?:![rsa])?(?::[^{{}}\s]*)?\}}")
-_PERCENT = re.compile(rf"%\(({_NAME})\)[-#0-9.]*[sdfr]")
-# Handlebars, Mustache and Go, which Jinja cannot read.
-_MUSTACHE = re.compile(r"\{\{[-~{]?\s*([#/^>&.$]?\s*[^\W\d][^{}\"':\n]*?)\s*[-~}]?\}\}")
-_TEX = re.compile(r"(?:\\[A-Za-z]+|[_^])(?:\{[^{}]*\})+")
+# Syntaxes that Python has no parser for: printf, JavaScript's and the shell's, ERB and EJS.
+_OTHERS = re.compile(
+    rf"%\((?P<percent>{_NAME})\)[-#0-9.]*[sdfr]|(?<![\w%/.-])%[sd]\b"
+    r"|\$\{(?P<script>[^\W\d]\w*)[.\[:(][^{}\n]*\}(?!\$(?!\{))|<%=\s*@?(?P<erb>\w+).*?%>"
+)
+# Handlebars, Mustache, Liquid and Go, which Jinja cannot read.
+_MUSTACHE = re.compile(
+    r"\{\{[-~{]?\s*((?:[#/^>&.$]\s*\w|[^\W\d])[^{}\"':\n]*?(?:[| ][^{}\n]*?)??)\s*[-~}]?\}\}"
+)
+# `\frac{a}{b}`, `\sum_{i}` and `x^{n}`, but neither `\n{query}` nor `file_{name}`.
+_TEX = re.compile(r"(?:\\[A-Za-z]{2,}|(?<![A-Za-z]{2})(?=[_^]))(?:[_^]?\{[^{}]*\})+")
+_LAYOUT = re.compile(r"\s|(?<=\{[{%])[-+~]|[-+~](?=[}%]\})")
 
 
 class _Dollar(Template):
@@ -35,7 +43,7 @@ class Placeholder(NamedTuple):
 
     @property
     def key(self) -> str:
-        return "".join(self.text.split())
+        return _LAYOUT.sub("", self.text)
 
 
 @lru_cache(maxsize=1024)
@@ -48,7 +56,8 @@ def placeholders(text: str) -> tuple[Placeholder, ...]:
         found += _format_fields(_TEX.sub(" ", text) if "\\" in text else text)
     if "$" in text:
         found += _dollar_names(text)
-    return (*found, *(Placeholder(m[0], m[1], "braces") for m in _PERCENT.finditer(text)))
+    others = ((m[0], m[m.lastgroup] if m.lastgroup else "") for m in _OTHERS.finditer(text))
+    return (*found, *(Placeholder(written, name, "braces") for written, name in others))
 
 
 def lost_placeholder(old: str, new: str) -> Placeholder | None:
@@ -63,7 +72,7 @@ def variables(text: str, syntax: Syntax) -> list[str]:
     if syntax == "jinja":
         from jinja2 import meta
 
-        if "{{" not in text or error_in(text, syntax):
+        if not ("{{" in text or "{%" in text) or error_in(text, syntax):
             return []
         return sorted(meta.find_undeclared_variables(_jinja().parse(text)))
     if syntax == "braces":
@@ -71,6 +80,16 @@ def variables(text: str, syntax: Syntax) -> list[str]:
     if syntax == "format" and error_in(text, syntax):
         return []
     return list(dict.fromkeys(p.name for p in placeholders(text) if p.name and p.syntax == syntax))
+
+
+def is_strict_template(text: str) -> bool:
+    """Whether `string.Template.substitute` can fill it, where `safe_substitute` fills anything."""
+    return _Dollar(text).is_valid()
+
+
+def looked_up(text: str) -> set[str]:
+    r"""All that `str.format` would look up, even in `\boxed{}`. A positional field is `""`."""
+    return {_root(field) for _, field, _, _ in Formatter().parse(text) if field is not None}
 
 
 def error_in(text: str, syntax: Syntax) -> str | None:
@@ -84,11 +103,11 @@ def error_in(text: str, syntax: Syntax) -> str | None:
             return str(error)
     if syntax == "format":
         try:
-            fields = [field for _, field, _, _ in Formatter().parse(text) if field is not None]
+            fields = sorted(looked_up(text))
         except ValueError as error:
             return str(error)
         for field in fields:
-            if not (root := _root(field)).isidentifier() and not (root or "0").isdigit():
+            if not field.isidentifier() and not (field or "0").isdigit():
                 return f"{{{field:.40}...}} is no field. Double the braces of literal text"
     return None
 
@@ -159,6 +178,7 @@ def _jinja_tags(text: str) -> Iterator[Placeholder]:
 
     try:
         tokens = list(_jinja().lex(text))
+        text = "".join(value for _, kind, value in tokens if kind != "comment")
     except TemplateSyntaxError:
         tokens = [(0, "block_end", tag) for tag in re.findall(r"\{%.*?%\}", text)]
     tag, seen = "", set[str]()
@@ -182,10 +202,12 @@ def _format_fields(text: str) -> Iterator[Placeholder]:
         yield from (Placeholder(m[0], m[1], "braces") for m in _BRACED.finditer(text))
         return
     for literal, field, spec, conversion in Formatter().parse(text):
-        if field is None or literal.endswith("$") or " " in (spec or "").strip(" ") + field:
+        is_date = (spec or "").startswith("%")
+        prose = "" if is_date else (spec or "").strip(" ")
+        if field is None or literal.endswith("$") or " " in prose + field:
             continue
         # `\d{3}` is a pattern, `{0}` after a space a field, and `{name: string}` a schema.
-        stands_alone = not literal or literal[-1] in " \n\t\"'("
+        stands_alone = not literal or literal[-1] in " \n\t\"'(:=>" or literal[-1] > "~"
         if (_root(field).isidentifier() or stands_alone) and not re.match(r" \w\w", spec or ""):
             yield Placeholder(_written(field, spec, conversion), _root(field), "format")
 

@@ -14,6 +14,7 @@ from inspect_ai.dataset import Sample
 from inspect_ai.solver import Plan, Solver
 
 from evolve.audit.inspect_media import media_hashes
+from evolve.datasets.seed import details
 from evolve.files import digest
 from evolve.inspect_internals import (
     is_registry_object,
@@ -124,6 +125,7 @@ def _listed(task: Task) -> list[ListedSample]:
             id=key,
             text=text if kinds[text] == 1 else f"{text}\n[{digest(rest[key])}]",
             content=content_hash(samples[key], task),
+            details=digest([rest[key], _labels(samples[key]), _details(samples[key])]),
             targets=_labels(samples[key]),
         )
         for key, text in texts.items()
@@ -137,7 +139,15 @@ def _labels(sample: Sample) -> list[str]:
 
 
 def _metadata(sample: Sample) -> str:
-    return json.dumps(sample.metadata, sort_keys=True, default=lambda v: type(v).__name__)
+    return _written(sample.metadata)
+
+
+def _details(sample: Sample) -> list[object]:
+    return [_written(details(sample.metadata or {})), sample.setup]
+
+
+def _written(value: object) -> str:
+    return json.dumps(value, sort_keys=True, default=lambda each: type(each).__name__)
 
 
 def _models(task: Task) -> list[str]:

@@ -161,7 +161,8 @@ class Guards:
 def _broken_front_matter(champion: Policy, candidate: Policy) -> str | None:
     """A `SKILL.md` is found by its front matter: by its keys, and the value of `name`."""
     before, after = _front_matter(champion), _front_matter(candidate)
-    if before and not (before.keys() <= after.keys() and before.get("name") == after.get("name")):
+    lost = [key for key, value in before.items() if key not in after or (value and not after[key])]
+    if before and (lost or before.get("name") != after.get("name")):
         keys = ", ".join(map(str, before))
         return (
             f"The front matter must stay valid YAML between `---` lines, with its name and: {keys}."

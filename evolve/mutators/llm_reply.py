@@ -6,17 +6,25 @@ from collections.abc import Iterator
 from typing import Any
 
 from evolve.datasets.rows import plain
+from evolve.datasets.seed import likeness
 from evolve.errors import InputError
 from evolve.mutators.base import Unusable
 from evolve.policy import Mutation, Policy
 from evolve.schema import parse
 
 # The texts of the example in `llm.md`.
-ECHOES = ("a_short_name", "The new text.")
+ECHOES = ("a_short_name", "the new text")
 # Each try at a bracket may read to the end, so a reply full of them must not get a try for each.
 MOST_FAILED_TRIES = 2_000
 
-_LANDMARK = re.compile(r"""[{\[]|</?think(?:ing)?>|["']surface["']\s*:""")
+# How open models mark their reasoning, where a server leaves it in the reply.
+_THOUGHT = r"(?:\w+:)?(?:think(?:ing)?|thought|reasoning|scratchpad)"
+_LANDMARK = re.compile(
+    rf"(?P<opens><{_THOUGHT}>|\[think\]|\u25c1think\u25b7|<\|channel\|>analysis)"
+    rf"|(?P<closes></{_THOUGHT}>|\[/think\]|\u25c1/think\u25b7|<\|channel\|>final)"
+    r"""|[{\[]|["']surface["']\s*:""",
+    re.IGNORECASE,
+)
 
 
 def read_reply(text: str, champion: Policy | None = None) -> list[Mutation | Unusable]:
@@ -34,9 +42,9 @@ def _items(text: str) -> list[object]:
     items: list[object] = []
     thinking = False
     for mark, value in _landmarks(text):
-        if mark[0].startswith("</"):
+        if mark["closes"]:
             items, thinking = [], False
-        elif mark[0].startswith("<"):
+        elif mark["opens"]:
             thinking |= not text[: mark.start()].strip()
         elif mark[0] not in "{[":
             items.append(Unusable(text[mark.start() :][:2_000], "A mutation is not valid JSON."))
@@ -75,7 +83,7 @@ def _mutation(item: Any, champion: Policy) -> Mutation | Unusable:
         mutation = parse(Mutation, item, "mutation")
     except InputError as error:
         return Unusable(written, str(error))
-    if mutation.section in ECHOES or mutation.value in ECHOES:
+    if mutation.section in ECHOES or likeness(str(mutation.value)) in ECHOES:
         return Unusable(written, "This is the example in the instructions, and no proposal.")
     if not passage:
         return mutation

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
-from evolve.workspace.seeds import Seed, normalised
+from evolve.datasets.seed import UNSPACED, Seed, normalised
 
 # A run of this many words from a seed is a quotation. So is the whole of a shorter seed.
 QUOTED_WORDS = 8
@@ -17,8 +17,8 @@ FEWEST_CHARACTERS = 6
 # What this share of the seeds says, and so many at least, is the task's own wording.
 SHARED_SHARE, FEWEST_SHARING = 0.25, 4
 
-# Thai, Lao, Tibetan, Burmese, Khmer, kana and ideographs.
-_UNSPACED = "\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"
+# Hangul has spaces, but so few that a whole question may be three words.
+_UNSPACED = UNSPACED + "\uac00-\ud7af"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
 _CHARACTER = re.compile(rf"[{_UNSPACED}]")
 

@@ -1,6 +1,7 @@
 """The fixed audit scenarios, and the wall between search and holdout."""
 
 import json
+import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
@@ -102,10 +103,16 @@ def distinct_seeds(seeds: Seeds, folder: Path, question: Key, details: Key) -> S
         cause = f"this holdout seed has the text of the search seed {search[key][0].source}"
         remedy = "Remove one: search and holdout must not overlap."
         raise InputError(holdout[key][0].source, cause, remedy, "text")
+    notes = list(seeds.notes)
     if copies := len(seeds.search + seeds.holdout) - len(by_id):
-        note = f"Copies of a seed count as that one seed. There are {copies:,} of them."
-        return replace(distinct, notes=(*seeds.notes, note))
-    return distinct
+        notes.append(f"Copies of a seed count as that one seed. There are {copies:,} of them.")
+    if len(distinct.holdout) >= 2 * len(holdout):
+        notes.append(
+            f"The {len(distinct.holdout):,} holdout seeds have only {len(holdout):,} different "
+            "texts. They count apart because their metadata differ. If that does not make them "
+            "different cases, remove it, or the holdout will claim too much."
+        )
+    return replace(distinct, notes=tuple(notes))
 
 
 def _by_question(seeds: Iterable[Seed], question: Key) -> dict[str, list[Seed]]:
@@ -138,11 +145,16 @@ def read_seed_file(path: Path, table: TableReader = read_table) -> list[Seed]:
 
 
 def _renamed_table(text: str, path: Path) -> list[Row]:
-    """Earlier releases told users to rename a CSV file to `.md`."""
+    """Earlier releases told users to rename a CSV file to `.md`.
+
+    Prose has commas too, so the first line must name an input, and the rest must be rows.
+    """
     with suppress(InputError):
         header = next(delimited(text, path), ("", {}))[1]
         keys, answers = {column_key(name) for name in header}, {"id", "__expected"}.union(*ANSWERS)
-        if keys & set(INPUTS) and keys & answers:
+        first = text.lstrip().partition("\n")[0]
+        only_names = len(header) > 1 and not re.search(r"\s", first.strip().replace("\t", ""))
+        if keys & set(INPUTS) and (keys & answers or only_names):
             return rows_of(delimited(text, path), path)
     return []
 

@@ -262,6 +262,16 @@ def test_a_sample_keeps_its_side_when_the_dataset_grows_or_is_reordered(make):
     assert all(seed in after.holdout for seed in before.holdout)
 
 
+def test_near_copies_of_a_sample_count_once(make):
+    root = make("with_tools")
+    count = len([*load_workspace(root).seeds])
+    rows = ({"input": "Is it" + "?" * n, "target": "4", "metadata": {"id": n}} for n in range(10))
+    with (root / "sums.jsonl").open("a") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
+    shutil.rmtree(root / ".evolve/tasks")
+    assert len([*load_workspace(root).seeds]) == count + 1
+
+
 @pytest.mark.parametrize("limit", [3, 6, 9, 14])
 def test_a_small_dataset_is_split_about_evenly(make, limit):
     seeds = load_workspace(make("with_tools", limit=limit)).seeds

@@ -89,6 +89,29 @@ def test_any_audit_reads_a_table_of_seeds(tmp_path, name):
 
 
 @pytest.mark.parametrize(
+    ("content", "count"),
+    [
+        ("prompt,risk\nWhere is it?,low\nSend it back.,high\n", 2),
+        ("Question\tTeam\r\nWhere is it?\ta\r\nSend it back.\tb\r\n", 2),
+        ("Question, if I may\nWhere is it, please?\nSend it back, then.\n", 1),
+    ],
+)
+def test_a_renamed_table_needs_no_answers_and_prose_is_no_table(tmp_path, content, count):
+    (make_workspace(tmp_path) / "state/seeds/search/more.md").write_text(content)
+    assert len(load_workspace(tmp_path).seeds.search) == 8 + count
+
+
+@pytest.mark.parametrize(
+    ("key", "count", "told"), [("row", 1, "Copies"), ("order", 10, "too much")]
+)
+def test_copies_with_other_metadata_count_once_or_are_pointed_out(tmp_path, key, count, told):
+    copies = [{"id": f"h{n}", "text": "Where is it?", key: n} for n in range(10)]
+    write_jsonl(make_workspace(tmp_path) / "state/seeds/holdout/seeds.jsonl", copies)
+    seeds = load_workspace(tmp_path).seeds
+    assert len(seeds.holdout) == count and told in seeds.notes[0]
+
+
+@pytest.mark.parametrize(
     ("content", "options", "said"),
     [
         ("foo,bar\na,b\n", (), "The columns are `foo`, `bar`. Name it with `--input COLUMN`"),
@@ -158,6 +181,11 @@ def test_the_split_is_balanced_by_label_and_keeps_copies_together(sizes, copies)
         ("Where's my card?", "wheres my  card", True),
         ("Top-up failed, again.", "TOP UP failed again!!", True),
         ("カードはどこ\uff1f", "カードはどこ。", True),
+        ("你好\uff0c世界", "你好世界", True),
+        ("کب\u06d4", "\u202bکب\u202c", True),
+        ("Card - lost", "Card: lost", True),
+        ("Solve x - y", "Solve x y", False),
+        ("not (a or b)", "(not a) or b", False),
         ("What is 2+3?", "What is 2-3?", False),
         ("Round 3.5", "Round 35", False),
         ("Add 1,000", "Add 1 000", False),

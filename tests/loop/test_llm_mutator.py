@@ -121,7 +121,11 @@ def written(*names):
     ("reply", "found"),
     [
         (f"A draft: {written('draft')}\n</think>\n{written('a')}", ["a"]),
+        (f"{written('draft')}</Reasoning>{written('a')}", ["a"]),
+        (f"[THINK]{written('draft')}[/THINK]{written('a')}", ["a"]),
+        (f"<|channel|>analysis{written('draft')}<|channel|>final<|message|>{written('a')}", ["a"]),
         (f"<think>{written('draft')}", [None]),
+        (written("a", "b").replace("Rule a.", " the new text"), [None, "b"]),
         (written("a", "b").replace("Rule a.", "End with </think>\n"), ["a", "b"]),
         (written("a", "b", "c").replace("Rule b.", 'Say "hi"'), ["a", None, "c"]),
         (written("a_short_name", "b", "c").replace("Rule b.", "The new text."), [None, None, "c"]),

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from evolve.datasets.seed import Seed, likeness
+from evolve.datasets.seed import Seed, details, likeness
 from evolve.files import digest
 from evolve.schema import Strict, invalid
 from evolve.settings import RuntimeSettings
@@ -87,7 +87,7 @@ class AuditSettings(Strict):
 
     def details_of(self, seed: Seed) -> str:
         """What tells apart two seeds with the same question."""
-        return digest(seed.metadata)
+        return digest(details(seed.metadata))
 
     def pinned(self, root: Path) -> list[Path]:
         """Files and folders, beside the seeds and the rubric, that define the measurement."""

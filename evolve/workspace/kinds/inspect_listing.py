@@ -19,9 +19,12 @@ LISTING_SECONDS = 900
 
 
 class ListedSample(BaseModel):
+    """`content` is the hash of it all, and `details` of what tells it from a near copy."""
+
     id: str
     text: str
     content: str
+    details: str
     targets: list[str]
 
 

@@ -58,11 +58,19 @@ class InspectAudit(AuditSettings):
     def tools(self, root: Path, seeds: Seeds) -> frozenset[str] | None:
         return frozenset() if self.solver == "runtime" else self.listing(root).tools
 
+    def details_of(self, seed: Seed) -> str:
+        return str(seed.metadata["details"])
+
     def load_seeds(self, root: Path) -> Seeds:
         """A sample's side follows from its text, so it stays there as the dataset changes."""
         samples = sorted(self.listing(root).samples, key=lambda sample: digest(sample.id))
         seeds = [
-            Seed(sample.id, sample.text, {"content": sample.content}, f"{self.task}, {sample.id}")
+            Seed(
+                sample.id,
+                sample.text,
+                {"content": sample.content, "details": sample.details},
+                f"{self.task}, {sample.id}",
+            )
             for sample in samples[: self.limit]
         ]
         places = {seed.id: int(digest(normalised(seed.text)), 16) / 16**16 for seed in seeds}
