@@ -27,7 +27,7 @@ LAYERS = [
     {"datasets", "decide", "prompt_sections", "settings"},
     {"policy", "protocol", "journal", "tables", "templating", "agent"},
     {"money"},
-    {"schema", "files", "masking", "inspect_internals"},
+    {"schema", "files", "masking", "surrogates", "inspect_internals"},
     {"errors", "version", "model_names", "servers"},
 ]
 RANK = {name: rank for rank, row in enumerate(LAYERS) for name in row}

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import signal
+import sys
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
@@ -21,7 +22,7 @@ from evolve.ask.toolbox import ServerUnavailable, Toolbox, check_variables, open
 from evolve.decide.decision import describe, root_cause
 from evolve.decide.llm import open_model
 from evolve.errors import EvolveError, InputError
-from evolve.masking import Masker
+from evolve.masking import Masker, printable
 from evolve.model_names import SMALL_MODEL
 from evolve.money import Tokens, is_local
 from evolve.policy import load_policy
@@ -222,6 +223,12 @@ class Job:
             session.verdicts = [verdict.record() for verdict in result.verdicts]
             session.evidence = [each.record(EVIDENCE_CHARS) for each in result.observations]
         self.desk.sessions.save(session)
+
+
+def open_desk(root: Path) -> Desk:
+    """For the command line. What a hook's file prints as it loads goes to stderr."""
+    with diverted(lambda text: print(printable(text), end="", file=sys.stderr)):
+        return Desk(root)
 
 
 def continue_held(desk: Desk, name: str, note: str) -> Session:

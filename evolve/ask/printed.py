@@ -12,8 +12,9 @@ MOST_CHARS = 100_000
 @contextmanager
 def diverted(keep: Callable[[str], None]) -> Iterator[None]:
     """Covers the programs that a hook starts, too. `keep` is given the text at the end."""
-    sys.stdout.flush()
-    sys.stderr.flush()
+    streams = (sys.stdout, sys.stderr)
+    for stream in streams:
+        stream.flush()
     with TemporaryFile("a+", buffering=1, encoding="utf-8", errors="replace") as file:
         try:
             with ExitStack() as undo, redirect_stdout(file), redirect_stderr(file):
@@ -22,6 +23,8 @@ def diverted(keep: Callable[[str], None]) -> Iterator[None]:
                     undo.callback(os.close, saved)
                     undo.callback(os.dup2, saved, descriptor)
                     os.dup2(file.fileno(), descriptor)
+                for stream in streams:  # a logger may have kept one
+                    undo.callback(stream.flush)
                 yield
         finally:
             file.seek(0)

@@ -18,7 +18,7 @@ from evolve.audit.trace import active_trace
 from evolve.datasets.cases import Turn, answers_of, values_of
 from evolve.datasets.columns import column_key
 from evolve.datasets.rows import is_blank
-from evolve.datasets.seed import Seed, well_formed
+from evolve.datasets.seed import Seed
 from evolve.policy import Policy
 from evolve.protocol import Gap, Job, Outcome
 from evolve.templating import fill
@@ -38,7 +38,7 @@ async def open_audit(workspace: Workspace) -> AsyncIterator[Rollout]:
         seed = Seed(job.seed, job.text, job.metadata)
         sent = request(audit, spacing.holding(policy.prompt).text.replace("\r\n", "\n"), seed)
         output = await models["target"].generate(_MESSAGES.validate_python(sent))
-        reply = "" if output.empty else well_formed(output.completion)
+        reply = "" if output.empty else output.completion
         ending = ending_of(output)
         unanswered = (
             f"The target {ending.value}." if ending and ending is not Ending.DECLINED else ""

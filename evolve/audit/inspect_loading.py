@@ -26,6 +26,7 @@ from evolve.inspect_internals import (
     task_run_dir,
     unroll,
 )
+from evolve.surrogates import mended
 from evolve.workspace.kinds.inspect_listing import ListedSample, Listing, file_hash
 from evolve.workspace.seeds import MAX_SEEDS
 
@@ -62,6 +63,8 @@ def load_task(name: str, args: dict[str, Any]) -> Task:
         raise ValueError("it has no scorer")
     if len(task.dataset) > MAX_SEEDS:
         raise ValueError(f"it has over {MAX_SEEDS:,} samples")
+    for sample in task.dataset:
+        mended(sample)
     return task
 
 

@@ -46,9 +46,9 @@ def ask(
 
     Only a completed task exits 0. An answer that fails verification is held for `evolve review`.
     """
-    from evolve.ask.desk import Desk
+    from evolve.ask.desk import open_desk
 
-    desk, verify = Desk(workspace_root(context)), not skip_verification
+    desk, verify = open_desk(workspace_root(context)), not skip_verification
     job = desk.start(task, folder, model=model, judge=judge, engine=engine, verify=verify)
     report(job.run_to_end(), desk.masker, as_json)
 

@@ -99,9 +99,9 @@ def go_on(
     """Send the agent back to work with a note. Its next answer is verified."""
     if not note.strip():
         raise InputError("--note", "it is empty", "Say what the agent should do next.")
-    from evolve.ask.desk import Desk, continue_held
+    from evolve.ask.desk import continue_held, open_desk
 
-    desk = Desk(workspace_root(context))
+    desk = open_desk(workspace_root(context))
     report(continue_held(desk, session_id, note), desk.masker, as_json or context.meta["json"])
 
 

@@ -23,9 +23,10 @@ from evolve.datasets.columns import (
     named,
 )
 from evolve.datasets.rows import Row, is_blank, plain
-from evolve.datasets.seed import Seed, likeness, well_formed
+from evolve.datasets.seed import Seed, likeness
 from evolve.errors import InputError
 from evolve.files import digest
+from evolve.surrogates import well_formed
 
 Turn = dict[str, str]
 

@@ -25,7 +25,6 @@ _PUNCTUATION = re.compile(
 )
 _NEEDLESS_SPACE = re.compile(rf" (?:(?=[{UNSPACED}])|(?<=[{UNSPACED}] ))")
 _NUMBERING = ("id", "uuid", "index", "idx", "row", "unnamed: 0", "tags")
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -51,8 +50,3 @@ def likeness(text: str) -> str:
 def details(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """Less what only numbers or tags a case, and so tells no two apart."""
     return {key: value for key, value in metadata.items() if str(key).lower() not in _NUMBERING}
-
-
-def well_formed(text: str) -> str:
-    """JSON can hold half an emoji, which can be neither stored nor sent."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)

@@ -16,6 +16,7 @@ from inspect_ai.model import (
     ContentText,
     GenerateConfig,
     Model,
+    ModelAPI,
     ModelOutput,
     ResponseSchema,
     get_model,
@@ -27,6 +28,7 @@ from evolve.decide.questions import Question, Score
 from evolve.inspect_internals import send_plainly
 from evolve.money import Tokens, is_local
 from evolve.servers import server_of
+from evolve.surrogates import mended
 
 _INSTRUCTIONS = files(__package__).joinpath("llm.md").read_text(encoding="utf-8")
 _FENCED = re.compile(r"^[ \t]*```\w*[ \t]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
@@ -43,7 +45,21 @@ def open_model(name: str, config: GenerateConfig | None = None) -> Model:
         client = {"base_url": server.url, "api_key": server.key}
     model = get_model(name, config=config, memoize=False, **client)
     send_plainly(model)
+    if not is_local(name):
+        _mend_replies(model.api)
     return model
+
+
+def _mend_replies(api: ModelAPI) -> None:
+    """A reply that ends in half an emoji would fail every later request of its conversation."""
+    send = api.generate
+
+    async def generate(*request: Any, **named: Any) -> Any:
+        result = await send(*request, **named)
+        mended(result[0] if isinstance(result, tuple) else result)
+        return result
+
+    api.generate = generate  # type: ignore[method-assign]
 
 
 async def ask_once(

@@ -262,6 +262,15 @@ def test_a_sample_keeps_its_side_when_the_dataset_grows_or_is_reordered(make):
     assert all(seed in after.holdout for seed in before.holdout)
 
 
+def test_half_an_emoji_in_a_sample_or_a_reply_is_no_gap(make, server):
+    root = make("with_tools")
+    rows = ({"input": f"Is it {n}? \ud83d", "target": "4"} for n in range(3))
+    (root / "sums.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    server.script = lambda r: "\ud83d 4" if r.tool_results else call("add", x="\ud83d", y=2)
+    (outcome,) = roll_out(root)
+    assert outcome.scores == {"match": 1} and outcome.log
+
+
 def test_near_copies_of_a_sample_count_once(make):
     root = make("with_tools")
     count = len([*load_workspace(root).seeds])

@@ -14,6 +14,7 @@ from evolve import ApprovalNeeded, EvolveError, InputError, Mutation
 from evolve.loop.check import check_workspace
 from evolve.mutators.llm import read_reply
 from tests.support.chat_server import ChatServer, Reply
+from tests.support.provider_servers import MessagesServer
 from tests.support.workspaces import Agent, idea, make_workspace, rows
 
 MODEL = "openai-api/loop/mutator"
@@ -175,6 +176,16 @@ def test_the_default_limit_leaves_room_to_think(tmp_path, server, effort, thinks
     workspace(tmp_path, sampling={"mutator": {"reasoning_effort": effort}})
     assert evolve.search(tmp_path, audit=Agent(), approve=True).kept
     assert not any("cut off" in row["reason"] for row in rows(tmp_path, "mutations", "refused"))
+
+
+def test_anthropics_thinking_budget_stays_under_the_default_limit(tmp_path, monkeypatch):
+    with MessagesServer(lambda request: Reply(POOL, thinks=10_000)) as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        models = {"mutator": server.model("claude-haiku-4-5")}
+        workspace(tmp_path, models=models, sampling={"mutator": {"reasoning_effort": "medium"}})
+        assert evolve.search(tmp_path, audit=Agent(), approve=True).kept
+    assert server.requests[0].raw["thinking"]["budget_tokens"] < server.requests[0].max_tokens
 
 
 def test_no_figure_of_the_holdout_reaches_a_later_run(tmp_path, server):

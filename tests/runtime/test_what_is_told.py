@@ -101,6 +101,7 @@ from house_rules import WHY
 from evolve.runtime.hooks import Escalate
 
 print("loading")
+os.write(1, b"as a library in C would")
 
 def check(event):
     print(event.case.candidate)
@@ -119,6 +120,12 @@ def test_a_hook_may_print_and_import_a_module_that_the_agent_cannot_rewrite(work
     assert "protected" in chat.sent_to("actor")[-1].last
     timeline = (root / ".evolve/sessions" / outcome["session"] / "timeline.jsonl").read_text()
     assert json.loads(timeline.splitlines()[-1])["text"] == "HELD\nHELD"
+
+
+def test_half_an_emoji_in_a_reply_does_not_end_the_task(workspace, chat, ask):
+    workspace()
+    chat.play([Reply("Looking \ud83d", calls=[("search_files", {"query": "\ud83d"})]), "17 \ud83d"])
+    assert ask().json["answer"] == "17 \ufffd"
 
 
 def test_a_search_names_the_files_that_it_skipped(workspace, chat, ask):
