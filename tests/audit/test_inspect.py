@@ -243,6 +243,25 @@ def test_a_model_named_in_the_tasks_code_is_metered_or_never_called(make, server
     assert outcome.scores and outcome.usage["judge"].input == 100
 
 
+@pytest.mark.parametrize(("style", "said"), [("own role", "`critic`"), ("no scorer", "no scorer")])
+def test_check_refuses_a_task_that_cannot_be_measured(make, style, said):
+    with pytest.raises((InputError, ValueError), match=said):
+        check_workspace(make("styled", args={"style": style}))
+
+
+def test_check_refuses_a_docker_sandbox_until_an_engine_answers(make, tmp_path, monkeypatch):
+    root, docker = make("styled", args={"style": "docker"}), tmp_path / "docker"
+    monkeypatch.setenv("PATH", str(tmp_path))
+    for script in ("", "#!/bin/sh\nexit 1\n"):
+        if script:
+            docker.write_text(script)
+            docker.chmod(0o755)
+        with pytest.raises(InputError, match="`docker info` fails"):
+            check_workspace(root)
+    docker.write_text("#!/bin/sh\n")
+    assert check_workspace(root)["contract"]
+
+
 def test_an_agent_that_never_stops_is_stopped_and_scored(make, server):
     server.script = lambda request: call("add", x=1, y=1)
     (outcome,) = roll_out(make("with_tools", contract={"runtime": {"max_rounds": 3}}))

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from evolve.export import champion_file
@@ -41,11 +41,13 @@ def apply(cli, root, section, value):
     assert cli("-C", root, "apply", write_jsonl(root / "m.jsonl", [change])).returncode == 0
 
 
-@settings(max_examples=60)
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(TEXTS.filter(lambda text: text.removeprefix("\ufeff").strip()))
-def test_any_text_survives_init_and_export(text):
+def test_any_text_survives_init_and_export(cli, text):
     with tempfile.TemporaryDirectory() as folder:
-        assert champion_file(from_file(Path(folder), text)[0]) == text
+        (file := Path(folder, "prompt.md")).write_bytes(text.encode())
+        cli("init", root := Path(folder, "w"), "--template", "command", "--prompt", file)
+        assert cli("-C", root, "export").stdout == text
 
 
 @given(TEXTS, TEXTS)

@@ -1,6 +1,6 @@
 """The contract's keys for `audit: inspect`."""
 
-import shutil
+import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -17,6 +17,7 @@ from evolve.workspace.seeds import Seed, Seeds, normalised
 
 SMALLEST_HOLDOUT = 2
 SHARE_SLACK = 0.15
+DOCKER_SECONDS = 30
 # A task has its own loop and limits. This is only a stop for an agent that would never end.
 RUNTIME_DEFAULTS = {"max_rounds": 100}
 
@@ -48,9 +49,9 @@ class InspectAudit(AuditSettings):
         if (roles := sorted(set(listing.roles) - {"user", *models})) and "judge" not in models:
             cause = f"the task has a model of its own for the role `{roles[0]}`"
             raise InputError(layout.program, cause, "Name it as `models.judge`.", "models")
-        if "docker" in listing.sandboxes and not shutil.which("docker"):
-            cause = "the task runs in a Docker sandbox, and `docker` is not installed"
-            raise InputError(layout.program, cause, "Install Docker.", "audit.task")
+        if "docker" in listing.sandboxes and not _docker_answers():
+            cause = "the task runs in a Docker sandbox, and `docker info` fails"
+            raise InputError(layout.program, cause, "Install Docker, and start it.", "audit.task")
 
     def pinned(self, root: Path) -> list[Path]:
         return super().pinned(root) + [root / name for name in self.listing(root).files]
@@ -88,3 +89,12 @@ class InspectAudit(AuditSettings):
             tuple(seed for seed in seeds if places[seed.id] >= boundary),
             tuple(seed for seed in seeds if places[seed.id] < boundary),
         )
+
+
+def _docker_answers() -> bool:
+    """The client is often installed where no engine runs."""
+    try:
+        subprocess.run(["docker", "info"], capture_output=True, timeout=DOCKER_SECONDS, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return False
+    return True
