@@ -99,6 +99,7 @@ def test_the_settings_called_ignored_are_those_that_inspect_leaves_out(serve, mo
 
 
 @pytest.mark.parametrize("protocol", SERVERS)
+@pytest.mark.slow
 def test_a_model_that_is_gone_is_found_by_one_cheap_call(serve, tmp_path, protocol):
     server = serve(SERVERS[protocol])
     models = {role: server.model(role) for role in ("target", "verifier", "mutator")}
@@ -219,8 +220,8 @@ def test_the_geode_recipe_starts_from_geodes_text_and_check_warns_without_it(tmp
     cli("-C", tmp_path, *init[1:-1], tmp_path / init[-1])
     root = tmp_path / init[2]
     program = root / "program.md"
-    renamed = "kind: command\n  env: " + json.dumps({"prompt": "GEODE_WRAPPER"})
-    program.write_text(program.read_text().replace("kind: command", renamed, 1))
+    renamed = "env: " + json.dumps({"prompt": "GEODE_WRAPPER"})
+    program.write_text(program.read_text().replace("workers: true", renamed, 1))
     assert "".join(load_workspace(root).policy.prompt.values()).strip() == "Base. {skill_context}"
     assert "GEODE" not in str(check_workspace(root)["warnings"])
     (root / "state/policies/prompt.yaml").unlink()

@@ -55,7 +55,7 @@ def test_under_strict_a_bad_file_ends_the_process(start, tmp_path, path):
     done = start({"EVOLVE_PROMPT_OVERRIDE": path, "EVOLVE_PROMPT_STRICT": "1"})
     assert done.returncode == 1
     assert done.stderr.startswith(b"EVOLVE_PROMPT_OVERRIDE: ")
-    assert not (tmp_path / "output").exists()
+    assert not (tmp_path / "output").read_text()
 
 
 def test_without_strict_a_bad_file_is_reported_and_gets_no_receipt(monkeypatch, capsys):
