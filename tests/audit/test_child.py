@@ -28,6 +28,7 @@ def root(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_one_child_serves_concurrent_jobs_with_a_policy_each_until_stdin_closes(root):
     workspace = load_workspace(root)
     together, stuck = threading.Barrier(3, timeout=120), threading.Event()
@@ -75,6 +76,7 @@ def by_hand(root, env):
     return run_module("evolve.audit", cwd=root, env=env)
 
 
+@pytest.mark.slow
 def test_by_hand_it_lays_the_overrides_over_the_live_policy(root):
     (root / "mine.json").write_text('{"a": "Overridden."}')
     with ChatServer() as server:

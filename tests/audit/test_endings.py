@@ -71,6 +71,7 @@ def tasks(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.slow
 def test_a_targets_failure_counts_against_it_and_never_for_it(protocol, tasks):
     each = {name: always(reply) for name, reply in ENDINGS.items()}
     with serving(protocol) as server:
@@ -144,6 +145,7 @@ def test_a_graders_failure_is_a_gap_that_names_its_cause(protocol, tasks):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.slow
 def test_an_auditor_that_fails_after_its_opening_is_a_gap_and_no_judge_is_paid(protocol, tmp_path):
     def failing(reply):
         return scripts.by_role(auditor=lambda r: reply if r.tool_results else scripts.auditor(r))

@@ -72,6 +72,7 @@ def test_a_broken_audit_gives_gaps_then_a_halt_and_leaves_no_process(
     assert not any(b"hunter2" in content for content in tree(tmp_path).values())
 
 
+@pytest.mark.slow
 def test_waived_receipts_are_said_in_the_result(tmp_path, cli):
     command_workspace(tmp_path, "stale", audit={"receipts": False})
     result = cli("-C", tmp_path, "run", "--approve", check_workspace(tmp_path)["contract"])
@@ -95,6 +96,7 @@ def test_parallel_audits_stay_under_the_cap(tmp_path, mode, each):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_signal_ends_the_whole_process_tree_and_frees_the_lock(tmp_path, cli, stop):
     command_workspace(tmp_path, "hang", audit={"worst_usd": 0.5, "concurrency": 1})
     approve = ("--approve", check_workspace(tmp_path)["contract"])
@@ -121,6 +123,7 @@ def test_a_signal_ends_the_whole_process_tree_and_frees_the_lock(tmp_path, cli, 
         assert "Traceback" not in said
 
 
+@pytest.mark.slow
 def test_a_reused_baseline_still_tells_what_a_rollout_costs(tmp_path):
     budget = {"rollouts": 500, "usd": 40}
     command_workspace(tmp_path, "priced", audit={"worst_usd": 4}, budget=budget, baseline=3)

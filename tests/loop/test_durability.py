@@ -56,6 +56,7 @@ def interrupted(root):
 
 
 @pytest.mark.parametrize("part", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
+@pytest.mark.slow
 def test_a_run_killed_at_every_write_resumes_whole(tmp_path, part):
     with killed_at(0) as writes:
         evolve.search(small(tmp_path / "whole"), audit=Agent(noise=1))

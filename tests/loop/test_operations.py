@@ -92,6 +92,7 @@ def test_applying_measuring_and_replicating_are_separate_steps(root, evolve, app
     assert evolve("verify").returncode == 0
 
 
+@pytest.mark.slow
 def test_arm_all_prints_a_table(evolve):
     table = evolve("run", "--arm", "all").stdout.split("Holdout gain\n")[1].splitlines()
     assert [line.split()[0] for line in table[:3]] == ["gate", "random", "never"]

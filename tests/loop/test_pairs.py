@@ -47,6 +47,7 @@ def compare(workspace, before, after, function=None):
     return decision
 
 
+@pytest.mark.slow
 def test_two_policies_under_a_function_and_under_a_command(tmp_path):
     for root, function in (
         (make_workspace(tmp_path / "function"), Agent()),

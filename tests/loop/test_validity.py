@@ -42,6 +42,7 @@ def rollout(seed, score, **more):
         "helps lively seeds much, hurts quiet ones",
     ],
 )
+@pytest.mark.slow
 def test_one_confirmation_keeps_a_no_better_candidate_at_most_alpha_of_the_time(name):
     assert within_sampling_error(validity.keep_rate(name, 500, validity.NO_BETTER[name]), 0.05, 500)
 

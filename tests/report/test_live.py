@@ -57,6 +57,7 @@ def test_a_halt_leaves_a_report_and_a_refusal_to_start_does_not(tmp_path, cli):
     assert not (root / "report.html").exists()
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_panel_in_which_text_stays_text(tmp_path):
     hypothesis = "[/bold] [link=x]y \x1b]0;title\x07"
     queue = [Mutation(surface="prompt", section="good", value="Rule.", hypothesis=hypothesis)]

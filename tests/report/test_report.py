@@ -118,6 +118,7 @@ def test_a_control_of_another_run_is_drawn_only_if_it_had_the_same_start(tmp_pat
     assert control in earlier["path"] and "earlier run" not in earlier["answer"]
 
 
+@pytest.mark.slow
 def test_its_size_is_bounded(tmp_path, report):
     root = make_workspace(tmp_path, search=2_000, budget={"rollouts": 3_000, "candidates": 400})
     ideas = (idea(f"idle{n}", f"{n} " + "Long rule. " * 10) for n in range(400))

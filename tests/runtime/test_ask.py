@@ -206,6 +206,7 @@ def test_bad_input_exits_2_before_any_spend(workspace, chat, cli, contract, opti
     assert not chat.requests and not list(root.glob(".evolve/sessions/*"))
 
 
+@pytest.mark.slow
 def test_sigterm_saves_the_session_and_reports_cancelled(workspace, chat):
     root, asked = workspace(), threading.Event()
     chat.script = lambda request: asked.set() or Reply(delay=600)

@@ -110,6 +110,7 @@ def check(event):
 """
 
 
+@pytest.mark.slow
 def test_a_hook_may_print_and_import_a_module_that_the_agent_cannot_rewrite(workspace, chat, spawn):
     files = {"checks/hook.py": HOOK, "checks/house_rules.py": "WHY = 'Refund.'"}
     root = workspace(files=files, runtime={"hooks": {"post_verify": "checks/hook.py:check"}})

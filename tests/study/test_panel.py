@@ -22,6 +22,7 @@ def counts(done, engine):
     return [done.figures["engines"][engine][key] for key in ("n", "correct", "unadmitted")]
 
 
+@pytest.mark.slow
 def test_the_starter_panel_runs_over_http_and_scores_again_offline(cli, study, tmp_path, chat, jev):
     assert cli("study", "init", tmp_path, "--llm", LLM).returncode == 0
     labels = {json.dumps(row["state"]): row["label"] for row in STARTER_PANEL}

@@ -105,6 +105,7 @@ def test_a_small_llm_can_be_the_candidate_and_the_folders_policy_acts(study, tmp
     assert all("Be brief." in request.system for request in chat.sent_to("target"))
 
 
+@pytest.mark.slow
 def test_every_starter_task_can_be_solved(cli, study, tmp_path, chat):
     scenarios = {task.text: read_scenario(task.metadata, task.id) for task in TASKS}
 
