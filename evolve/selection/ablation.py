@@ -23,6 +23,8 @@ STAYING_Z = (1.1, 1.65)
 # The share of idle sections that each kind of dimension may hold back by luck.
 FALSE_HARM = {"critical": 0.03, "auxiliary": 0.01}
 CRASHING_Z = 3.0
+# Beyond one for each seed and section, so many are needed to estimate the noise.
+SPARE_ROLLOUTS = 8
 # A loss under this share of the tolerance is rounding.
 NEGLIGIBLE = 0.02
 
@@ -35,7 +37,6 @@ class Weight(NamedTuple):
     z: float
     guards: str
     crashes: bool
-    rollouts: int
 
     def estimate(self, alpha: float) -> Estimate:
         half = NORMAL.inv_cdf(1 - alpha) * self.error
@@ -82,21 +83,12 @@ class Ablation:
         """Of the goal's difference between two rollouts of a seed, which that error implies."""
         return (self.error or 0.0) ** 2 * self._fitted / 2
 
-    @property
-    def values(self) -> list[float]:
-        found = (self._objective.value(rollout.scores) for rollout in self.rollouts)
-        return [value for value in found if value is not None]
-
     def _share_out(self, name: str) -> float:
         if not (weight := self._weights.get(name)):
             return self._share
-        return (
-            CRASHER_SHARE_OUT
-            if weight.crashes
-            else SURE_SHARE_OUT
-            if weight.z >= SURE_Z
-            else self._share
-        )
+        if weight.crashes:
+            return CRASHER_SHARE_OUT
+        return SURE_SHARE_OUT if weight.z >= SURE_Z else self._share
 
     def _fit(self) -> dict[str, Weight]:
         objective, rollouts = self._objective, self.rollouts
@@ -110,7 +102,7 @@ class Ablation:
             column = np.array(values, dtype=float)
             known = ~np.isnan(column)
             own = np.unique(seeds[known], return_inverse=True)[1]
-            if known.sum() - own.max(initial=0) - len(self.names) < 8:
+            if known.sum() - own.max(initial=0) - len(self.names) < SPARE_ROLLOUTS:
                 return np.zeros(len(self.names)), np.zeros(len(self.names))
             return losses(csr_array(out[known]), own, column[known])
 
@@ -130,10 +122,8 @@ class Ablation:
                 bar = NORMAL.inv_cdf(1 - FALSE_HARM[dimension.tier] / len(names))
                 for at in np.flatnonzero((sure >= bar) & (harm > dimension.tolerance / 2 + 1e-9)):
                     guards[at] = name
-        counts, enough = (
-            out[scored].sum(0),
-            scored.sum() - len(set(seeds[scored])) - len(guards) > 8,
-        )
+        counts = out[scored].sum(0)
+        enough = scored.sum() - len(set(seeds[scored])) - len(guards) > SPARE_ROLLOUTS
         return {
             name: Weight(
                 float(effects[at]),
@@ -141,7 +131,6 @@ class Ablation:
                 float(z[at]),
                 guards[at],
                 bool(crashing[at] >= CRASHING_Z),
-                int(counts[at]),
             )
             for at, name in enumerate(self.names)
             if crashing[at] >= CRASHING_Z or (enough and 0 < counts[at] < scored.sum())
