@@ -220,7 +220,7 @@ def labels(trials: int) -> None:
 
 
 TABLES = {
-    "errors": (errors, 1_000),
+    "errors": (errors, 500),
     "savings": (savings, 400),
     "harms": (harms, 100),
     "labels": (labels, 500),

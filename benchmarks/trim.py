@@ -39,10 +39,12 @@ class World:
     scoring: str = "pass"
     frozen: bool = False
     crumb: float = 0.0
+    tolerance: float | None = None
 
 
 WORLDS = {
     "Pass or fail": World(),
+    "The same, `--tolerance 0.05`": World(tolerance=0.05),
     "The same, weaker sections": World(effect=0.7, harm=0.1),
     "The same, 2,000 seeds": World(seeds=2_000),
     "Each section matters on a fifth of the seeds": World(effect=5, reach=0.2),
@@ -125,7 +127,8 @@ def write_workspace(root: Path, agent: Agent, rollouts: int = ROLLOUTS) -> Path:
     return root
 
 
-def trimmed(agent: Agent, tolerance: float | None = None) -> dict[str, Any]:
+def trimmed(agent: Agent) -> dict[str, Any]:
+    tolerance = agent.world.tolerance
     with tempfile.TemporaryDirectory() as folder:
         return evolve.trim(write_workspace(Path(folder), agent), audit=agent, tolerance=tolerance)
 
@@ -175,8 +178,8 @@ def proofs(runs: int) -> None:
     """Sections that each help too little to be seen, and together more than the tolerance."""
     print("| Loss without all 26 | Trims at all | Trims, and loses more than 0.08 |\n|---|---|---|")
     for crumb in (0.025, 0.035):
-        agents = [Agent(World(crumb=crumb), n) for n in range(runs)]
-        losses = [agent.true_loss(trimmed(agent, 0.08)["kept"]) for agent in agents]
+        agents = [Agent(World(crumb=crumb, tolerance=0.08), n) for n in range(runs)]
+        losses = [agent.true_loss(trimmed(agent)["kept"]) for agent in agents]
         most = agents[0].true_loss([*agents[0].helpful, agents[0].guard])
         rates = f"{fmean(map(bool, losses)):.0%} | {fmean(loss > 0.08 for loss in losses):.0%}"
         print(f"| {most:.2f} | {rates} |", flush=True)
