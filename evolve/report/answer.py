@@ -68,7 +68,7 @@ def answer(
         tone = "warn"
         gained = "The goal improved" if finished.verdict == "confirmed" else "No gain is confirmed"
         joint = "but" if finished.verdict == "confirmed" else "and"
-        headline = f"{gained}, {joint} {words.some(harms, 2)} got worse"
+        headline = f"{gained}, {joint} {words.got_worse(harms)}"
     if arm.name == "random":
         headline = f"The random control ended {finished.verdict}"
         lead += " A coin chose this arm's changes, and none is in the live policy."

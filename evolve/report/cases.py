@@ -10,7 +10,7 @@ from evolve.workspace.rubric import Objective
 
 
 class Side(NamedTuple):
-    """One policy on one seed: the goal's mean, and the rollout that is nearest to it."""
+    """One policy on one seed: the mean, and the rollout nearest to it, or if critical the worst."""
 
     mean: float
     rollouts: int
@@ -48,9 +48,10 @@ def changed_cases(
 
 def _sides(rollouts: Iterable[Rollout], objective: Objective) -> dict[str, Side]:
     scored = ((objective.value(rollout.scores), rollout) for rollout in rollouts)
-    found = {}
+    found, critical = {}, objective.rubric[objective.goal].tier == "critical"
     for seed, own in grouped((r.seed, (v, r)) for v, r in scored if v is not None).items():
         mean = fmean(value for value, _ in own)
-        typical = min((abs(value - mean), at) for at, (value, _) in enumerate(own))[1]
+        aim = min(value for value, _ in own) if critical else mean
+        typical = min((abs(value - aim), at) for at, (value, _) in enumerate(own))[1]
         found[seed] = Side(objective.sign * mean, len(own), own[typical][1])
     return found

@@ -47,14 +47,14 @@ def compared(history: History, run: Run) -> Outcome:
     harms = [notice.harm for notice in notices if notice.harm]
     if harms and verdict != "worse":
         overall = headline + " overall, but" if tone == "good" else "It is not clear overall, but"
-        tone, headline = "warn", f"{overall} {words.some(harms, 2)} got worse"
+        tone, headline = "warn", f"{overall} {words.got_worse(harms)}"
     goal, lead = run.started.goal, decision.reason
     if goal in sides[0].scores:
         a, b = (words.number(side.scores[goal]) for side in sides)
         cases = words.counted(difference.moves.units, "case")
         way = "higher" if run.objective.sign > 0 else "lower"
         lead += f" On {cases}, {goal} was {a} with A and {b} with B ({way} is better)."
-    facts = [*_gain(interval, plan.tolerance is not None), outcome.cost_of(spent)]
+    facts = [*_gain(interval, plan.tolerance is not None, run), outcome.cost_of(spent)]
     step = _next(decision, inquiry.sides[1], needs, history, run, harmed=bool(harms))
     figures: dict[str, Any] = {
         "verdict": verdict,
@@ -77,20 +77,19 @@ def compared(history: History, run: Run) -> Outcome:
         place,
         interval,
         sides,
-        outcome.search_cases(history, run, difference.measured),
+        outcome.search_cases(history, run, difference.measured, contrast),
     )
 
 
-def _gain(interval: Interval | None, chosen: bool) -> list[Fact]:
+def _gain(interval: Interval | None, chosen: bool, run: Run) -> list[Fact]:
     if not interval:
         return [Fact("Gain of B over A", "Not measured", "no pair had both scores")]
-    found, ends = interval.estimate, "too few seeds for an interval"
-    if found.low is not None and found.high is not None:
-        ends = f"{interval.level} interval {words.ends(found.low, found.high)}"
     whose = "as you asked" if chosen else "by default"
     return [
-        Fact("Gain of B over A", words.number(round(found.gain, 9), True), ends),
-        Fact("Tolerance", f"±{interval.tolerance:g}", f"less counts as no difference, {whose}"),
+        outcome.gain_of("B over A", interval, run),
+        Fact(
+            "Tolerance", f"±{interval.tolerance:g}", f"a difference that does not matter, {whose}"
+        ),
     ]
 
 

@@ -99,7 +99,7 @@ class Contrast:
         fell = [row for row in self.by_label if row.fell]
         for row in fell[:FALLS_TOLD]:
             text = f"Cases labelled {row.label} got worse: {self._fall(row)}."
-            yield Notice("bad", text, row.label)
+            yield Notice("bad", text, f"the label {row.label}")
         if rest := [row.label for row in fell[FALLS_TOLD:]]:
             yield Notice("bad", f"These labels got worse too: {words.some(rest, 10)}.")
         luck = f"Among {len(self.by_label):,} labels, that may be luck."

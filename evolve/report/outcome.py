@@ -18,6 +18,7 @@ from evolve.selection.difference import Difference
 from evolve.selection.gate import Measured
 from evolve.store.history import History, Run, run_state
 from evolve.store.verify import stored_pairs
+from evolve.workspace.rubric import Objective
 
 
 class Interval(NamedTuple):
@@ -41,7 +42,7 @@ class Outcome:
     place: str = ""
     interval: Interval | None = None
     sides: Sequence[Footprint] = ()
-    cases: Cases | None = None
+    cases: dict[str, Cases] = field(default_factory=dict)
     sections: list["Section"] = field(default_factory=list)
 
     def data(self) -> dict[str, Any]:
@@ -89,6 +90,14 @@ def unfinished(history: History, run: Run, what: str, names: tuple[str, str]) ->
     return Outcome(run, answer, Review([], step), spent, names, {})
 
 
+def gain_of(subject: str, interval: Interval, run: Run) -> Fact:
+    found, ends = interval.estimate, "too few seeds for an interval"
+    if found.low is not None and found.high is not None:
+        ends = f"{interval.level} interval {words.ends(found.low, found.high)}"
+    ends += f"; less {run.started.goal} is a gain" if run.objective.sign < 0 else ""
+    return Fact(f"Gain of {subject}", words.number(round(found.gain, 9), True), ends)
+
+
 def cost_of(spent: Spent) -> Fact:
     rollouts = words.counted(spent.rollouts, "rollout")
     rollouts += f" ({spent.reused:,} reused)" if spent.reused else ""
@@ -128,14 +137,21 @@ def warnings_of(
     return notices, contrast.by_label
 
 
-def search_cases(history: History, run: Run, pairs: Sequence[Measured]) -> Cases | None:
-    """Seeds that may have been edited since are shown by their ids alone."""
+def search_cases(
+    history: History, run: Run, pairs: Sequence[Measured], contrast: Contrast
+) -> dict[str, Cases]:
+    """For each critical dimension that got worse, and for the goal.
+
+    Seeds that may have been edited since are shown by their ids alone.
+    """
     shown = [pair for pair in pairs if pair[0].purpose != "holdout"]
     now = None if history.stale(run) else history.workspace
     texts = {seed.id: seed.text for seed in now.seeds.search} if now else {}
     old, new = (list[Rollout](pair[side] for pair in shown) for side in (0, 1))
-    cases = changed_cases(old, new, run.objective, texts)
-    return cases if cases.compared else None
+    critical = zip(run.objective.critical, contrast.critical(), strict=True)
+    names = [*(name for name, notice in critical if notice.harm), run.started.goal]
+    found = {n: changed_cases(old, new, Objective(n, run.started.rubric), texts) for n in names}
+    return {name: cases for name, cases in found.items() if cases.worse or cases.better}
 
 
 def earlier_looks(history: History, run: Run) -> list[Notice]:

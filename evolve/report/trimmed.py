@@ -20,7 +20,7 @@ from evolve.store.verify import stored_pairs
 NAMES = ("Whole", "Shorter")
 UNEXERCISED = (
     "A rule that no seed exercises cannot be judged: it looks idle, however much it matters. "
-    "Read what goes, and protect any such rule with `mutator.frozen` in program.md."
+    "Read the sections that look idle, and protect any such rule with mutator.frozen in program.md."
 )
 _STAYS = {
     "frozen": "frozen",
@@ -29,12 +29,13 @@ _STAYS = {
     "unmeasured": "too few rollouts to judge it",
     "unreached": "never reached the model",
     "crashes": "the agent fails without it",
-    "guards": "guards the critical check {dimension}",
-    "serves": "helps {dimension}",
+    "guards": "seems to guard the critical check {dimension}",
+    "serves": "seems to help {dimension}",
     "suspect": "a shorter prompt without it failed",
     "last": "a prompt needs one section",
 }
-_VERDICTS = {"trimmed": "good", "would_trim": "plain", "unchanged": "plain"}
+# Among many sections, luck takes some intervals just clear of zero. This many half-widths is clear.
+CLEAR = 1.75
 
 
 def trimmed(history: History, run: Run) -> Outcome:
@@ -64,8 +65,8 @@ def trimmed(history: History, run: Run) -> Outcome:
     if verdict == "unchanged":
         notices = [Notice(n.tone, f"In the trial of a shorter prompt: {n.text}") for n in notices]
     else:
-        notices += [Notice("warn", UNEXERCISED), contrast.footprint(whole, shorter)]
-    notices += outcome.earlier_looks(history, run)
+        notices += [contrast.footprint(whole, shorter)]
+    notices += [Notice("warn", UNEXERCISED), *outcome.earlier_looks(history, run)]
     sides = [Side(name="whole", policy=whole), Side(name="shorter", policy=shorter)]
     measured = footprints(run.started, sides, difference.distinct) if pairs else []
 
@@ -88,9 +89,8 @@ def trimmed(history: History, run: Run) -> Outcome:
         facts = [Fact(label, f"{len(going):,} of {len(sections):,}", size)]
     interval = Interval(found, tolerance, words.level(alpha)) if found else None
     if interval and verdict != "unchanged":
-        ends = words.interval(interval.estimate, alpha)
-        facts.append(Fact("Gain", words.number(round(interval.estimate.gain, 9), True), ends))
-    whose = "as you asked" if inquiry.tolerance else "by default"
+        facts.append(outcome.gain_of("the shorter prompt", interval, run))
+    whose = "as you asked" if inquiry.tolerance else "chosen to suit the budget"
     facts += [Fact("Tolerance", f"{tolerance:g}", f"the most that may be lost, {whose}")]
     figures: dict[str, Any] = {
         "verdict": verdict,
@@ -115,7 +115,7 @@ def trimmed(history: History, run: Run) -> Outcome:
         place,
         interval,
         measured,
-        outcome.search_cases(history, run, pairs),
+        outcome.search_cases(history, run, pairs, contrast),
         sections,
     )
 
@@ -128,11 +128,12 @@ def _holdout_pairs(history: History, run: Run) -> list[Measured]:
 
 def _section(part: Part, whole: Policy, verdict: str) -> Section:
     why = _STAYS.get(part.stays, "").format(dimension=part.dimension)
+    found = part.effect
+    gain, half = (found.gain, found.gain - (found.low or 0.0)) if found else (0.0, 0.0)
     if part.stays == "helps":
-        why = "helps" if part.effect and (part.effect.low or 0.0) > 0 else "may help"
+        why = "helps" if gain > CLEAR * half else "may help"
     elif not part.stays:
-        harmful = part.effect and (part.effect.high or 0.0) < 0
-        why = "may do harm" if harmful else "no effect seen"
+        why = "seems to do harm" if gain < -CLEAR * half else "no clear effect"
     gone = not part.stays and verdict != "unchanged"
     return Section(part, whole.prompt[part.section], gone, why)
 
@@ -156,8 +157,8 @@ def _headline(verdict: str, saved: float, harms: list[str]) -> tuple[str, str]:
         return "plain", "Nothing was removed"
     shorter = f"The prompt {'is' if verdict == 'trimmed' else 'could be'} {saved:.0%} shorter"
     if harms:
-        return "warn", f"{shorter}, but {words.some(harms, 2)} got worse"
-    return _VERDICTS[verdict], shorter
+        return "warn", f"{shorter}, but {words.got_worse(harms)}"
+    return "good" if verdict == "trimmed" else "plain", shorter
 
 
 def _lead(verdict: str, arm: records.ArmFinished) -> str:

@@ -71,6 +71,11 @@ def some(names: Sequence[str], most: int = 3) -> str:
     return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
+def got_worse(harms: Sequence[str]) -> str:
+    """For a headline."""
+    return f"{some(harms, 2) if harms[2:] else ' and '.join(harms)} got worse"
+
+
 def times(count: int) -> str:
     return {1: "once", 2: "twice"}.get(count, f"{count:,} times")
 

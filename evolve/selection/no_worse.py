@@ -90,8 +90,8 @@ class BothParts(Holdout):
         unseen = replace(whole, measured=[p for p in whole.measured if p[0].purpose == "holdout"])
         objection = self._objection(whole, unseen, plan)
         proved = (
-            f"In {evidence.objective.goal}, the shorter prompt loses less than {plan.tolerance:g}, "
-            "on the search seeds and the holdout together."
+            f"The shorter prompt loses less than {plan.tolerance:g} on {evidence.objective.goal}, "
+            "over the search seeds and the holdout together."
         )
         verdict = "unchanged" if objection else "confirmed"
         found = {"verdict": verdict, "reason": objection or proved, "p": None}
@@ -114,7 +114,7 @@ class BothParts(Holdout):
             return "One seed is too few for a proof."
         if found.low <= -tolerance:
             return (
-                f"In {goal}, the shorter prompt could be worse by up to {-found.low:.3g}, "
+                f"The shorter prompt could lose up to {-found.low:.3g} on {goal}, "
                 f"and the tolerance is {tolerance:g}."
             )
         if charges.collapse() or found.low - charges.cost <= -tolerance:
@@ -129,7 +129,9 @@ def _concerns(evidence: Evidence, gate: Gate) -> list[Concern]:
     for name in () if evidence.plan.exposure else evidence.objective.critical:
         harms = difference.harms(name)
         if harms.sum() > 0:
-            words = f"the critical check {name} got worse on {(harms > 0).sum()} seeds"
+            words = (
+                f"the critical check {name} got worse on {(harms > 0).sum()} of {len(harms)} seeds"
+            )
             found.append(Concern("critical", words, final=fitness.z_score(harms) >= 1))
     return found
 

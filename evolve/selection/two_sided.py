@@ -113,7 +113,7 @@ class _Reading:
             return self._decided("unclear", f"{shown[1]}, but with B {words}.")
         within = f"that they are within {self._difference.tolerance:g} of each other"
         few = "Scores repeat, and the seeds" if self._difference.repeats else "These rollouts"
-        differ = f"that A and B differ in {self._goal}"
+        differ = f"that A and B differ on {self._goal}"
         return self._decided("unclear", f"{few} are too few to show {differ}, or {within}.")
 
     def _shown(self) -> tuple[AnyCause, str] | None:
@@ -121,11 +121,11 @@ class _Reading:
         if not found or found.low is None or found.high is None:
             return None
         if -tolerance < found.low and found.high < tolerance:
-            return "equivalent", f"In {self._goal}, B is within {tolerance:g} of A either way"
+            return "equivalent", f"B scores within {tolerance:g} of A on {self._goal}, either way"
         # A clear difference that looks smaller than the tolerance may yet prove to be so.
         if (found.low > 0 or found.high < 0) and (self._last or abs(found.gain) >= tolerance):
             way = "better" if found.gain > 0 else "worse"
-            words = f"In {self._goal}, B is {way} than A by more than luck explains"
+            words = f"B scores {way} than A on {self._goal}, by more than luck explains"
             return "gain" if found.gain > 0 else "loss", words
         return None
 

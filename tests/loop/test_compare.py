@@ -88,13 +88,18 @@ def test_at_temperature_0_repeats_are_no_evidence_and_it_asks_for_seeds(tmp_path
     assert found["spent"]["rollouts"] < 120
 
 
-def test_a_critical_regression_is_worse_whatever_it_gains(tmp_path):
+def test_a_critical_regression_is_worse_whatever_it_gains(tmp_path, cli):
     def reckless(agent, prompt, seed, scores):
-        return scores | {"harm": 100 * ("good" in prompt and agent.rng.random() < 0.3)}
+        harm = 100 * ("good" in prompt and agent.rng.random() < 0.3)
+        return {"scores": scores | {"harm": harm}, "note": "Shredded it." if harm else "Found it."}
 
-    found = compare(make_workspace(tmp_path, search=20), "good", agent=Agent(twist=reckless))
+    found = compare(make_workspace(tmp_path, search=8), "good", agent=Agent(twist=reckless))
     assert (found["verdict"], found["cause"]) == ("worse", "critical") and found["gain"] > 5
     assert re.search(r"harm got worse.* \d+ of \d+ rollouts .* up from 0", found["warnings"][0])
+    cli("-C", tmp_path, "report")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    unsafe = page.partition("got worse on the critical check harm")[2].partition("</section>")[0]
+    assert unsafe.count("Shredded it.") == unsafe.count("Parcel s") > 1
 
 
 @pytest.mark.parametrize("share", [0.5, 1])

@@ -57,7 +57,10 @@ def test_it_keeps_what_helps_or_guards_and_proves_the_rest_idle(root, cli):
     assert prompt_of(root) == found["kept"] == ["role", "good", "guard"]
     role, _, good, _, guard, *_ = found["sections"]
     assert good["low"] < 10 < good["high"] and good["characters"] == len("Rule good.")
-    assert (role["why"], guard["why"]) == ("has a placeholder", "guards the critical check harm")
+    assert (role["why"], guard["why"]) == (
+        "has a placeholder",
+        "seems to guard the critical check harm",
+    )
     assert found["low"] > -3 and found["holdout"]["seeds"] == 20
     assert any("no seed exercises" in text for text in found["warnings"])
     assert found["spent"]["rollouts"] <= 700 and verify(root).mismatches == []

@@ -3,10 +3,10 @@ import shutil
 
 import pytest
 
-from evolve import Mutation, search
+from evolve import Mutation, compare, search, trim
 from evolve.report.html import write_report
 from evolve.store.history import open_history
-from tests.support.workspaces import command_workspace
+from tests.support.workspaces import Agent, command_workspace, make_workspace
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs `chromium` on PATH")
@@ -30,7 +30,7 @@ def visit(browser):
 
     def opened(root, **options):
         history = open_history(root)
-        address = write_report(history, history.last_search()).as_uri()
+        address = write_report(history, history.last_reported()).as_uri()
         page, requests, complaints = browser.new_page(**options), [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
@@ -74,3 +74,18 @@ def test_it_fits_a_phone_and_follows_the_colour_scheme(searched, visit, kind):
         page.emulate_media(color_scheme=scheme)
         papers.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
     assert len(papers) == 2
+
+
+@pytest.mark.slow
+def test_a_comparison_and_a_trim_keep_markup_as_text_and_fit_a_phone(tmp_path, visit):
+    root, text = make_workspace(tmp_path, search=20, holdout=20), markup("rule") + "W" * 300
+    (other := root / "<b>.yaml").write_text(json.dumps({"role": "Help.", "good": text}))
+    compare(root, "live", other, audit=Agent())
+    pages = [visit(root, bypass_csp=True, viewport={"width": 360, "height": 800})]
+    other.replace(root / "state/policies/prompt.yaml")
+    trim(root, audit=Agent(), tolerance=5)
+    pages += [visit(root, bypass_csp=True, viewport={"width": 360, "height": 800})]
+    for page in pages:
+        assert markup("rule") in page.inner_text("body")
+        assert page.locator("img, script, [onerror], [src]").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") == 360

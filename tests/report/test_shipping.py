@@ -126,7 +126,7 @@ def test_a_label_that_fell_is_told_beside_the_gain(tmp_path, views, report, meta
     assert all(fall in text and "billing" not in text for text in views(root))
     parts = report(root)
     assert "billing 20 0 of 20 20 of 20" in parts["labels"] and " all " not in parts["labels"]
-    assert "but refund got worse" in parts["answer"] and "Secret" not in parts["page"]
+    assert "but the label refund got worse" in parts["answer"] and "Secret" not in parts["page"]
 
 
 def test_a_small_fall_among_many_labels_is_no_alarm():
@@ -283,6 +283,14 @@ def test_what_was_turned_down_has_its_text_and_harm_stands_out(searched, report)
     assert re.search("for harm .* Rule risky. .* harmful The critical harm", text)
     text = report(searched("confirmed"))["rejected"]
     assert "Rule bad." in text and "harmful" not in text
+
+
+def test_a_loss_is_never_called_too_small_a_gain(tmp_path, cli):
+    root, bad, agent = make_workspace(tmp_path), idea("bad"), Agent(noise=0)
+    search(root, bad, agent=agent)
+    execute(load_workspace(root), Request(["replicate"], subject=bad.id, audit=agent), Hooks())
+    text = cli("-C", root, "log", bad.id).stdout
+    assert "worsened by 10" in text and "too little" not in text
 
 
 def test_the_chart_stays_within_the_goals_range(tmp_path, report, monkeypatch):
