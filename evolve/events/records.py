@@ -181,6 +181,11 @@ class RunStarted(Record):
     priority: list[str] = Field(default_factory=list, description="Seeds from `evolve add`.")
     inquiry: Inquiry | None = None
 
+    @property
+    def first_policy(self) -> Policy:
+        """A comparison or a dry run starts from its first side, which need not be `policy`."""
+        return self.inquiry.sides[0].policy if self.inquiry and self.inquiry.sides else self.policy
+
 
 class Member(Record):
     """What the screen made of one mutation in a set: estimates, and no proof.

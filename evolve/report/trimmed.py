@@ -42,7 +42,7 @@ def trimmed(history: History, run: Run) -> Outcome:
     arm, inquiry = run.finished.get("trim"), run.started.inquiry
     if not arm or not inquiry:
         return outcome.unfinished(history, run, "trim", NAMES)
-    whole = inquiry.sides[0].policy if inquiry.sides else run.started.policy
+    whole = run.started.first_policy
     weighed, tests = (
         run.events(records.Weighed, "trim")[-1],
         run.events(records.TrialOpened, "trim"),

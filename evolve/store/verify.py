@@ -53,7 +53,7 @@ class _ArmAudit:
         self._groups = statistics.grouped(
             (("trial" if r.trial else r.purpose, r.trial), r) for r in rollouts
         )
-        self._champion = run.started.policy
+        self._champion = run.started.first_policy
         self._plans: dict[int | None, Plan] = {}
         self._proven: list[str] = []
         self._proven_policy = ""

@@ -260,6 +260,13 @@ def test_a_comparison_leaves_a_search_as_it_was(tmp_path, cli):
     assert "B is worse than A" in cli("-C", root, "log", found["run"]).stdout
 
 
+def test_a_comparison_of_two_other_policies_verifies_and_is_no_edit(tmp_path, cli):
+    root = make_workspace(tmp_path)
+    evolve.compare(root, having(root, "bad"), having(root, "good"), audit=Agent())
+    assert verify(root).mismatches == []
+    assert "by hand" not in cli("-C", root, "status").stdout + cli("-C", root, "diff").stderr
+
+
 def test_verify_finds_a_verdict_that_its_rollouts_do_not_bear_out(tmp_path):
     compare(root := make_workspace(tmp_path), "bad")
     ledger = root / "state/results.jsonl"

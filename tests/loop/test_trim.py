@@ -212,3 +212,10 @@ def test_the_prompt_file_follows_a_trim_and_its_revert(tmp_path, cli):
     cli("-C", root, "revert", found["id"])
     cli("-C", root, "export", "--write")
     assert file.read_text() == text
+
+
+def test_a_dry_run_weighs_an_edit_of_the_prompt_file_and_verifies(tmp_path):
+    root, file = from_file(tmp_path, "# Idle\nSay hello.\n\n# Ask\nHelp {user}.\n")
+    file.write_text(file.read_text() + "\n# Good\nCheck the sum.\n")
+    assert trim(root, None, dry_run=True)["kept"] == ["ask", "good"]
+    assert prompt_of(root) == ["idle", "ask"] and verify(root).mismatches == []
