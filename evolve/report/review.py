@@ -46,6 +46,9 @@ class Review:
 
 def review_of(history: History, run: Run, state: str) -> Review:
     standing, arm = history.readable_standing(), run.finished.get("gate")
+    # A run writes its own report just before it ends.
+    if state == "running" and len(run.finished) == len(run.arms):
+        state = "finished"
     outdated = standing_text.outdated(history, run, standing) if standing else []
     notices: list[Notice] = []
     by_label: list[LabelResult] = []
