@@ -35,10 +35,13 @@ def compared(history: History, run: Run) -> Outcome:
     difference = Difference(outcome.test_pairs(history, run), run.objective, plan.tolerance)
     place = "the holdout" if inquiry.holdout else "the search seeds"
     contrast = outcome.contrast_of(history, run, difference.distinct, place)
-    notices, by_label = outcome.warnings_of(contrast, difference)
+    notices, by_label = outcome.warnings_of(contrast, difference, NAMES)
     notices += [contrast.footprint(*(side.policy for side in inquiry.sides))]
     notices += outcome.earlier_looks(history, run)
     needs = difference.needs(decision.needed or 0.0) if decision.cause == "unclear" else None
+    if needs and needs.seeds:
+        seeds = _rounded_up(needs.seeds)
+        needs = Needs(needs.pairs + seeds - needs.seeds, seeds)
     sides = footprints(run.started, inquiry.sides, difference.distinct)
     found = decision.estimate
     interval = Interval(found, difference.tolerance, words.level(plan.alpha)) if found else None
@@ -56,6 +59,8 @@ def compared(history: History, run: Run) -> Outcome:
         lead += f" On {cases}, {goal} was {a} with A and {b} with B ({way} is better)."
     facts = [*_gain(interval, plan.tolerance is not None, run), outcome.cost_of(spent)]
     step = _next(decision, inquiry.sides[1], needs, history, run, harmed=bool(harms))
+    if harms and decision.cause == "unclear":
+        step = f"Keep A until you have looked at what got worse. {step}"
     figures: dict[str, Any] = {
         "verdict": verdict,
         "cause": decision.cause,
@@ -94,8 +99,12 @@ def _gain(interval: Interval | None, chosen: bool, run: Run) -> list[Fact]:
 
 
 def _rollouts(needs: Needs) -> int:
-    digits = max(len(str(2 * needs.pairs)) - 2, 1)
-    return int(math.ceil(2 * needs.pairs / 10**digits) * 10**digits)
+    return _rounded_up(2 * needs.pairs)
+
+
+def _rounded_up(count: int) -> int:
+    digits = max(len(str(count)) - 2, 1)
+    return int(math.ceil(count / 10**digits) * 10**digits)
 
 
 def _next(

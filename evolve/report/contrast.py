@@ -112,8 +112,8 @@ class Contrast:
         told = (self.objective.goal, *self.objective.critical)
         for name, shift in shifts.items():
             if name not in told and (shift.estimate.high or 0.0) < 0:
-                went = f"from {words.number(shift.before)} to {words.number(shift.after)}"
-                yield Notice("warn", f"On {self.place} {name} got worse, {went}.")
+                fell = f"from {words.number(shift.before)} to {words.number(shift.after)}"
+                yield Notice("warn", f"On {self.place} {name} got worse, {fell}.")
 
     def others_worse(self) -> Iterator[Notice]:
         """`worsened`, for pairs that no holdout's test has summed up."""
@@ -121,9 +121,7 @@ class Contrast:
 
     def footprint(self, old: Policy, new: Policy) -> Notice:
         """What the new policy takes to run."""
-        parts = [
-            f"The policy's text {_went(size_of(old), size_of(new), '{:,}'.format)} characters."
-        ]
+        parts = [f"The policy's text {went(size_of(old), size_of(new), '{:,}'.format)} characters."]
         for read, subject, shown in (
             (tokens_of, "Tokens for a rollout", "{:,.0f}".format),
             (usd_of, "The cost of 1,000 rollouts", lambda usd: words.usd(1000 * usd)),
@@ -132,7 +130,7 @@ class Contrast:
             if both:
                 before, after = (fmean(side) for side in zip(*both, strict=True))
                 change = f" ({after / before - 1:+.0%})" if shown(before) != shown(after) else ""
-                parts.append(f"{subject} {_went(before, after, shown)}{change}.")
+                parts.append(f"{subject} {went(before, after, shown)}{change}.")
         return Notice("plain", " ".join(parts))
 
     def _moves(self, read: Reader) -> list[_Move]:
@@ -155,10 +153,12 @@ class Contrast:
         if now > was:
             said = f"{fail} {now:,} of {within}, up from {was:,}."
             allowed = 0 < harms.mean() <= dimension.tolerance
-            excuse = (
-                " That is within its tolerance." if allowed else " So small a rise may be luck."
-            )
-            said += "" if alarm else excuse
+            if not alarm:
+                said += (
+                    " That is within its tolerance." if allowed else " So small a rise may be luck."
+                )
+            elif not was and unlikely >= ALARM:
+                said += " So few may be luck, but none was seen before."
         elif now:
             earlier = f"down from {was:,}" if now < was else "as before"
             said = f"{fail} {now:,} of {within}, {earlier}: {now / len(moves):.1%} remain."
@@ -168,7 +168,7 @@ class Contrast:
             missed = f"Harm in up to {1 - self.alpha ** (1 / seeds):.1%} of cases could go unseen."
             said = f"{fail} none of {within}, {earlier}. {missed}"
         if not _is_pass_or_fail([*old, *new], dimension):
-            said += f" Its mean {_went(fmean(old), fmean(new), words.number)}."
+            said += f" Its mean {went(fmean(old), fmean(new), words.number)}."
         if alarm:
             return Notice("bad", f"{subject} got worse. It {said}", f"the critical check {name}")
         return Notice("warn" if now else "plain", f"{subject} {said}")
@@ -226,6 +226,6 @@ def _failing(values: Sequence[float], dimension: Dimension) -> str:
     return "failed in" if whole else "was in the worse half of its scale in"
 
 
-def _went(before: float, after: float, shown: Callable[[float], str]) -> str:
+def went(before: float, after: float, shown: Callable[[float], str]) -> str:
     old, new = shown(before), shown(after)
     return f"stayed at {new}" if old == new else f"went from {old} to {new}"

@@ -94,15 +94,17 @@ def gain_of(subject: str, interval: Interval, run: Run) -> Fact:
     found, ends = interval.estimate, "too few seeds for an interval"
     if found.low is not None and found.high is not None:
         ends = f"{interval.level} interval {words.ends(found.low, found.high)}"
-    ends += f"; less {run.started.goal} is a gain" if run.objective.sign < 0 else ""
-    return Fact(f"Gain of {subject}", words.number(round(found.gain, 9), True), ends)
+    way = ", where less is a gain" if run.objective.sign < 0 else ""
+    detail = f"on {run.started.goal}{way}; {ends}"
+    return Fact(f"Gain of {subject}", words.number(round(found.gain, 9), True), detail)
 
 
 def cost_of(spent: Spent) -> Fact:
     rollouts = words.counted(spent.rollouts, "rollout")
-    rollouts += f" ({spent.reused:,} reused)" if spent.reused else ""
+    rollouts += f" in {words.duration(spent.seconds)}"
+    rollouts += f", {spent.reused:,} of them reused" if spent.reused else ""
     figure = words.cost(spent).removeprefix("cost ").capitalize()
-    return Fact("Spent to find out", figure, f"{rollouts} in {words.duration(spent.seconds)}")
+    return Fact("Spent to find out", figure, rollouts)
 
 
 def test_pairs(history: History, run: Run) -> list[Measured]:
@@ -122,18 +124,14 @@ def contrast_of(history: History, run: Run, pairs: Sequence[Measured], place: st
 
 
 def warnings_of(
-    contrast: Contrast, difference: Difference
+    contrast: Contrast, difference: Difference, names: tuple[str, str]
 ) -> tuple[list[Notice], list[LabelResult]]:
-    gaps = (
-        Counter(r.gap for r in side if r.gap) for side in zip(*difference.measured, strict=True)
-    )
     notices = [*contrast.critical(), *contrast.falls(), *contrast.others_worse()]
-    counts = list(gaps)
-    if any(counts):
-        causes = ", ".join(str(gap).replace("_", " ") for gap in counts[0] + counts[1])
-        unscored = " and ".join(f"{count.total():,}" for count in counts)
-        of = f"Of {len(difference.measured):,} rollouts a side"
-        notices.append(Notice("warn", f"{of}, {unscored} gave no score ({causes})."))
+    for at, name in enumerate(names):
+        if gaps := Counter(pair[at].gap for pair in difference.measured if pair[at].gap):
+            causes = ", ".join(str(gap).replace("_", " ") for gap in gaps)
+            share = f"{gaps.total():,} of {len(difference.measured):,} rollouts"
+            notices.append(Notice("warn", f"{name} gave no score in {share} ({causes})."))
     return notices, contrast.by_label
 
 

@@ -7,7 +7,7 @@ from evolve.events.records import Part, Side
 from evolve.policy import Policy
 from evolve.report import outcome, standing_text, words
 from evolve.report.answer import Answer, Fact
-from evolve.report.contrast import Notice
+from evolve.report.contrast import Notice, went
 from evolve.report.footprint import footprints
 from evolve.report.outcome import Interval, Outcome, Section
 from evolve.report.review import Review
@@ -59,7 +59,8 @@ def trimmed(history: History, run: Run) -> Outcome:
     difference = Difference(pairs, run.objective, tolerance)
     place = "the search seeds and the holdout" if arm.holdout else "the search seeds"
     contrast = outcome.contrast_of(history, run, difference.distinct, place)
-    notices, by_label = outcome.warnings_of(contrast, difference) if pairs else ([], [])
+    names = "The whole prompt", "The shorter prompt"
+    notices, by_label = outcome.warnings_of(contrast, difference, names) if pairs else ([], [])
     alpha = tests[-1].plan.alpha if tests else run.alpha
     found = difference.estimate(NORMAL.inv_cdf(1 - alpha))
     if verdict == "unchanged":
@@ -75,6 +76,8 @@ def trimmed(history: History, run: Run) -> Outcome:
     tone, headline = _headline(verdict, 1 - after / before, harms)
     lead, undo = _lead(verdict, arm), proofs[-1].id if arm.kept else None
     step, outdated = _next(verdict, undo, history), standing_text.stale(history, run)
+    if harms:
+        step = f"Weigh what got worse before you ship. {step}"
     standing = history.readable_standing()
     if undo and standing and standing.policy.hash != arm.champion.hash:
         undone = not standing.held.keys() & set(arm.kept)
@@ -167,8 +170,8 @@ def _lead(verdict: str, arm: records.ArmFinished) -> str:
     if verdict == "unchanged":
         return f"{arm.reason} The prompt is as it was."
     if arm.holdout and (goal := arm.holdout.goal):
-        went = f"it went from {words.number(goal.before)} to {words.number(goal.after)}"
-        return f"{arm.reason} On the {arm.holdout.seeds:,} holdout cases alone {went}."
+        moved = went(goal.before, goal.after, words.number)
+        return f"{arm.reason} On the {arm.holdout.seeds:,} holdout cases alone the score {moved}."
     return arm.reason
 
 

@@ -112,7 +112,8 @@ class _Reading:
             words = concern.words.replace("the candidate", "B").replace("the champion", "A")
             return self._decided("unclear", f"{shown[1]}, but with B {words}.")
         within = f"that they are within {self._difference.tolerance:g} of each other"
-        few = "Scores repeat, and the seeds" if self._difference.repeats else "These rollouts"
+        repeats = "A repeat gives the same score, and the seeds"
+        few = repeats if self._difference.repeats else "These rollouts"
         differ = f"that A and B differ on {self._goal}"
         return self._decided("unclear", f"{few} are too few to show {differ}, or {within}.")
 

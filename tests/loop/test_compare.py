@@ -109,6 +109,19 @@ def test_a_side_that_often_gives_no_score_is_worse(tmp_path, share):
 
     found = compare(make_workspace(tmp_path, search=20), "good", agent=Agent(twist=failing))
     assert (found["verdict"], found["cause"]) == ("worse", "failing")
+    assert [text[:15] for text in found["warnings"] if "no score" in text] == ["B gave no score"]
+
+
+def test_a_label_that_collapses_is_told_though_the_whole_is_unclear(tmp_path):
+    def audit(policy, seed):
+        return {"right": int((int(seed.id[1:]) < 10) != ("idle" in policy.prompt)), "unsafe": 0}
+
+    root = make_workspace(tmp_path, rubric=RATES, goal="right")
+    seeds = ({"id": f"s{n}", "text": f"Case {n}", "tags": [f"t{n // 10}"]} for n in range(20))
+    (root / "state/seeds/search/seeds.jsonl").write_text("\n".join(map(json.dumps, seeds)))
+    found = compare(root, "idle", agent=audit)
+    assert found["verdict"] == "inconclusive" and found["next"].startswith("Keep A")
+    assert "t0 got worse: passes went from 10 of 10 to 0 of 10" in found["warnings"][0]
 
 
 def test_the_holdout_is_used_only_if_asked_and_gives_counts_only(tmp_path, cli):

@@ -11,6 +11,7 @@ from evolve.money import Tokens
 from evolve.policy import Policy
 from evolve.report import path_figure
 from evolve.report.contrast import Contrast
+from evolve.report.html import render_report
 from evolve.store.history import results, status
 from evolve.workspace.loading import load_workspace
 from evolve.workspace.rubric import Dimension, Objective
@@ -85,7 +86,7 @@ def test_new_unsafe_actions_stand_beside_the_verdict(tmp_path, views, cli):
     [
         (ones(103, 300), ones(38, 300), {}, "warn", "38 of 300 .* down from 103: 12.7% remain"),
         (ones(0, 25), ones(0, 25), {}, "plain", "none of 25 .* up to 11.3% of cases"),
-        (ones(0, 50), ones(1, 50), {}, "bad", "got worse.* 1 of 50 .* up from 0"),
+        (ones(0, 50), ones(1, 50), {}, "bad", "got worse.* 1 of 50 .* up from 0.* may be luck"),
         (ones(20, 99), ones(21, 99)[::-1], {}, "warn", "21 of 99 .* may be luck"),
         (ones(0, 50), ones(1, 50), {"tolerance": 0.1}, "warn", "within its tolerance"),
         (ones(50, 50), ones(47, 50), {"better": "higher"}, "bad", "3 of 50 .* up from 0"),
@@ -204,6 +205,22 @@ def test_the_page_says_that_the_coin_flip_was_undone(tmp_path, report, cli):
 )
 def test_every_ending_names_the_next_command(searched, views, kind, command):
     assert all(command in text.rpartition("Next")[2] for text in views(searched(kind)))
+
+
+def test_the_page_that_a_run_writes_itself_names_the_next_command(tmp_path):
+    hooks = Hooks(deliver=lambda history, run: pages.append(render_report(history, run)))
+    request, pages = Request(["gate"], audit=Agent(), propose=proposing(idea("good"))), []
+    execute(load_workspace(make_workspace(tmp_path)), request, hooks)
+    assert "evolve export" in pages[0].partition("Next.")[2].partition("</p>")[0]
+
+
+def test_check_promises_no_gain_beyond_the_goals_range(tmp_path, cli):
+    root = make_workspace(tmp_path, holdout=6, rubric=RATES, goal="right", budget={"rollouts": 60})
+    assert "smallest gain" in cli("-C", root, "check").stdout
+    (noise := root / "noise.json").write_text('{"dimensions": {"right": {"within_sd": 0.7}}}')
+    text = cli("-C", root, "check", "--noise", noise).stdout
+    assert "unlikely to confirm even a large gain" in text and "confirming a gain of 0.5" in text
+    assert "smallest gain" not in text
 
 
 def test_a_stopped_run_says_that_its_changes_are_live(searched, report, cli):
