@@ -122,3 +122,23 @@ def test_a_sample_that_was_killed_in_the_test_of_a_set_resumes(tmp_path):
     assert (result.run, result.verdict) == (opened["run"], "confirmed")
     assert {member["id"] for member in opened["members"]} <= {each.id for each in result.kept}
     assert verify(root).mismatches == []
+
+
+def test_samples_of_comparisons_and_trims_open_and_verify(tmp_path, cli):
+    root = shutil.copytree(SAMPLES.with_name("runs-v2") / "inquiries", tmp_path / "w")
+    runs = [row["run"] for row in rows(root, "results", "run_started")]
+    reports = (cli("-C", root, "report", "--run", run, "--json").stdout for run in runs)
+    verdicts = ["better", "worse", "worse", "equivalent", "inconclusive", "would_trim", "trimmed"]
+    assert [json.loads(report)["verdict"] for report in reports] == verdicts
+    for command in (["status"], ["log", "--all"], ["diff"], ["verify"]):
+        done = cli("-C", root, *command)
+        assert (done.returncode, done.stderr) == (0, "")
+    assert verify(root).verdicts >= len(runs)
+
+
+def test_a_sample_that_was_killed_in_a_trim_resumes(tmp_path):
+    root = shutil.copytree(SAMPLES.with_name("runs-v2") / "killed-in-trim", tmp_path / "w")
+    (weighed,) = rows(root, "results", "weighed")
+    found = evolve.trim(root, audit=simulated(3, seed=1), tolerance=8)
+    assert (found["run"], found["verdict"]) == (weighed["run"], "trimmed")
+    assert "good" in found["kept"] and verify(root).mismatches == []
