@@ -44,7 +44,7 @@ def next_step(run: Run, state: str, standing: Standing, *, harmed: bool, stale: 
             f"live, and `evolve revert {last}` undoes the last KEEP."
         )
     if arm.verdict == "confirmed":
-        return "Read the changes with `evolve diff`. `evolve export` prints the policy to ship."
+        return "Read the changes with `evolve diff`, and get the policy with `evolve export`."
     return (
         "The changes are live, with no gain confirmed. `evolve diff` shows them, and "
         f"`evolve revert {last}` undoes the last KEEP."

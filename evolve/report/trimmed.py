@@ -76,7 +76,9 @@ def trimmed(history: History, run: Run) -> Outcome:
     tone, headline = _headline(verdict, 1 - after / before, harms)
     lead, undo = _lead(verdict, arm), proofs[-1].id if arm.kept else None
     step, outdated = _next(verdict, undo, history), standing_text.stale(history, run)
-    if harms:
+    if verdict == "unchanged":
+        step = _instead(run, weighed.parts, any(notice.harm for notice in contrast.critical()))
+    elif harms:
         step = f"Weigh what got worse before you ship. {step}"
     standing = history.readable_standing()
     if undo and standing and standing.policy.hash != arm.champion.hash:
@@ -175,14 +177,25 @@ def _lead(verdict: str, arm: records.ArmFinished) -> str:
     return arm.reason
 
 
+def _instead(run: Run, parts: list[Part], less_safe: bool) -> str:
+    """The next step when nothing was removed."""
+    causes = [closed.decision.cause for closed in run.events(records.TrialClosed, "trim")]
+    if less_safe or causes[-1:] == ["critical"]:
+        return (
+            "No tolerance allows critical harm. Name the sections that may guard against it "
+            "under `mutator.frozen` in program.md, and trim again."
+        )
+    if not causes and all(part.stays not in ("", "unmeasured") for part in parts):
+        return "Keep the prompt as it is. `evolve run` searches for a better one."
+    return "More cases (`evolve add FILE`), a larger budget or a wider `--tolerance` may help."
+
+
 def _next(verdict: str, undo: str | None, history: History) -> str:
     if verdict == "would_trim":
         return (
             "The same `evolve trim` without `--dry-run` goes on from here: it pays only for the "
             "holdout, and removes these sections if that passes."
         )
-    if verdict == "unchanged":
-        return "More cases (`evolve add FILE`), a larger budget or a wider `--tolerance` may help."
     ship = "`evolve export` prints the shorter prompt"
     if history.layout.source.exists():
         ship = "`evolve export --write` puts the shorter prompt in your file"

@@ -139,6 +139,12 @@ def test_what_only_the_holdout_needs_stops_the_trim(root, suffers):
     assert (found["verdict"], found["removed"]) == ("unchanged", [])
     assert prompt_of(root) == ["role", *NAMES] and verify(root).mismatches == []
     assert status(root)["live"]["changes"] == []
+    assert ("No tolerance allows" in found["next"]) == ("harm" in suffers)
+
+
+def test_a_prompt_that_is_all_needed_is_told_so(root):
+    found = trim(with_sections(root, ["good1", "good2"]), None)
+    assert found["verdict"] == "unchanged" and found["next"].startswith("Keep the prompt")
 
 
 def test_a_budget_that_can_prove_nothing_removes_nothing_and_says_what_it_takes(tmp_path):
