@@ -1,17 +1,20 @@
 """`evolve.search`, `evolve.compare` and `evolve.trim`: a run from Python."""
 
+import logging
 from dataclasses import dataclass, field
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Literal, cast
 
 from evolve.errors import InputError
-from evolve.events.records import Finding, Noise, Proposed, RunVerdict, Spent
+from evolve.events.records import Event, Finding, Noise, Proposed, RunVerdict, Spent, Waiting
 from evolve.loop import inquiries
 from evolve.loop.run import Hooks, Request, arms_named, execute
+from evolve.loop.state import ArmState
 from evolve.measuring.auditors.function import AuditFunction
 from evolve.mutators.base import ProposeFunction
 from evolve.policy import Mutation, Policy
+from evolve.report import words
 from evolve.report.added import AddedCases, added_cases
 from evolve.store.history import History, Run
 from evolve.store.proofs import Proof
@@ -73,7 +76,7 @@ def search(
 
             write_report(history, run)
 
-    execute(loaded, request, Hooks(deliver=deliver))
+    execute(loaded, request, Hooks(observe=_log_waits, deliver=deliver))
     return results[0]
 
 
@@ -119,9 +122,19 @@ def _inquire(workspace: Workspace, request: Request) -> dict[str, Any]:
     from evolve.report.outcome_text import outcome_of
 
     told: list[dict[str, Any]] = []
-    hooks = Hooks(deliver=lambda history, run: told.append(outcome_of(history, run).data()))
+    hooks = Hooks(
+        observe=_log_waits,
+        deliver=lambda history, run: told.append(outcome_of(history, run).data()),
+    )
     execute(workspace, request, hooks)
     return told[0]
+
+
+def _log_waits(state: ArmState, event: Event) -> None:
+    """With no logging set up, Python prints a warning to stderr."""
+    if isinstance(event, Waiting):
+        said = state.setup.workspace.masker.with_shapes().text(words.waiting(event))
+        logging.getLogger("evolve").warning("evolve is waiting %s", words.one_line(said, 400))
 
 
 def _result(history: History, run: Run) -> Result:

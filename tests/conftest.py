@@ -6,6 +6,8 @@ import pytest
 from hypothesis import settings
 
 from evolve.cli.app import main
+from evolve.loop.outages import waiting
+from tests.support.outages import SimulatedClock
 from tests.support.warm import run_module
 
 settings.register_profile("evolve", derandomize=True, deadline=None, database=None)
@@ -21,6 +23,13 @@ def _no_real_credentials(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    """A wait for an outage takes no time."""
+    monkeypatch.setattr(waiting, "clock", clock := SimulatedClock())
+    return clock
 
 
 @pytest.fixture

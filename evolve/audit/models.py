@@ -1,20 +1,27 @@
 """The contract's models, with bounded retries and no reply cache. Every request is metered."""
 
+import time
 from typing import Any
 
+import anyio
 from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelAPI
 from inspect_ai.tool import ToolChoice, ToolInfo
+from inspect_ai.util import AdaptiveConcurrency
 from rich.text import Text
 
 from evolve.audit import router  # noqa: F401  (registers the provider)
 from evolve.audit.gaps import classify
 from evolve.audit.trace import Call, active_trace, as_sent, part_played
+from evolve.decide.failures import wait_asked
 from evolve.decide.llm import open_model
 from evolve.errors import EvolveError, InputError
 from evolve.inspect_internals import PrerequisiteError, latest_response_headers
 from evolve.model_names import SMALL_MODEL
 from evolve.workspace.contract import Role, Sampling
 from evolve.workspace.loading import Workspace
+
+# A rollout sits out a wait of up to this share of its timeout. A longer one is left to the loop.
+LONGEST_WAIT_SHARE = 1 / 5
 
 
 def role_models(workspace: Workspace) -> dict[str, Model]:
@@ -26,11 +33,12 @@ def role_models(workspace: Workspace) -> dict[str, Model]:
 def _role_model(workspace: Workspace, role: Role) -> Model:
     contract = workspace.contract
     name = contract.models[role]
+    # The parent limits the rollouts in flight. Roles on one model share this pool.
+    most = contract.audit.concurrency * len(contract.models)
     config = GenerateConfig(
         **contract.sampling.get(role, Sampling()).model_dump(),
         cache=False,
-        # The parent limits the rollouts in flight. Roles on one model share this pool.
-        max_connections=contract.audit.concurrency * len(contract.models),
+        adaptive_connections=AdaptiveConcurrency(min=1, start=most, max=most),
     )
     try:
         model = open_model(name, config)
@@ -40,13 +48,13 @@ def _role_model(workspace: Workspace, role: Role) -> Model:
     except ValueError as error:
         remedy = f"Name an Inspect model, such as `{SMALL_MODEL}`."
         raise InputError(workspace.layout.program, str(error), remedy, f"models.{role}") from None
-    _trace_requests(model.api, role, name)
+    _trace_requests(model.api, role, name, LONGEST_WAIT_SHARE * contract.audit.timeout)
     return model
 
 
-def _trace_requests(api: ModelAPI, role: str, name: str) -> None:
+def _trace_requests(api: ModelAPI, role: str, name: str, longest_wait: float) -> None:
     """Taps the provider itself: Inspect copies a `Model` freely, and retries above this point."""
-    send = api.generate
+    send, not_before = api.generate, 0.0
 
     async def generate(
         input: list[ChatMessage],
@@ -54,12 +62,19 @@ def _trace_requests(api: ModelAPI, role: str, name: str) -> None:
         tool_choice: ToolChoice,
         config: GenerateConfig,
     ) -> Any:
+        nonlocal not_before
         trace, request = active_trace(), as_sent(input, tools)
+        # Inspect's retries take no heed of `Retry-After`.
+        while (wait := not_before - time.monotonic()) > 0:
+            await anyio.sleep(wait)
         try:
             trace.admit(name, request)
             result = await send(input, tools, tool_choice, config)
         except Exception as error:
-            trace.failures[role, request.purpose] = classify(error, role, api.api_key_vars)
+            gap = trace.failures[role, request.purpose] = classify(error, role, api.api_key_vars)
+            if (wait := wait_asked(error)) > longest_wait:
+                raise gap from None
+            not_before = max(not_before, time.monotonic() + wait)
             raise
         output = result[0] if isinstance(result, tuple) else result
         if isinstance(output, Exception):

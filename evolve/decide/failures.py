@@ -1,7 +1,10 @@
 """Why a request to a provider failed, in words that name the cause."""
 
 import re
+import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
 
 from tenacity import RetryError
 
@@ -51,6 +54,28 @@ def unreachable_address(error: BaseException) -> str | None:
     return None
 
 
+def wait_asked(error: BaseException) -> float:
+    """The seconds of a response's `Retry-After`, which may be a date."""
+    for link in causes(error):
+        headers = getattr(getattr(link, "response", None), "headers", None) or {}
+        if asked := headers.get("retry-after"):
+            return seconds_until(asked)
+    return 0.0
+
+
+def seconds_until(retry_after: str) -> float:
+    with suppress(ValueError):
+        return max(float(retry_after), 0.0)
+    with suppress(ValueError):
+        return max(parsedate_to_datetime(retry_after).timestamp() - time.time(), 0.0)
+    return 0.0
+
+
+def wait_in_words(error: BaseException) -> str:
+    """The loop reads this from a gap's note."""
+    return f" (Retry-After: {wait:g})" if (wait := wait_asked(error)) else ""
+
+
 def explained(error: BaseException, key_variables: Sequence[str] = ()) -> str:
     first = next(e for e in causes(error) if not isinstance(e, BaseExceptionGroup | RetryError))
     status, said = status_of(error), _message(first)
@@ -59,7 +84,7 @@ def explained(error: BaseException, key_variables: Sequence[str] = ()) -> str:
     if status in (401, 403):
         return f"Check {' or '.join(key_variables) or 'its credentials'}. HTTP {status}: {said}"
     if status:
-        return f"HTTP {status}: {said}"
+        return f"HTTP {status}: {said}{wait_in_words(error)}"
     address = unreachable_address(error)
     return f"{type(first).__name__}: {said}" + (f" No response from {address}" if address else "")
 

@@ -1,6 +1,6 @@
 """Making and undoing the change of one section. No I/O."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from evolve.events.records import Changed, Proposed
@@ -90,6 +90,13 @@ def undoing(change: Changed, policy: Policy, reason: str, empty: Value = None) -
     undo = {"kind": "revert", "previous": present, "value": restored, "reason": reason}
     undone = change.model_copy(update=undo)
     return undone.model_copy(update={"policy": applied(undone, policy).hash})
+
+
+def without(made: Sequence[Changed], policy: Policy) -> Policy:
+    """The policy with these changes undone, the last one first."""
+    for change in reversed(made):
+        policy = applied(undoing(change, policy, ""), policy)
+    return policy
 
 
 def applied(change: Changed, policy: Policy) -> Policy:

@@ -27,7 +27,7 @@ RuleName = Literal[
     "trim-holdout",
 ]
 Move = Literal["set_aside", "recalled", "dropped", "undecided"]
-Purpose = Literal["baseline", "probe", "screen", "trial", "holdout"]
+Purpose = Literal["baseline", "probe", "screen", "trial", "holdout", "check"]
 Cause = Literal[
     "gain",
     "no_gain",
@@ -118,10 +118,11 @@ class Spread(Record):
 
 
 class Spent(Record):
-    """`lost` and `reused` are among `rollouts`. `usd` is a floor if any call was `unpriced`."""
+    """`lost`, `void` and `reused` are among `rollouts`. `usd` is a floor if any was `unpriced`."""
 
     rollouts: int = 0
     lost: int = 0
+    void: int = 0
     reused: int = 0
     candidates: int = 0
     seconds: float = 0.0
@@ -180,6 +181,10 @@ class RunStarted(Record):
     audit_settings: dict[str, str] = Field(default_factory=dict)
     priority: list[str] = Field(default_factory=list, description="Seeds from `evolve add`.")
     inquiry: Inquiry | None = None
+    measurement: str | None = Field(None, description="The epoch, less what a Python audit held.")
+    inherited: list["Changed"] = Field(
+        default_factory=list, description="Earlier KEEPs that no holdout has checked."
+    )
 
     @property
     def first_policy(self) -> Policy:
@@ -269,6 +274,12 @@ class ArmFinished(Record):
     spent: Spent
     gaps: dict[str, int]
     delivery: dict[str, int]
+    inherited: list[str] = Field(default_factory=list, description="Earlier KEEPs, checked here.")
+
+    @property
+    def checked(self) -> list[str]:
+        """The changes that the holdout's figures are of."""
+        return [*self.inherited, *self.kept]
 
 
 class Halted(Record):
@@ -279,7 +290,39 @@ class Halted(Record):
 
 
 class Resumed(Record):
+    """If the contract has changed outside the epoch, this has its new hash, settings and prose."""
+
     type: Literal["resumed"] = "resumed"
+    contract: str | None = None
+    settings: dict[str, Any] | None = None
+    prose: str | None = None
+
+
+class Waiting(Record):
+    """An outage. The next try is in `seconds`, and the run halts if it lasts `halts_in` more."""
+
+    type: Literal["waiting"] = "waiting"
+    source: Literal["audit", "mutator"]
+    reason: str
+    seconds: float
+    halts_in: float
+
+
+class Recovered(Record):
+    """An outage is over. It took so many `seconds`, and cost so many `rollouts`."""
+
+    type: Literal["recovered"] = "recovered"
+    source: Literal["audit", "mutator"]
+    seconds: float
+    rollouts: int
+
+
+class Discarded(Record):
+    """The audit's files changed, so the arm's rollouts between row `after` and this are void."""
+
+    type: Literal["discarded"] = "discarded"
+    after: int
+    reason: str
 
 
 class RunEnded(Record):
@@ -339,6 +382,7 @@ class Answered(Record):
     usage: Tokens | None = None
     error: str | None = None
     exhausted: str | None = None
+    outage: bool = Field(False, description="The error costs no candidate.")
 
 
 class Screened(Record):
@@ -425,6 +469,26 @@ class Unstarted(Record):
     slot: int | None = None
 
 
+class Void(Record):
+    """A rollout that is charged and counts for nothing. Its slot is open again.
+
+    It failed in an outage, or ran on edited code, or was a `check` that the audit works.
+    """
+
+    type: Literal["void"] = "void"
+    purpose: Purpose
+    seed: str
+    policy: str
+    trial: int | None = None
+    slot: int | None = None
+    gap: Gap | None = None
+    note: str = ""
+    log: str | None = None
+    usage: dict[str, Tokens] | None = None
+    usd: dict[str, float] | None = None
+    unpriced: bool = False
+
+
 class Rollout(Record):
     """`on` names the mutations added to the champion; `slot` is its place in its plan."""
 
@@ -449,6 +513,11 @@ class Rollout(Record):
     seconds: float = 0.0
     reused: bool = False
 
+    def voided(self) -> Void:
+        return Void.model_validate(
+            dict(self) | {"type": "void", "note": self.note * bool(self.gap)}
+        )
+
 
 Event = Annotated[
     RunStarted
@@ -461,6 +530,9 @@ Event = Annotated[
     | ArmFinished
     | Halted
     | Resumed
+    | Waiting
+    | Recovered
+    | Discarded
     | RunEnded
     | Baseline
     | Proposed
@@ -475,6 +547,7 @@ Event = Annotated[
     | Launched
     | Lost
     | Unstarted
+    | Void
     | Rollout,
     Field(discriminator="type"),
 ]

@@ -18,6 +18,7 @@ class Budget:
     def __init__(self, limits: BudgetLimits, worst: float, slots: int) -> None:
         self.limits, self.worst, self.slots = limits, worst, slots
         self.rollouts = self.running = self.lost = self.reused = self.candidates = self.unpriced = 0
+        self.void = self._redrawn = 0
         self.seconds = 0.0
         # Numbers the jobs, so it never falls.
         self.launched = 0
@@ -35,6 +36,12 @@ class Budget:
         match event:
             case records.Rollout():
                 self.settle(event.usd or {}, event.seconds, event.unpriced, event.reused)
+            case records.Void():
+                # It says nothing of how dear or slow the next will be, except at worst.
+                self.void += 1
+                self._redrawn += bool(event.gap) and event.purpose != "check"
+                self._allow_for(event.usd or {})
+                self._end(event.usd or {}, event.unpriced)
             case records.Launched():
                 self.rollouts += event.count
                 self.running += event.count
@@ -51,7 +58,7 @@ class Budget:
                 self.asking = event.usd
             case records.Answered():
                 self.asking = None
-                self.candidates += event.error is not None
+                self.candidates += event.error is not None and not event.outage
                 self.unpriced += event.usd is None
                 self._charge("mutator", event.usd or 0.0)
             case records.Proposed() | records.Refused(counted=True):
@@ -114,12 +121,15 @@ class Budget:
             time = self.seconds_left - self.rollout_seconds
             fits["minutes"] = time / (pace * HEADROOM) if pace else math.copysign(math.inf, time)
         binding = min(fits, key=lambda name: fits[name])
-        return int(max(fits[binding], 0)), binding
+        # A provider that has been flaky is likely to go on taking its share.
+        useful = 1 - self._redrawn / (self.rollouts + WARM_UP_ROLLOUTS)
+        return int(max(fits[binding], 0) * useful), binding
 
     def spent(self) -> records.Spent:
         return records.Spent(
             rollouts=self.rollouts,
             lost=self.lost,
+            void=self.void,
             reused=self.reused,
             candidates=self.candidates,
             seconds=round(self.seconds, 3),
@@ -135,13 +145,19 @@ class Budget:
         self._measured += 1
         self._rollout_seconds += seconds
         self._rollout_usd += sum(usd.values())
-        self._dearest = max(self._dearest, sum(usd.values()))
-        self.worst = max(self.worst, sum(usd.values()))
+        self._allow_for(usd)
         if reused:
             self.launched += 1
             self.rollouts += 1
             self.reused += 1
-            return
+        else:
+            self._end(usd, unpriced)
+
+    def _allow_for(self, usd: Mapping[str, float]) -> None:
+        self._dearest = max(self._dearest, sum(usd.values()))
+        self.worst = max(self.worst, self._dearest)
+
+    def _end(self, usd: Mapping[str, float], unpriced: bool) -> None:
         self.running -= 1
         self.unpriced += unpriced
         for role, cost in usd.items():

@@ -1,5 +1,6 @@
 """Between the mutator and the screen: briefs go out, and only sound, new proposals come in."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
@@ -30,10 +31,11 @@ class Past:
 
     closed: dict[str, str] = field(default_factory=dict)
     attempts: list[Attempt] = field(default_factory=list)
+    cut_short: Counter[str] = field(default_factory=Counter)
 
 
 def load_past(history: History, epoch: str, goal: str, before: str) -> Past:
-    """A test that was begun stays closed even if its run was abandoned: no second chances."""
+    """A test that was abandoned closes nothing, but makes the next of its members harder."""
     alike = (r for r in history.runs.values() if (r.epoch, r.rows[0].data["goal"]) == (epoch, goal))
     runs = {run.id: run for run in alike if run.id != before}
     order = {name: place for place, name in enumerate(runs)}
@@ -43,6 +45,7 @@ def load_past(history: History, epoch: str, goal: str, before: str) -> Past:
     proposed: dict[str, Row] = {}
     fates: dict[str, Fate] = {}
     estimates: dict[str, tuple[float | None, int]] = {}
+    undecided = Counter[str]()
     for row in sorted(own, key=lambda row: (order[row.run], row.data["seq"])):
         # A proposal is slow to validate, so only those that are shown become events.
         if row.type == "proposed":
@@ -53,9 +56,12 @@ def load_past(history: History, epoch: str, goal: str, before: str) -> Past:
                 estimates[event.id] = event.gain, event.rollouts
             elif isinstance(event, records.TrialOpened):
                 estimates |= {each.id: (each.gain, each.rollouts) for each in event.members}
+                undecided.update(event.ids)
+            elif isinstance(event, records.TrialClosed):
+                undecided.subtract(event.ids)
     for change in (change for change in history.changes if change.kind == "revert"):
         fates |= fates_after(change)
-    cut_short = Fate("rejected", "Its run was abandoned in the middle of its test.")
+    cut_short = Fate("undecided", "Its run was abandoned in the middle of its test.")
     fates = {
         n: cut_short if fates[n].status == "testing" else fates[n] for n in proposed if n in fates
     }
@@ -66,6 +72,7 @@ def load_past(history: History, epoch: str, goal: str, before: str) -> Past:
             _attempt(event.mutation, fates[event.id], *estimates.get(event.id, ()))
             for event in shown
         ],
+        +undecided,
     )
 
 
@@ -78,7 +85,11 @@ def _attempt(
 
 
 class Intake:
-    def __init__(self, state: ArmState, mutator: Mutator, past: Past) -> None:
+    """If the contract was `revised` during the run, a list is read again from its start."""
+
+    def __init__(
+        self, state: ArmState, mutator: Mutator, past: Past, revised: bool = False
+    ) -> None:
         workspace = state.setup.workspace
         self._workspace, self._state, self.mutator, self._past = workspace, state, mutator, past
         self._guards, self._briefed = Guards(workspace), state.champion
@@ -86,7 +97,9 @@ class Intake:
         own = {c.proposed.key: name for name, c in state.pool.candidates.items()}
         self._tried = past.closed | own
         self._estimates: dict[str, tuple[float | None, int]] = {}
-        mutator.resume(len(state.pool.candidates) + len(state.pool.refusals), self._tried)
+        self._had = set(state.pool.candidates if revised else ())
+        offered = len(state.pool.candidates) + len(state.pool.refusals)
+        mutator.resume(0 if revised else offered, self._tried)
 
     def brief(self, count: int) -> Brief:
         state, workspace, self._briefed = self._state, self._workspace, self._state.champion
@@ -122,10 +135,12 @@ class Intake:
             self._estimates[name] = (None, 0) if waiting else self._state.pool.screen.estimate(name)
         return self._estimates[name]
 
-    def events(self, offer: Offer) -> Iterator[Event]:
+    def events(self, offer: Offer, outage: bool = False) -> Iterator[Event]:
         """What came of the last brief. The cost comes last: it ends the call."""
         state = self._state
         for item in offer.proposals:
+            if self.mutator.listed and isinstance(item, Mutation) and item.id in self._had:
+                continue
             if not state.search_ended and state.budget.candidates_left > 0:
                 yield self._judge(item, self._briefed)
             else:
@@ -138,6 +153,7 @@ class Intake:
             yield records.Answered(
                 usd=offer.usd,
                 usage=offer.usage,
+                outage=outage,
                 error=offer.error and self._workspace.masker.text(offer.error),
                 exhausted="The mutator has no more to offer." if offer.exhausted else None,
             )

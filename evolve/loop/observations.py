@@ -76,7 +76,7 @@ class Observations:
 
 
 class Failures:
-    """Rollouts that failed in a row. From `most` on they are an outage, which halts the run."""
+    """Gaps that stand, in a row. In the first release's ledgers, `most` of them are an outage."""
 
     def __init__(self, most: int) -> None:
         self._most, self.in_a_row, self._outage = most, list[Rollout](), list[Rollout]()

@@ -59,7 +59,7 @@ class Planner:
             pairs,
             self._sizes,
             sections=[self._section(name) for name in names],
-            retries=retries,
+            retries=retries + max((state.setup.cut_short.get(n, 0) for n in names), default=0),
             margin=state.contract.promotion.margin,
             chances=chances,
             prior=prior or Prior(),
@@ -81,7 +81,9 @@ class Planner:
         seeds = [seed.id for seed in state.setup.workspace.seeds.holdout]
         wanted = state.holdout_pairs(HOLDOUT_STRETCH * (state.budget.rollouts + left))
         pairs = min(left // 2, len(seeds) if state.noiseless else max(wanted, len(seeds)))
-        question = Question(state.setup.start.hash, state.champion.hash, seeds, pairs, self._sizes)
+        question = Question(
+            state.setup.checked.hash, state.champion.hash, seeds, pairs, self._sizes
+        )
         return HOLDOUT.plan(question, self._rng)
 
     def _section(self, name: str) -> str:

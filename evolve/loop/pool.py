@@ -50,9 +50,11 @@ class Pool:
                     self.mutator_errors.append(event.reason)
             case records.Answered():
                 self.exhausted = event.exhausted
-                self.mutator_errors += [event.error] if event.error else []
+                self.mutator_errors += [event.error] if event.error and not event.outage else []
             case records.Resumed():
                 self.mutator_errors = []
+                if event.contract:
+                    self.exhausted, self.refused_in_a_row = None, 0
             case records.Changed():
                 self.refused_in_a_row = 0
             case records.TrialClosed(mutation=str(name)) if event.decision.cause == "noise":

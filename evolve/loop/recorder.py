@@ -19,12 +19,18 @@ from evolve.store.vcs import head_commit
 from evolve.version import __version__
 from evolve.workspace.epoch import library_versions
 from evolve.workspace.loading import Workspace
-from evolve.workspace.watch import Watch
+from evolve.workspace.watch import AuditEdited, Watch
 
 Observer = Callable[[ArmState, Event], None]
 
 # Each rests on all that came before it, which must be on disk and come from an unedited workspace.
-_CONCLUSIONS = (records.TrialClosed, records.HoldoutOpened, records.ArmFinished)
+_CONCLUSIONS = (
+    records.Baseline,
+    records.TrialClosed,
+    records.HoldoutOpened,
+    records.HoldoutClosed,
+    records.ArmFinished,
+)
 
 
 def new_run_id() -> str:
@@ -41,6 +47,8 @@ class Recorder:
         self.seq, self.arm, self.policy = 0, "manual", workspace.policy.hash
         self.state: ArmState | None = None
         self.watch: Watch | None = None
+        # The last row that is known to come from an unedited workspace.
+        self.last_clean = 0
         self.observe: Observer = lambda state, event: None
         self._zero, models = time.monotonic(), workspace.contract.models
         self._provenance: dict[str, Any] = {
@@ -53,6 +61,11 @@ class Recorder:
     def follow(self, state: ArmState) -> None:
         """From now on events belong to this state, whose clock goes on from where it stood."""
         self.state, self._zero = state, time.monotonic() - state.budget.seconds
+        self.last_clean = self.seq
+
+    def leave_out(self, seconds: float) -> None:
+        """Time that went on waiting for an outage is no part of the budget."""
+        self._zero += seconds
 
     def tick(self) -> None:
         if self.state:
@@ -88,8 +101,15 @@ class Recorder:
         self.write([change for change in recorded if change.live])
 
     def check_for_edits(self, now: bool = False) -> None:
-        if self.watch:
-            self.watch.check(self.policy, now=now)
+        if self.watch and self.watch.check(self.policy, now=now, in_use=self.state is not None):
+            self.last_clean = self.seq
+
+    def discard_if_edited(self) -> None:
+        """At a stop, void the rollouts that may have run on an edit of the audit's files."""
+        try:
+            self.check_for_edits(now=True)
+        except AuditEdited as edit:
+            self.record(records.Discarded(after=self.last_clean, reason=f"{edit.names} changed."))
 
     def write(self, made: list[Changed]) -> None:
         """Bring the policy files in line with recorded changes, unless that would undo an edit."""

@@ -1,15 +1,25 @@
 """Picking up what the ledger holds: an interrupted run, or a baseline that is paid for."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import islice
-from typing import get_args
+from typing import cast, get_args
 
 from evolve.errors import EvolveError
-from evolve.events import records
-from evolve.events.records import Event, RunStarted
+from evolve.events import changes, records
+from evolve.events.records import Changed, Event, RunStarted
 from evolve.loop.state import ArmState
+from evolve.policy import Policy
+from evolve.selection.plans import Sizes, sizes_of
 from evolve.store.history import History, Run
-from evolve.store.ledger import LedgerError, Row
+from evolve.store.ledger import LedgerError, Row, discarded_among
+from evolve.workspace.contract import BudgetLimits, Promotion
+from evolve.workspace.epoch import without
+from evolve.workspace.loading import Workspace
+
+# The keys of the contract that have a part in the epoch, and those that a run keeps to its end.
+MEASURING = ("audit", "models", "sampling", "runtime")
+FIXED_FOR_A_RUN = ("baseline", "promotion")
 
 
 def run_to_resume(
@@ -44,13 +54,15 @@ def _obstacle(
     history: History, run: Run, fresh: RunStarted, asked: Mapping[str, int | None]
 ) -> str:
     started = run.started
-    if started.contract != fresh.contract:
-        keys = started.settings | fresh.settings
-        changed = [key for key in keys if started.settings.get(key) != fresh.settings.get(key)]
-        changed += ["the prose"] if started.prose != fresh.prose else []
+    # The first release stored only the epoch. With no Python audit the two are the same.
+    same_measurement = fresh.measurement == (started.measurement or run.epoch)
+    if started.goal != fresh.goal:
+        return f"its goal is {started.goal}"
+    if started.contract != fresh.contract and not same_measurement:
+        changed = [key for key in _differences(started, fresh) if key in MEASURING]
         changed += ["the rubric"] if started.rubric != fresh.rubric else []
-        what = ", ".join(changed) or "seeds, proposals or audit code"
-        return f"the contract has changed ({what})"
+        what = ", ".join(changed) or "seeds or audit code"
+        return f"the contract has changed how rollouts are scored ({what})"
     for name, value in fresh.audit_settings.items():
         if started.audit_settings.get(name, value) != value:
             return f"`{name}` has changed (if that changes no score, pass `same_audit=True`)"
@@ -67,17 +79,88 @@ def _obstacle(
     return ""
 
 
+def _differences(started: RunStarted, fresh: RunStarted) -> list[str]:
+    keys = started.settings | fresh.settings
+    changed = [key for key in keys if started.settings.get(key) != fresh.settings.get(key)]
+    return changed + ["the prose"] * (started.prose != fresh.prose)
+
+
+def resumption(run: Run, fresh: RunStarted) -> tuple[records.Resumed, str]:
+    """The row that resumes a run under the present contract, and what to tell the operator."""
+    started, said = run.started, f"Resuming run {run.id}."
+    if started.contract == fresh.contract:
+        return records.Resumed(), said
+    changed = _differences(started, fresh)
+    if taken := [key for key in changed if key not in FIXED_FOR_A_RUN]:
+        said += f" It takes up the changes to: {', '.join(taken)}."
+    if left := [key for key in changed if key in FIXED_FOR_A_RUN]:
+        said += f" The changes to {' and '.join(left)} apply from the next run."
+    settings = without(fresh.settings, *FIXED_FOR_A_RUN)
+    settings |= {key: started.settings[key] for key in FIXED_FOR_A_RUN if key in started.settings}
+    return records.Resumed(contract=fresh.contract, settings=settings, prose=fresh.prose), said
+
+
+def under_its_rules(workspace: Workspace, run: Run) -> Workspace:
+    """Rules that could be eased once a test is seen to go badly would give it a second chance."""
+    settings = run.started.settings
+    rules = {
+        "baseline": settings.get("baseline", 1),
+        "promotion": Promotion.model_validate(settings.get("promotion", {})),
+    }
+    if all(getattr(workspace.contract, key) == rules[key] for key in FIXED_FOR_A_RUN):
+        return workspace
+    return replace(workspace, contract=workspace.contract.model_copy(update=rules))
+
+
+def first_sizes(workspace: Workspace, run: Run) -> Sizes | None:
+    """The baseline's seeds and the screen follow from the budget that the run began with."""
+    first, contract = run.rows[0].data["settings"], workspace.contract
+    budget, worst = BudgetLimits.model_validate(first["budget"]), first["audit"].get("worst_usd")
+    if (budget, worst) == (contract.budget, contract.audit.worst_usd):
+        return None
+    then = {"budget": budget, "audit": contract.audit.model_copy(update={"worst_usd": worst})}
+    return sizes_of(replace(workspace, contract=contract.model_copy(update=then)))
+
+
+def unchecked_changes(history: History, policy: Policy) -> list[Changed]:
+    """The KEEPs that this policy holds and no holdout has judged, oldest first."""
+    judged: set[str] = set()
+    for run in history.runs.values():
+        if _judged_by_its_holdout(run):
+            judged |= {run.id, *(change.id for change in run.started.inherited)}
+    latest = {row.data["id"]: row for row in history.change_rows if row.type == "changed"}
+    unchecked: list[Changed] = []
+    for row in reversed([row for row in history.change_rows if latest.get(row.data["id"]) is row]):
+        change = cast(Changed, row.event)
+        kept = (change.kind, row.arm) == ("keep", "gate") and not judged & {row.run, change.id}
+        if kept and changes.stands(change, policy):
+            unchecked.insert(0, change)
+            policy = changes.without([change], policy)
+    return unchecked
+
+
+def _judged_by_its_holdout(run: Run) -> bool:
+    """One that could not tell, and measured half of its plan or less, has judged nothing."""
+    if not (closed := run.events(records.HoldoutClosed, "gate")):
+        return False
+    found, plan = closed[0].finding, run.events(records.HoldoutOpened, "gate")[0].plan
+    measured = found.pairs if found.goal else 0
+    return found.verdict != "unconfirmed" or 2 * measured > len(plan.seeds)
+
+
 def replay(state: ArmState, rows: list[Row]) -> list[Event]:
     """Rebuild the state. Returns the events that settle the work which the stop cut short."""
+    void = discarded_among(rows)
     for row in rows:
         state.budget.seconds = max(state.budget.seconds, row.data.get("used", {}).get("seconds", 0))
         try:
-            state.apply(row.event)
+            event = row.event
+            state.apply(event.voided() if event.type == "rollout" and void(row) else event)
         except (KeyError, ValueError, IndexError):
             raise LedgerError(
                 row.where, "this row rests on an earlier one that is missing"
             ) from None
-    events: list[Event] = [records.Resumed()]
+    events: list[Event] = []
     if state.budget.running > 0:
         events.append(records.Lost(count=state.budget.running))
     if state.budget.asking is not None:

@@ -2,9 +2,10 @@
 
 import random
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from evolve.errors import EvolveError, InputError
 from evolve.events import records
@@ -26,7 +27,15 @@ from evolve.loop.intake import Intake, Past, load_past
 from evolve.loop.operations import find_subject, settle_first
 from evolve.loop.priority import priority_seeds
 from evolve.loop.recorder import Observer, Recorder, new_run_id
-from evolve.loop.resume import replay, reusable_baseline, run_to_resume
+from evolve.loop.resume import (
+    first_sizes,
+    replay,
+    resumption,
+    reusable_baseline,
+    run_to_resume,
+    unchecked_changes,
+    under_its_rules,
+)
 from evolve.loop.scheduler import Scheduler
 from evolve.loop.signals import shielding
 from evolve.loop.stand_ins import as_each_side, as_paid, require_leave
@@ -46,7 +55,7 @@ from evolve.workspace.loading import Workspace
 from evolve.workspace.lock import sole_writer
 from evolve.workspace.seeds import seeds_digest
 from evolve.workspace.source import pick_up
-from evolve.workspace.watch import Watch
+from evolve.workspace.watch import AuditEdited, Watch
 
 _STRATEGIES: dict[ArmName, type[Arm]] = {
     "gate": SingleArm,
@@ -58,6 +67,9 @@ _STRATEGIES: dict[ArmName, type[Arm]] = {
     "trim": TrimArm,
 }
 _STATES: dict[ArmName, type[ArmState]] = {"compare": CompareState, "trim": TrimState}
+# A file that is put back so often is one that the audit itself rewrites, which is no edit.
+MOST_RESTARTS = 3
+REDONE = "The rollouts that may have used the edit are drawn again."
 OTHER_VALUES = (
     "The audit holds other numbers, flags or helpers than when run {run} began. It is resumed. "
     "If they change scores, stop it and pass `new=True`."
@@ -107,7 +119,17 @@ def execute(workspace: Workspace, request: Request, hooks: Hooks) -> Run:
     with sole_writer(layout), shielding(), closing(Ledger(layout, workspace.masker)) as ledger:
         identity = AuditIdentity(request.audit) if request.audit else None
         try:
-            return _Session(workspace, request, hooks, ledger, watch, identity).run()
+            restarts = Counter[str]()
+            while True:
+                try:
+                    return _Session(workspace, request, hooks, ledger, watch, identity).run()
+                except AuditEdited as edit:
+                    if not edit.restored:
+                        raise
+                    hooks.notify(f"{edit.names} changed and was put back. {REDONE}")
+                    restarts[edit.names] += 1
+                    watch = Watch(workspace, strict=restarts[edit.names] < MOST_RESTARTS)
+                    request = replace(request, new=False)
         finally:
             if identity:
                 identity.note_run()
@@ -148,6 +170,7 @@ class _Session:
             audit_settings=identity.settings if identity else {},
             priority=priority_seeds(workspace, history) if "gate" in request.arms else [],
             inquiry=request.inquiry,
+            measurement=self.source_epoch,
         )
         asked = {"seed": request.seed, "replicate": request.replicate}
         compared = fresh.model_copy(update={"audit_settings": {}}) if request.same_audit else fresh
@@ -157,11 +180,15 @@ class _Session:
         if not self.resumed and not only_asks and (edit := pick_up(workspace.layout)):
             hooks.notify(edit.in_words)
             fresh = fresh.model_copy(update={"policy": load_policy(workspace.layout.policies)})
-        self.started, run = fresh, new_run_id()
+        if "gate" in request.arms and not self.resumed:
+            fresh = fresh.model_copy(update={"inherited": unchecked_changes(history, fresh.policy)})
+        self.started, run, self.resuming = fresh, new_run_id(), None
         if resumed := self.resumed:
             if resumed.epoch not in (epoch, self.source_epoch) and not request.same_audit:
                 warnings.warn(OTHER_VALUES.format(run=resumed.id), stacklevel=4)
             self.started, run, epoch = resumed.started, resumed.id, resumed.epoch
+            self.workspace = under_its_rules(workspace, resumed)
+            self.resuming = resumption(resumed, fresh)
         self.subject = None
         if request.subject:
             self.subject = find_subject(history, request.subject, self.started.policy, resumed)
@@ -199,18 +226,20 @@ class _Session:
             old = Recorder(self.workspace, recorder.ledger, run.id, run.epoch, self.started.seed)
             old.seq = run.rows[-1].data["seq"]
             old.record(records.RunEnded(abandoned=True))
-            kept = "" if run.is_inquiry else " What it kept stays, unchecked by the holdout."
-            notify(f"Run {run.id} is abandoned.{kept}")
-        if self.resumed:
-            notify(f"Resuming run {recorder.run}.")
+            notify(f"Run {run.id} is abandoned.")
+        if self.resumed and self.resuming:
+            notify(self.resuming[1])
             recorder.seq = max(row.data["seq"] for row in self.resumed.rows)
             if len(self.resumed.finished) == len(self.started.arms):
-                recorder.record(records.Resumed())
+                recorder.record(self.resuming[0])
             return
         if history.ledger_policy not in (None, recorder.policy) and not self.started.inquiry:
             notify(
                 "state/policies differs from the ledger's champion. The run starts from the edit."
             )
+        if inherited := self.started.inherited:
+            names = ", ".join(change.id for change in inherited)
+            notify(f"No holdout has checked {names}, kept earlier. This run's holdout will.")
         recorder.record(self.started)
         recorder.ledger.sync()
 
@@ -229,11 +258,15 @@ class _Session:
             subject=self.subject,
             priority=tuple(started.priority) if name == "gate" else (),
             inquiry=inquiry or records.Inquiry(),
+            inherited=tuple(started.inherited) if name == "gate" else (),
+            first_sizes=first_sizes(self.workspace, self.resumed) if self.resumed else None,
+            cut_short=past.cut_short,
+            forgives_gaps=started.measurement is None,
         )
         state, recorder.arm, recorder.state = _STATES.get(name, ArmState)(setup), name, None
         rows = self.history.arm_rows(self.resumed, name) if self.resumed else []
         recorder.seq = max([recorder.seq, *(row.data["seq"] for row in rows)])
-        events = replay(state, rows) if self.resumed else []
+        events = [self.resuming[0], *replay(state, rows)] if self.resuming else []
         if dry_run := dry_run_before(self.history, recorder.run, started, recorder.epoch):
             self.hooks.notify(f"Going on from the dry run {dry_run.id}, which is paid for.")
             events += carried_over(self.history, dry_run, [row.type for row in rows])
@@ -248,7 +281,9 @@ class _Session:
         arm, intake = strategy(state), None
         if isinstance(arm, ProposingArm):
             mutator = open_mutator(workspace, self.request.propose, random.Random(setup.rng))
-            intake, arm.mutator_adapts = Intake(state, mutator, past), not mutator.listed
+            revised = any(isinstance(e, records.Resumed) and e.contract for e in events)
+            revised |= bool(self.resumed and self.resumed.revised)
+            intake, arm.mutator_adapts = Intake(state, mutator, past, revised), not mutator.listed
         instrument = Instrument(
             workspace, auditor, setup.epoch, f"{recorder.run}-{name}", setup.rng
         )
@@ -259,6 +294,8 @@ class _Session:
         except (EvolveError, OSError, KeyboardInterrupt):
             with suppress(EvolveError, OSError):
                 scheduler.stop()
+            with suppress(EvolveError, OSError):
+                recorder.discard_if_edited()
             raise
         finally:
             recorder.observe = Hooks.observe

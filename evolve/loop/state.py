@@ -1,7 +1,7 @@
 """All that an arm knows. It changes only by `apply`, so replaying the ledger rebuilds it."""
 
 import random
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import repeat
@@ -24,12 +24,15 @@ from evolve.selection.single_screen import SingleScreen
 from evolve.workspace.contract import Keep
 from evolve.workspace.loading import Workspace
 
+Placed = Rollout | records.Void | records.Unstarted
+
 
 @dataclass(frozen=True)
 class Setup:
     """`subject` is what `replicate` tests. `rng` seeds this arm, `panel_rng` all runs alike.
 
-    `priority` names the search seeds that the operator has just added.
+    `priority` names the search seeds that the operator has just added. `inherited` has earlier
+    KEEPs that no holdout has checked. `first_sizes` are those that a resumed run began with.
     """
 
     arm: records.ArmName
@@ -43,6 +46,12 @@ class Setup:
     subject: Changed | Proposed | None = None
     priority: tuple[str, ...] = ()
     inquiry: records.Inquiry = field(default_factory=records.Inquiry)
+    inherited: tuple[Changed, ...] = ()
+    first_sizes: Sizes | None = None
+    # By mutation, the tests of it that were abandoned. Each was a chance to be lucky.
+    cut_short: Mapping[str, int] = field(default_factory=dict)
+    # The first release recorded an outage as gaps, and drew them again on resuming.
+    forgives_gaps: bool = False
 
     @property
     def live(self) -> bool:
@@ -56,6 +65,7 @@ class Setup:
     @cached_property
     def sizes(self) -> Sizes:
         sizes = sizes_of(self.workspace, self.replicate)
+        sizes = replace(sizes, panel=(self.first_sizes or sizes).panel)
         room = min(len(self.priority) + sizes.panel // 2, sizes.search_seeds)
         return replace(sizes, panel=max(sizes.panel, room), sets=self.keep == "sets")
 
@@ -65,13 +75,19 @@ class Setup:
         drawn = random.Random(self.panel_rng).sample(self.search, self.sizes.panel)
         return sorted(list(dict.fromkeys([*self.priority, *drawn]))[: self.sizes.panel])
 
+    @cached_property
+    def checked(self) -> Policy:
+        """What the holdout measures the champion against."""
+        return changes.without(self.inherited, self.start)
+
     def screen(self) -> Screen:
         objective, promotion = self.workspace.objective, self.workspace.contract.promotion
+        sizes = replace(self.first_sizes or self.sizes, panel=self.sizes.panel)
         if self.keep == "single" or self.arm not in ("gate", "random"):
             pooled = promotion.screen == "pooled"
-            return SingleScreen(self.panel, objective, pooled, self.sizes.rollouts)
+            return SingleScreen(self.panel, objective, pooled, sizes.rollouts)
         others = sorted(set(self.search) - set(self.panel))
-        more = random.Random(self.panel_rng).sample(others, self.sizes.screened - len(self.panel))
+        more = random.Random(self.panel_rng).sample(others, sizes.screened - len(self.panel))
         return SetScreen([*self.panel, *more], objective)
 
 
@@ -93,6 +109,11 @@ class ArmState:
         self.failures = Failures(contract.stop.failures_in_a_row)
         self.champion, self.generation = setup.start, 0
         self.changes: list[Changed] = []
+        self.inherited = list(setup.inherited)
+        # Whether the last rollout failed in an outage.
+        self.failing = False
+        # Void rollouts since the open test or the holdout began.
+        self.void_in_step = 0
         self.baseline_block = Block(list(range(setup.sizes.baseline)))
         self.baseline: records.Baseline | None = None
         self.trial: Trial | None = None
@@ -110,13 +131,17 @@ class ArmState:
         match event:
             case Rollout():
                 self._observe(event)
+            case records.Void():
+                self.failing = bool(event.gap)
+                self.void_in_step += 1
+                self._give_back(event)
             case records.Unstarted():
                 self._give_back(event)
             case records.Baseline():
                 self.baseline = event
                 self.seen.set_level(repeat(1.0), self.baseline_block.results.values())
             case TrialOpened():
-                on = tuple(event.ids)
+                on, self.void_in_step = tuple(event.ids), 0
                 sides = self.sides(on)
                 self.trial = Trial(event, self._comparison(event.plan, *sides, event.trial, on))
             case TrialClosed():
@@ -125,17 +150,19 @@ class ArmState:
                 self.champion = changes.applied(event, self.champion)
                 self.generation += 1
                 self.proven = [name for name in self.proven if name != event.id]
+                self.inherited = [made for made in self.inherited if made.id != event.id]
                 others = [made for made in self.changes if made.id != event.id]
                 self.changes = others if event.kind == "revert" else [*others, event]
             case records.SearchEnded():
                 self.search_ended = event.reason
             case records.HoldoutOpened():
-                self.holdout = self._comparison(event.plan, self.setup.start, self.champion)
+                self.void_in_step = 0
+                self.holdout = self._comparison(event.plan, self.setup.checked, self.champion)
             case records.HoldoutClosed():
                 self.finding = event.finding
             case records.ArmFinished():
                 self.finished = True
-            case records.Resumed():
+            case records.Resumed() if self.setup.forgives_gaps:
                 for gap in self.failures.forgive():
                     settled = gap.purpose == "baseline" and self.baseline
                     if not settled and gap.slot is not None and (block := self._block_of(gap)):
@@ -148,6 +175,11 @@ class ArmState:
             return changes.applied(changes.undoing(subject, champion, ""), champion), champion
         added = [subject] if subject else [self.pool.candidates[name].proposed for name in on]
         return champion, changes.combined(added, champion)
+
+    def planned_results(self) -> list[Rollout]:
+        """Of the baseline, the open test and the holdout."""
+        blocks = (self.baseline_block, self.trial and self.trial.pairs, self.holdout)
+        return [rollout for block in blocks if block for rollout in block.results.values()]
 
     @property
     def noiseless(self) -> bool:
@@ -214,6 +246,7 @@ class ArmState:
         return Comparison(plan, first, second, self.objective, self.setup.epoch, stretch)
 
     def _observe(self, rollout: Rollout) -> None:
+        self.failing = False
         current = rollout.generation == self.generation and rollout.purpose != "holdout"
         self.seen.add(rollout, of_champion=current and not rollout.on)
         self.failures.add(rollout, scored=self.objective.value(rollout.scores) is not None)
@@ -224,11 +257,11 @@ class ArmState:
         if rollout.purpose != "holdout":
             self.pool.screen.observe(rollout, current)
 
-    def _give_back(self, rollout: Rollout | records.Unstarted) -> None:
+    def _give_back(self, rollout: Placed) -> None:
         if rollout.slot is not None and (block := self._block_of(rollout)):
             block.give_back(rollout.slot)
 
-    def _block_of(self, rollout: Rollout | records.Unstarted) -> Block | None:
+    def _block_of(self, rollout: Placed) -> Block | None:
         if rollout.purpose == "trial":
             current = self.trial and self.trial.opened.trial == rollout.trial
             return self.trial.pairs if self.trial and current else None

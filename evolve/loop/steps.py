@@ -62,8 +62,13 @@ def keep(state: ArmState) -> Iterator[Changed]:
         for decision in (closed.decision for closed in state.verdicts):
             if refutes(decision, subject):
                 yield changes.undoing(subject, state.champion, f"Overturned. {decision.reason}")
-    while state.finding and state.finding.verdict == "reverted" and state.changes:
-        yield changes.undoing(state.changes[-1], state.champion, state.finding.reason)
+    while state.finding and state.finding.verdict == "reverted" and (made := _made(state)):
+        yield changes.undoing(made[-1], state.champion, state.finding.reason)
+
+
+def _made(state: ArmState) -> list[Changed]:
+    """The changes that answer to this arm's holdout."""
+    return [*state.inherited, *state.changes]
 
 
 def refutes(decision: records.Decision, subject: Changed) -> bool:
@@ -78,7 +83,7 @@ def check_on_holdout(state: ArmState, planner: Planner) -> Iterator[Event]:
     rechecking = not state.holdout and state.unchecked and not state.budget.stalled
     if not state.search_ended or rechecking:
         return
-    if not state.holdout and state.changes and state.champion.hash != state.setup.start.hash:
+    if not state.holdout and _made(state) and state.champion.hash != state.setup.checked.hash:
         yield records.HoldoutOpened(plan=planner.holdout())
     if (pairs := state.holdout) and not state.finding:
         if not pairs.running and (not pairs.unstarted or state.budget.stalled):
@@ -97,6 +102,7 @@ def _summary(state: ArmState) -> records.ArmFinished:
         reason=state.finding.reason if state.finding else state.search_ended or "",
         champion=state.champion,
         kept=[change.id for change in state.changes if changes.stands(change, state.champion)],
+        inherited=[each.id for each in state.inherited if changes.stands(each, state.champion)],
         holdout=state.finding,
         noise=_noise(state) if state.setup.arm == "never" else None,
         spent=state.budget.spent(),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from evolve.events.records import Decision, Plan
+from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import Order
 from evolve.selection.gate import Evidence, Measured
 from evolve.selection.pairs import PairedBlock
@@ -28,6 +29,10 @@ class Comparison(PairedBlock):
         # The pairs of the test that this one completes, if its rule judges both together.
         self.earlier: Sequence[Measured] = ()
 
+    @property
+    def control(self) -> Variant:
+        return self._sides[0].variant
+
     def orders(self, most: int) -> list[Order]:
         """Up to `most` rollouts of one variant to start now."""
         slots = self.take(most)
@@ -36,6 +41,11 @@ class Comparison(PairedBlock):
     def evidence(self, *, in_order: bool = True) -> Evidence:
         pairs = self.measured if in_order else [*self.earlier, *self.whole_pairs()]
         return Evidence(self.plan, pairs, self._objective, self._epoch)
+
+    @property
+    def decided(self) -> bool:
+        """Whether `decision` is about to give one."""
+        return bool(TESTS[self.plan.rule].first_verdict(self.evidence(), self._undecided))
 
     def decision(self) -> Decision | None:
         """What the plan's rule makes of the pairs that are in."""

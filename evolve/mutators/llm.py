@@ -5,6 +5,7 @@ import random
 from importlib.resources import files
 from typing import Any
 
+from evolve.decide.failures import status_of, wait_in_words
 from evolve.money import Tokens
 from evolve.mutators.base import Brief, Mutator, Offer, Unusable
 from evolve.mutators.llm_reply import read_reply
@@ -114,9 +115,11 @@ class LlmMutator(Mutator):
 
     def _explain(self, error: BaseException) -> str:
         said = self._masker.text(str(getattr(error, "provider_message", None) or error))[:600]
-        refused = getattr(error, "status_code", None) in (401, 403)
+        status = status_of(error)
+        refused = status in (401, 403)
         remedy = f" Check {' and '.join(variables_of(self._model))}." if refused else ""
-        return f"{self._model}: {type(error).__name__}: {said}{remedy}"
+        what = type(error).__name__ + (f" (HTTP {status})" if status else "")
+        return f"{self._model}: {what}: {said}{wait_in_words(error)}{remedy}"
 
 
 def _token_limits(model: str, sampling: Sampling) -> tuple[int, int]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evolve.events.records import Finding, Shift, Spent
-from evolve.report import words
+from evolve.report import basis, words
 from evolve.report.arms import ArmStory
 from evolve.report.standing_text import is_undone, since_the_run, so_far
 from evolve.store.history import Run
@@ -64,6 +64,7 @@ def answer(
             f"({'higher' if run.objective.sign > 0 else 'lower'} is better)."
         )
         lead = went if finished.verdict == "confirmed" else f"{lead} {went}"
+        lead = " ".join([lead, *basis.inherited_lines(finished)])
     if harms:
         tone = "warn"
         gained = "The goal improved" if finished.verdict == "confirmed" else "No gain is confirmed"

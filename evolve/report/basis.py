@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from evolve.events.records import Member
+from evolve.events.records import ArmFinished, Member
 from evolve.report import words
 from evolve.store.history import Run
 from evolve.store.proofs import Proof
@@ -39,6 +39,12 @@ def proved(proof: Proof) -> str:
     if proof.decision.cause == "coin":
         return f"{size}, kept by a coin"
     return f"{size}, proved together" if proof.is_set else "proved alone"
+
+
+def inherited_lines(arm: ArmFinished) -> list[str]:
+    count, names = words.counted(len(arm.inherited), "change"), words.some(arm.inherited)
+    told = f"The holdout's figures include {count} that an earlier run left unchecked: {names}."
+    return [told] if arm.inherited else []
 
 
 def kept_lines(run: Run, arm: str) -> list[str]:

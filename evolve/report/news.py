@@ -54,12 +54,21 @@ class Narrator:
             return _of_an_inquiry(state, event)
         if isinstance(event, records.TrialClosed):
             return _verdict(state, event, self._members)
+        if isinstance(event, records.Rollout | records.Void) and event.gap:
+            return self._gap(state, event)
         if not (told := _news(state, event)) or told.word not in MOST_TOLD:
             return told
         self._told[key := (state.setup.arm, told.word)] += 1
         if self._told[key] == MOST_TOLD[told.word] + 1:
             return News(told.word, "again. No more of these are shown here.", told.colour)
         return told if self._told[key] <= MOST_TOLD[told.word] else None
+
+    def _gap(self, state: ArmState, event: records.Rollout | records.Void) -> News | None:
+        self._told[key := (state.setup.arm, str(event.gap))] += 1
+        if self._told[key] > 1:
+            return None
+        cause = f" on {event.seed}: {event.note}" if event.seed in state.setup.search else ""
+        return News("Gap", f"the first {event.gap}{cause}", "yellow")
 
 
 def subject(state: ArmState, test: records.TrialOpened | records.TrialClosed) -> str:
@@ -73,9 +82,6 @@ def subject(state: ArmState, test: records.TrialOpened | records.TrialClosed) ->
 
 def _news(state: ArmState, event: records.Event) -> News | None:
     match event:
-        case records.Rollout(gap=gap) if gap and state.seen.gaps[gap] == 1:
-            cause = "" if event.purpose == "holdout" else f" on {event.seed}: {event.note}"
-            return News("Gap", f"the first {gap}{cause}", "yellow")
         case records.Baseline():
             found = event.dimensions.get(goal := state.objective.goal)
             mean = words.number(found.mean if found else None)
@@ -89,7 +95,12 @@ def _news(state: ArmState, event: records.Event) -> News | None:
             return News("Dropped", text, "red")
         case records.Refused(duplicate=False):
             return News("Refused", event.reason, "yellow")
-        case records.Answered(error=str(error)):
+        case records.Waiting():
+            return News("Waiting", words.waiting(event), "yellow")
+        case records.Recovered():
+            cost = f", which cost {words.counted(event.rollouts, 'rollout')}" * bool(event.rollouts)
+            return News("Going on", f"after a wait of {words.duration(event.seconds)}{cost}.")
+        case records.Answered(error=str(error), outage=False):
             return News("Mutator", f"failed: {error}", "yellow")
         case records.Changed(kind="revert") if state.setup.subject:
             return News("Reverted", f"{event.id}: {event.reason}", "red")

@@ -28,7 +28,7 @@ def next_step(run: Run, state: str, standing: Standing, *, harmed: bool, stale: 
         return "That was a control, and changed nothing. `evolve run` starts the real search."
     if arm.verdict == "reverted":
         return "The policy is as it was before the run. `evolve log` shows what was undone."
-    if not arm.kept:
+    if not arm.checked:
         return (
             "`evolve log --all` shows why nothing was kept, and `evolve check` the smallest gain "
             "that this budget can find."
@@ -37,7 +37,7 @@ def next_step(run: Run, state: str, standing: Standing, *, harmed: bool, stale: 
         return "`evolve run` starts a new search from the live policy."
     if arm.champion.hash != standing.policy.hash:
         return "`evolve diff` shows the live policy's changes, and `evolve measure` scores it."
-    last = run.proofs("gate")[-1].id
+    last = run.proofs("gate")[-1].id if arm.kept else arm.inherited[-1]
     if harmed:
         return (
             "Weigh what got worse before you ship. `evolve diff` shows the changes, which are "

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from evolve.events import changes
 from evolve.events.records import ArmFinished, Rollout
 from evolve.report import standing_text
 from evolve.report.contrast import Contrast, LabelResult, Notice, critical_alone
@@ -83,7 +84,9 @@ def _on_the_holdout(
         *contrast.critical(),
         *contrast.falls(),
         *contrast.worsened(arm.holdout.dimensions if arm.holdout else {}),
-        contrast.footprint(run.started.policy, arm.champion),
+        contrast.footprint(
+            changes.without(run.started.inherited, run.started.policy), arm.champion
+        ),
     ]
     return notices, contrast.by_label
 

@@ -22,7 +22,7 @@ def live_policy(history: History, standing: Standing) -> list[str]:
         found += "."
     else:
         found = (
-            f"It has changed since run {check.run} ({_differences(check.arm.kept, standing)}), "
+            f"It has changed since run {check.run} ({_differences(check.arm.checked, standing)}), "
             "and no holdout has measured it as it is now."
         )
     return [found, *(basis.broken_set(proof, standing) for proof in standing.broken)]
@@ -57,7 +57,7 @@ def stale(history: History, run: Run) -> list[str]:
 def outdated(history: History, run: Run, standing: Standing) -> list[str]:
     """What a reader of this run's result would get wrong about the policy that is live now."""
     arm, found = run.finished.get("gate"), since_the_run(run, standing)
-    if arm and not arm.kept and standing.held:
+    if arm and not arm.checked and standing.held:
         first, *rest = live_policy(history, standing)
         held = words.counted(len(standing.held), "change")
         found = [f"The live policy holds {held} from outside this run. {first}", *rest]
@@ -67,18 +67,18 @@ def outdated(history: History, run: Run, standing: Standing) -> list[str]:
 def is_undone(run: Run, standing: Standing) -> bool:
     """Whether the live policy holds nothing of what this search kept."""
     arm = run.finished.get("gate")
-    return bool(arm and arm.kept and not standing.held.keys() & set(arm.kept))
+    return bool(arm and arm.checked and not standing.held.keys() & set(arm.checked))
 
 
 def since_the_run(run: Run, standing: Standing) -> list[str]:
     """Why a finished search's result does not describe the live policy. Empty if it does."""
     arm = run.finished.get("gate")
-    if not arm or not arm.kept or arm.champion.hash == standing.policy.hash:
+    if not arm or not arm.checked or arm.champion.hash == standing.policy.hash:
         return []
     if is_undone(run, standing):
         return ["All that this run kept has since been undone or replaced, so its gain is gone."]
     changed = (
-        f"The live policy has changed since this run ({_differences(arm.kept, standing)}). "
+        f"The live policy has changed since this run ({_differences(arm.checked, standing)}). "
         "Its figures are of the policy that it ended with."
     )
     own = (proof for proof in standing.broken if proof in run.proofs("gate"))

@@ -75,6 +75,8 @@ def _search(
     rows = [("Search", f"{run.id}, {last['state']}"), ("Goal", last["goal"])]
     if last["state"] == "halted":
         rows.append(("Cause", last["halt"]))
+    if last["waiting"] and run.waiting:
+        rows.append(("Waiting", words.one_line(words.waiting(run.waiting), 400)))
     if arm := run.finished.get(run.arms[-1]):
         rows += _result(run, arm, standing, review)
     elif progress := last["progress"]:
@@ -105,5 +107,5 @@ def _result(
         then = ", before the policy changed" if since_the_run(run, standing) else ""
         rows.append(("Holdout", words.estimate(arm.holdout.goal.estimate, run.alpha) + then))
     kept = words.counted(len(arm.kept), "change") if arm.kept else "nothing"
-    proofs = (("", line) for line in basis.kept_lines(run, name))
+    proofs = (("", line) for line in [*basis.kept_lines(run, name), *basis.inherited_lines(arm)])
     return [*rows, *review.rows(), ("Kept", kept), *proofs, ("Spent", words.spending(arm.spent))]

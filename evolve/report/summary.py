@@ -47,6 +47,7 @@ def summary_lines(history: History, run: Run) -> list[str]:
         place = "in state/policies" if name == "gate" else "in this arm alone"
         lines.append(f"Kept {place}: {words.counted(len(arm.kept), 'change')}")
         lines += [f"  {line}" for line in basis.kept_lines(run, name)]
+    lines += basis.inherited_lines(arm)
     lines += _culprits(history, run) if name == "gate" else []
     lines += [added.in_words] if (added := added_cases(history, run)) else []
     for noise in (each.noise for each in run.finished.values() if each.noise):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from evolve.events.records import Estimate, Spent
+from evolve.events.records import Estimate, Spent, Waiting
 
 
 def number(value: float | None, signed: bool = False) -> str:
@@ -57,9 +57,15 @@ def cost(spent: Spent) -> str:
 
 
 def spending(spent: Spent) -> str:
-    extras = [f"{n:,} {what}" for n, what in ((spent.reused, "reused"), (spent.lost, "lost")) if n]
+    counts = {"reused": spent.reused, "lost": spent.lost, "void": spent.void}
+    extras = [f"{n:,} {what}" for what, n in counts.items() if n]
     rollouts = f"{spent.rollouts:,} rollouts" + (f" ({', '.join(extras)})" if extras else "")
     return f"{rollouts}, {spent.candidates:,} candidates, {duration(spent.seconds)}, {cost(spent)}"
+
+
+def waiting(event: Waiting) -> str:
+    wait, halt = duration(event.seconds), duration(event.halts_in)
+    return f"{wait} for the {event.source}, and at most {halt} more. It said: {event.reason}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -12,7 +12,7 @@ from evolve.events.records import ArmFinished, Changed, Rollout, RunStarted
 from evolve.journal import last_row
 from evolve.policy import load_policy
 from evolve.schema import suggest
-from evolve.store.ledger import CHANGE_TYPES, LedgerError, Row, read_rows
+from evolve.store.ledger import CHANGE_TYPES, LedgerError, Row, counted_rollouts, read_rows
 from evolve.store.present import changed_since, present_workspace
 from evolve.store.proofs import Proof, proofs_among
 from evolve.store.standing import Checked, Standing
@@ -43,7 +43,18 @@ class Run:
 
     @property
     def started(self) -> RunStarted:
-        return cast(RunStarted, self.rows[0].event)
+        """With the contract under which it was last resumed."""
+        started = cast(RunStarted, self.rows[0].event)
+        terms = {key: self._terms[key] for key in ("contract", "settings", "prose")}
+        return started.model_copy(update=terms) if self.revised else started
+
+    @property
+    def revised(self) -> bool:
+        return self._terms is not self.rows[0].data
+
+    @cached_property
+    def _terms(self) -> dict[str, Any]:
+        return next(row.data for row in reversed(self.rows) if row.data.get("contract"))
 
     @cached_property
     def objective(self) -> Objective:
@@ -84,6 +95,12 @@ class Run:
         return marks[-1].data.get("reason") if marks else None
 
     @property
+    def waiting(self) -> records.Waiting | None:
+        """The wait for an outage that was the run's last news."""
+        last = self.rows[-1]
+        return cast(records.Waiting, last.event) if last.type == "waiting" else None
+
+    @property
     def finished(self) -> dict[str, ArmFinished]:
         return {r.arm: cast(ArmFinished, r.event) for r in self.rows if r.type == "arm_finished"}
 
@@ -113,7 +130,7 @@ class Run:
         return arms.get(self.arms[-1], {"verdict": None}) | {
             "run": self.id,
             "started": started.get("time"),
-            "contract": started["contract"],
+            "contract": self._terms["contract"],
             "epoch": self.epoch,
             "goal": started["goal"],
             "caveats": started["caveats"],
@@ -182,7 +199,7 @@ class History:
             load_policy(self.layout.policies),
             [(row.data["time"], cast(Changed, row.event)) for row in rows],
             [proof for run in self.runs.values() for proof in run.live_proofs],
-            [end for end in ends if end.arm.holdout and end.arm.kept],
+            [end for end in ends if end.arm.holdout and end.arm.checked],
         )
 
     def readable_standing(self) -> Standing | None:
@@ -228,7 +245,7 @@ class History:
         return read_rows(self.layout.ledger(name), self.torn, only)
 
     def rollouts(self, run: str, arm: str, purpose: str | None = None) -> Iterator[Rollout]:
-        rows = read_rows(self.layout.rollouts(run, arm), self.torn, ("rollout",))
+        rows = counted_rollouts(self.layout.rollouts(run, arm), self.torn)
         return (cast(Rollout, r.event) for r in rows if purpose in (None, r.data.get("purpose")))
 
     def used(self, run: Run, arm: str) -> dict[str, float]:
@@ -286,6 +303,8 @@ def status(root: Path) -> dict[str, Any]:
         state = run_state(history, run)
         progress = {} if run.ended else _progress(history, run)
         last = run.summary() | {"state": state, "halt": run.halt, "progress": progress}
+        wait = run.waiting if state == "running" else None
+        last["waiting"] = wait and wait.model_dump(exclude={"type"})
     checked = history.runs[standing.check.run] if standing.check else run
     return {
         "policy": policy.hash,
@@ -318,14 +337,14 @@ def rollout_files(path: Path) -> list[Path]:
 def stored_rollouts(path: Path) -> Iterator[Rollout]:
     """Each rollout that was paid for, once."""
     for file in rollout_files(path):
-        rows = read_rows(file, only=("rollout",))
+        rows = counted_rollouts(file)
         yield from (cast(Rollout, row.event) for row in rows if not row.data.get("reused"))
 
 
 def _progress(history: History, run: Run) -> dict[str, Any]:
     arm = next((name for name in run.arms if name not in run.finished), run.arms[-1])
     verdicts = [r.data["decision"]["keep"] for r in run.rows if (r.arm, r.type) == (arm, "verdict")]
-    budget = run.rows[0].data["settings"]["budget"]
+    budget = run.started.settings["budget"]
     tests = {"tests": len(verdicts), "keeps": sum(verdicts)}
     tests["changes"] = sum(len(proof.members) for proof in run.proofs(arm))
     return {"arm": arm, "used": history.used(run, arm), "budget": budget, **tests}

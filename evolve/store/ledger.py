@@ -1,6 +1,6 @@
 """The search's events, as rows of its journals."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from evolve.workspace.layout import Layout
 __all__ = ["Ledger", "LedgerError", "Row", "read_rows"]
 
 FORMAT = 2
-ROLLOUT_TYPES = ("launched", "lost", "unstarted", "rollout")
+ROLLOUT_TYPES = ("launched", "lost", "unstarted", "void", "rollout", "discarded")
 CHANGE_TYPES = ("changed", "written", "unsettled", "settled")
 MUTATION_TYPES = ("proposed", "refused", "asked", "answered", "screened", *CHANGE_TYPES)
 # Ids and hashes are left alone: masking one would cut the links between rows.
@@ -85,6 +85,20 @@ def read_rows(
             raise LedgerError(f"{path}:{number}", "damaged row, with parts of its header missing")
         if not only or str(data["type"]) in only:
             yield Row(data, path, number)
+
+
+def discarded_among(rows: Iterable[Row]) -> Callable[[Row], bool]:
+    """Tells whether one of an arm's rollouts may have run on edited code."""
+    spans = [(row.data["after"], row.data["seq"]) for row in rows if row.type == "discarded"]
+    return lambda row: (
+        any(first < row.data["seq"] < last for first, last in spans) and not row.data.get("reused")
+    )
+
+
+def counted_rollouts(path: Path, torn: list[str] | None = None) -> Iterator[Row]:
+    """The `rollout` rows of a file, less any that were discarded."""
+    void = discarded_among(read_rows(path, only=("discarded",)))
+    return (row for row in read_rows(path, torn, ("rollout",)) if not void(row))
 
 
 class Ledger:

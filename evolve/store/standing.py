@@ -46,7 +46,7 @@ class Standing:
         """The holdout that measured this very policy, or else the last that measured part of it."""
         newest = self.checks[::-1]
         same = [each for each in newest if each.arm.champion.hash == self.policy.hash]
-        part = (each for each in newest if self.held.keys() & set(each.arm.kept))
+        part = (each for each in newest if self.held.keys() & set(each.arm.checked))
         return same[0] if same else next(part, None)
 
     @property

@@ -148,7 +148,8 @@ class _ArmAudit:
             return "the champion is not the starting policy with the kept changes"
         if self._proven and (self._run.is_search or finished.verdict == "confirmed"):
             return f"only a part of a proven set was kept: {self._proven[0]} is missing"
-        if (recorded := finished.spent.rollouts - finished.spent.lost) != self._stored:
+        spent = finished.spent
+        if (recorded := spent.rollouts - spent.lost - spent.void) != self._stored:
             return f"{recorded} rollouts were recorded, but {self._stored} are stored"
         return None
 

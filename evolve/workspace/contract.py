@@ -116,6 +116,7 @@ class Stop(Strict):
     goal: float | None = None
     candidates_without_keep: int | None = Field(None, ge=1)
     failures_in_a_row: int = Field(12, ge=1)
+    outage_minutes: float = Field(60, ge=0)
 
 
 class AgentNames(Strict):

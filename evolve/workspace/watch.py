@@ -11,42 +11,74 @@ from evolve.workspace.loading import Workspace, load_workspace
 
 # Looking takes at most about this share of the run's time, however many seeds there are.
 TIME_SHARE = 0.02
+UNDO_OR_START_AGAIN = "Undo it to resume this run, or go on from it with `evolve run --new`."
 
 Marks = dict[str, tuple[int, int, int]]
 
 
+class AuditEdited(EvolveError):
+    """Rollouts since the last clean look may have run on other code. It may be `restored` now."""
+
+    def __init__(self, names: str, restored: bool) -> None:
+        what = "and was put back. Run again to go on."
+        if not restored:
+            what = f"and the edit is kept. {UNDO_OR_START_AGAIN}"
+        super().__init__(
+            f"{names} changed in the middle of the run, {what} "
+            "The rollouts that may have used the edit do not count."
+        )
+        self.names, self.restored = names, restored
+
+
 class Watch:
-    def __init__(self, workspace: Workspace) -> None:
+    """Unless it is `strict`, a pinned file that has its old content again was not edited."""
+
+    def __init__(self, workspace: Workspace, strict: bool = True) -> None:
         layout, file = workspace.layout, workspace.contract.mutator.file
         self._root, self._policies = layout.root, str(layout.policies)
-        self._hash = workspace.hash
+        self._hash, self._measure = workspace.hash, (workspace.epoch, workspace.contract.goal)
+        self._strict = strict
+        self._pinned = tuple(f"{path}{os.sep}" for path in workspace.pinned)
         own = [layout.program, layout.rubric, layout.seeds, layout.policies]
         self._paths = own + workspace.pinned + ([layout.root / file] if file else [])
         self._marks, self._next = self._look(), 0.0
 
-    def check(self, policy: str, *, now: bool = False) -> None:
-        """Halt unless the contract is unchanged and the live policy has this hash."""
+    def check(self, policy: str, *, now: bool = False, in_use: bool = True) -> bool:
+        """Halt unless the contract is unchanged and the live policy has this hash.
+
+        False if it is too soon to look again.
+        """
         if (began := time.monotonic()) < self._next and not now:
-            return
+            return False
         marks = self._look()
         self._next = began + (time.monotonic() - began) / TIME_SHARE
-        touched = sorted({path for path, _ in marks.items() ^ self._marks.items()})
-        if touched and not self._harmless(touched, policy):
-            names = ", ".join(os.path.relpath(path, self._root) for path in touched[:3])
-            raise EvolveError(
-                f"{names} changed in the middle of the run, and the edit is kept. "
-                "Undo it to resume this run, or go on from it with `evolve run --new`."
-            )
+        if touched := sorted({path for path, _ in marks.items() ^ self._marks.items()}):
+            remedy = self._remedy(touched, policy)
+            # The audit reads these while it runs, so an edit counts even if it has been undone.
+            pinned = [path for path in touched if f"{path}{os.sep}".startswith(self._pinned)]
+            if pinned and in_use and (remedy or self._strict):
+                raise AuditEdited(self._names(pinned), restored=remedy is None)
+            if remedy:
+                raise EvolveError(
+                    f"{self._names(touched)} changed in the middle of the run, and the edit is "
+                    f"kept. {remedy}"
+                )
         self._marks = marks
+        return True
 
-    def _harmless(self, touched: list[str], policy: str) -> bool:
-        try:
+    def _names(self, paths: list[str]) -> str:
+        return ", ".join(os.path.relpath(path, self._root) for path in paths[:3])
+
+    def _remedy(self, touched: list[str], policy: str) -> str | None:
+        """None if the edit is harmless."""
+        with suppress(EvolveError, OSError):
             if all(path.startswith(self._policies) for path in touched):
-                return load_policy(Path(self._policies)).hash == policy
+                same = load_policy(Path(self._policies)).hash == policy
+                return None if same else UNDO_OR_START_AGAIN
             edited = load_workspace(self._root)
-            return (edited.hash, edited.policy.hash) == (self._hash, policy)
-        except (EvolveError, OSError):
-            return False
+            if (edited.epoch, edited.contract.goal, edited.policy.hash) == (*self._measure, policy):
+                return None if edited.hash == self._hash else "Run again to go on with it."
+        return UNDO_OR_START_AGAIN
 
     def _look(self) -> Marks:
         marks: Marks = {}

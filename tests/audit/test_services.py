@@ -8,6 +8,7 @@ import shlex
 import socket
 import subprocess
 import sys
+import time
 from datetime import date
 from pathlib import Path
 from unittest.mock import patch
@@ -21,6 +22,7 @@ from evolve.decide.llm import open_model
 from evolve.errors import EvolveError
 from evolve.loop.check import check_workspace
 from evolve.loop.first_calls import try_models
+from evolve.loop.outages.symptoms import symptom_of
 from evolve.measuring.auditors.base import Auditor, Variant
 from evolve.measuring.measure import Instrument, Order
 from evolve.protocol import Gap
@@ -182,6 +184,26 @@ def test_a_spent_quota_is_named(serve, tmp_path, protocol):
     model = serve(SERVERS[protocol], lambda request: QUOTA[protocol]).model("target")
     outcome = audit_first_seed(write_oracle_workspace(tmp_path, models={"target": model}))
     assert outcome.gap is Gap.QUOTA and "quota or credit is used up" in outcome.note
+
+
+@pytest.mark.slow
+def test_a_rollout_waits_as_long_as_a_provider_asks(serve, tmp_path):
+    times = []
+
+    def limited(request):
+        times.append(time.monotonic())
+        return "Done." if times[1:] else Reply(status=429, headers={"Retry-After": "8"})
+
+    models = {"target": serve(ChatServer, limited).model("target")}
+    assert audit_first_seed(write_oracle_workspace(tmp_path, models=models)).gap is None
+    assert times[1] - times[0] >= 8
+
+
+def test_a_wait_too_long_for_a_rollout_is_left_to_the_loop(serve, tmp_path):
+    server = serve(ChatServer, lambda request: Reply(status=429, headers={"Retry-After": "450"}))
+    models = {"target": server.model("target")}
+    outcome = audit_first_seed(write_oracle_workspace(tmp_path, models=models))
+    assert (symptom_of(outcome.gap, outcome.note), len(server.requests)) == (("pace", 450), 1)
 
 
 def test_a_connection_error_names_the_address(tmp_path):

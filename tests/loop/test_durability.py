@@ -121,17 +121,6 @@ def test_a_keep_is_synced_before_the_policy_changes(tmp_path):
     assert set({step[1]: step[0] for step in before}.values()) == {"fsync"}
 
 
-def test_a_changed_contract_is_explained_and_a_new_run_gives_no_second_chance(tmp_path):
-    program = interrupted(tmp_path) / "program.md"
-    assert rows(tmp_path, "results", "trial_opened")
-    program.write_text(program.read_text().replace("110", "120"))
-    with pytest.raises(EvolveError, match=r"contract has changed \(budget\).*run --new"):
-        evolve.search(tmp_path, audit=Agent())
-    assert evolve.search(tmp_path, audit=Agent(), new=True).kept == []
-    assert [run["state"] for run in results(tmp_path)] == ["abandoned", "finished"]
-    assert verify(tmp_path).mismatches == []
-
-
 @pytest.mark.parametrize(
     ("name", "old", "new"),
     [
@@ -247,22 +236,6 @@ def test_a_workspace_of_format_1_opens_verifies_and_resumes(tmp_path, cli):
     resumed = json.loads(cli("-C", root, "run", "--json", *approval).stdout)
     assert (resumed["run"], resumed["verdict"]) == (results(FIXTURE)[-1]["run"], "confirmed")
     assert verify(root).mismatches == []
-
-
-@pytest.mark.parametrize("purpose", ["baseline", "trial", "holdout"])
-def test_the_gaps_of_an_outage_are_drawn_again(tmp_path, purpose):
-    def down(agent, prompt, seed, scores):
-        opened = rows(tmp_path, "results", f"{purpose}_opened")
-        return None if opened or purpose == "baseline" else scores
-
-    small(tmp_path, baseline=4, budget={"rollouts": 400}, stop={"failures_in_a_row": 14})
-    with pytest.raises(EvolveError, match="in a row failed"):
-        evolve.search(tmp_path, audit=Agent(twist=down))
-    result = evolve.search(tmp_path, audit=Agent())
-    assert result.verdict == "confirmed"
-    redrawn = [r.slot for r in stored_rollouts(tmp_path) if r.purpose == purpose]
-    assert len(redrawn) - len(set(redrawn)) == 14
-    assert verify(tmp_path).mismatches == []
 
 
 def test_a_proposal_made_after_a_keep_in_its_section_survives_a_restart(tmp_path):

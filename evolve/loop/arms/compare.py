@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 
 from evolve.events import records
-from evolve.events.records import Event, Rollout, SearchEnded, TrialOpened
+from evolve.events.records import Event, SearchEnded, TrialOpened
 from evolve.loop.arms.base import Arm
 from evolve.loop.pool import Pool
-from evolve.loop.state import ArmState, Setup
+from evolve.loop.state import ArmState, Placed, Setup
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.comparison import Comparison
 from evolve.measuring.measure import Order
@@ -67,7 +67,7 @@ class CompareState(ArmState):
         pairs.slots = self.budget.slots
         return pairs
 
-    def _block_of(self, rollout: Rollout | records.Unstarted) -> Block | None:
+    def _block_of(self, rollout: Placed) -> Block | None:
         return self.trial.pairs if self.trial else None
 
 

@@ -22,7 +22,10 @@ class Member(Protocol):
 
 
 class NoSeat(EvolveError):
-    """The pool has nobody left, and could not start anybody."""
+    """The pool has nobody left, and could not start anybody. The loop knows these words."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"No worker could take the job. {cause}")
 
 
 class Pool[M: Member]:
@@ -88,7 +91,7 @@ class Pool[M: Member]:
             if not alone:
                 alone_since = now
             elif now - alone_since > self._patience:
-                raise NoSeat(f"Nothing could take the job for {self._patience:g} s.")
+                raise NoSeat(f"None was free for {self._patience:g} s.")
             self._changed.wait(RETRY_SECONDS)
         raise NoSeat("The run has stopped.")
 
