@@ -44,7 +44,9 @@ def test_async_rollouts_run_side_by_side_each_under_its_own_policy(tmp_path):
 
 def test_a_crash_costs_only_the_jobs_on_that_worker(tmp_path, monkeypatch):
     monkeypatch.setenv("SERVICE_PASS", "hunter2-hunter2")
-    with auditing(worker_workspace(tmp_path, "async", audit={"batch": 2})) as submit:
+    with auditing(
+        worker_workspace(tmp_path, "async", audit={"batch": 2, "concurrency": 2})
+    ) as submit:
         beside = submit("meet 9")
         until(lambda: logged(tmp_path, "meeting"))
         assert (beside.done(), submit("crash").result().gap) == (False, Gap.CRASH)
