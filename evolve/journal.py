@@ -17,14 +17,17 @@ from evolve.files import sync_folder
 
 TAIL_BYTES = 1 << 18
 _ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
+_CONFLICT_MARKS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")
+RESTORE = "Restore the line from git or a backup."
+KEEP_BOTH = (
+    "Both sides are paid history, so keep both: delete only the lines that start with "
+    "<<<<<<<, |||||||, ======= or >>>>>>>, and then `git add` the file."
+)
 
 
 class LedgerError(EvolveError):
-    def __init__(self, where: str, cause: str) -> None:
-        super().__init__(
-            f"{where}: {cause}. Nothing was changed. Restore the line from git or a backup, "
-            "or move the ledger files aside to start a new history."
-        )
+    def __init__(self, where: str, cause: str, remedy: str = RESTORE) -> None:
+        super().__init__(f"{where}: {cause}. Nothing was changed. {remedy}")
 
 
 def read_journal(
@@ -51,6 +54,8 @@ def read_journal(
                 continue
             if not (text := line.removeprefix(b"\xef\xbb\xbf").strip()):
                 continue
+            if text.startswith(_CONFLICT_MARKS):
+                raise LedgerError(f"{path}:{number}", "git has marked a conflict here", KEEP_BOTH)
             if (data := _parse(text)) is None:
                 unreadable.append(number)
             elif data.get("type") == "torn":
@@ -102,13 +107,28 @@ class Journal:
         try:
             with _explained(path):
                 sync_folder(path.parent)
-                size = os.fstat(self._descriptor).st_size
+                status = os.fstat(self._descriptor)
+                self._inode, self._size = status.st_ino, (size := status.st_size)
             # The torn bytes stay, since the file is append-only. A marker tells them from damage.
             if size and os.pread(self._descriptor, 1, size - 1) != b"\n":
                 self._write(b"\n" + self._line("torn", {}))
         except BaseException:
             self.close()
             raise
+
+    @property
+    def replaced(self) -> bool:
+        """Whether the path has stopped being the file that is written here."""
+        try:
+            status = self._path.stat()
+        except OSError:
+            return True
+        return (status.st_ino, status.st_size) != (self._inode, self._size)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Those that are readable, even if the file has been deleted."""
+        found = map(_parse, os.pread(self._descriptor, self._size, 0).splitlines())
+        return [row for row in found if row and row.get("type") != "torn"]
 
     def append(self, kind: str, row: Mapping[str, Any]) -> None:
         self._write(self._line(kind, row))
@@ -142,6 +162,7 @@ class Journal:
             except OSError:
                 os.ftruncate(self._descriptor, os.fstat(self._descriptor).st_size - written)
                 raise
+        self._size += written
 
 
 @contextmanager

@@ -114,9 +114,9 @@ def _number(value: object) -> float:
         return math.nan
 
 
-def shortened_note(note: str) -> str:
+def shortened_note(note: str, most: int = MAX_NOTE_CHARS) -> str:
     """The start gives the verdict and the end gives the answer, so the middle goes."""
-    if len(note) <= MAX_NOTE_CHARS:
+    if len(note) <= most:
         return note
-    half = MAX_NOTE_CHARS // 2 - 4
+    half = most // 2 - 4
     return f"{note[:half]}\n[...]\n{note[-half:]}"

@@ -17,7 +17,7 @@ from evolve.policy import Mutation, Policy, load_policy
 from evolve.policy.store import surface_file
 from evolve.schema import parse, suggest
 from evolve.store.history import History, Run, load_history
-from evolve.store.ledger import Ledger
+from evolve.store.writer import Ledger
 from evolve.workspace.loading import Workspace
 from evolve.workspace.lock import sole_writer
 
@@ -46,6 +46,7 @@ def revert(workspace: Workspace, name: str, *, keep_file: bool = False) -> Chang
     """Restore the section that a mutation changed. None if the file stays as it is."""
     layout = workspace.layout
     with _writing(workspace) as recorder:
+        recorder.ledger.files.put_back()
         history = load_history(layout)
         if keep_file:
             if name not in history.unsettled:
@@ -89,6 +90,7 @@ def revert_set(workspace: Workspace, name: str) -> list[Changed]:
 
 def settle_first(workspace: Workspace, ledger: Ledger) -> History:
     """The history, once every recorded change is in the files and none is in doubt."""
+    ledger.files.put_back()
     history = load_history(workspace.layout)
     if history.unwritten:
         _recorder(workspace, ledger).write(history.unwritten)

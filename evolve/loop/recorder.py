@@ -14,8 +14,9 @@ from evolve.loop.state import ArmState
 from evolve.policy import load_policy
 from evolve.policy.store import surface_file, write_section
 from evolve.selection.statistics import grouped
-from evolve.store.ledger import ROLLOUT_TYPES, Ledger
+from evolve.store.ledger import ROLLOUT_TYPES
 from evolve.store.vcs import head_commit
+from evolve.store.writer import Ledger
 from evolve.version import __version__
 from evolve.workspace.epoch import library_versions
 from evolve.workspace.loading import Workspace
@@ -23,6 +24,8 @@ from evolve.workspace.watch import AuditEdited, Watch
 
 Observer = Callable[[ArmState, Event], None]
 
+# An edit that git has made, as in `git pull --autostash`, gets this long to be undone.
+GIT_SECONDS = 3.0
 # Each rests on all that came before it, which must be on disk and come from an unedited workspace.
 _CONCLUSIONS = (
     records.Baseline,
@@ -101,6 +104,15 @@ class Recorder:
         self.write([change for change in recorded if change.live])
 
     def check_for_edits(self, now: bool = False) -> None:
+        try:
+            self._look(now)
+        except EvolveError:
+            if not self.ledger.files.away:
+                raise
+            time.sleep(GIT_SECONDS)
+            self._look(now=True)
+
+    def _look(self, now: bool) -> None:
         if self.watch and self.watch.check(self.policy, now=now, in_use=self.state is not None):
             self.last_clean = self.seq
 

@@ -56,6 +56,8 @@ def _obstacle(
     started = run.started
     # The first release stored only the epoch. With no Python audit the two are the same.
     same_measurement = fresh.measurement == (started.measurement or run.epoch)
+    if run.fork:
+        return "two branches went on with it, and were merged"
     if started.goal != fresh.goal:
         return f"its goal is {started.goal}"
     if started.contract != fresh.contract and not same_measurement:

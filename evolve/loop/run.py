@@ -47,7 +47,7 @@ from evolve.mutators.base import ProposeFunction
 from evolve.policy import load_policy
 from evolve.schema import suggest
 from evolve.store.history import History, Run, load_history
-from evolve.store.ledger import Ledger
+from evolve.store.writer import Ledger
 from evolve.workspace.approval import Approval
 from evolve.workspace.audit_identity import AuditIdentity
 from evolve.workspace.epoch import settings_of
@@ -116,7 +116,8 @@ def execute(workspace: Workspace, request: Request, hooks: Hooks) -> Run:
     watch = Watch(workspace)
     hooks.checked()
     require_leave(workspace, request.inquiry, request.approval)
-    with sole_writer(layout), shielding(), closing(Ledger(layout, workspace.masker)) as ledger:
+    ledger = Ledger(layout, workspace.masker, hooks.notify)
+    with sole_writer(layout), shielding(), closing(ledger):
         identity = AuditIdentity(request.audit) if request.audit else None
         try:
             restarts = Counter[str]()
@@ -215,6 +216,7 @@ class _Session:
                 for name in arms:
                     self._run_arm(name, auditor, past if name == "gate" else Past())
         with self._recording_halts():
+            recorder.ledger.files.put_back()
             history = load_history(workspace.layout)
             self.hooks.deliver(history, history.runs[recorder.run])
         recorder.record(records.RunEnded())

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast, get_args
 
@@ -12,7 +13,14 @@ from evolve.events.records import ArmFinished, Changed, Rollout, RunStarted
 from evolve.journal import last_row
 from evolve.policy import load_policy
 from evolve.schema import suggest
-from evolve.store.ledger import CHANGE_TYPES, LedgerError, Row, counted_rollouts, read_rows
+from evolve.store.ledger import (
+    CHANGE_TYPES,
+    LedgerError,
+    Row,
+    counted_rollouts,
+    read_rows,
+    with_whole_notes,
+)
 from evolve.store.present import changed_since, present_workspace
 from evolve.store.proofs import Proof, proofs_among
 from evolve.store.standing import Checked, Standing
@@ -67,6 +75,11 @@ class Run:
     @property
     def ended(self) -> bool:
         return any(row.type == "run_ended" for row in self.rows)
+
+    @property
+    def fork(self) -> Row | None:
+        """Where a second history begins, if two branches went on with it and were merged."""
+        return next((b for a, b in pairwise(self.rows) if b.data["seq"] <= a.data["seq"]), None)
 
     @property
     def is_search(self) -> bool:
@@ -140,15 +153,17 @@ class Run:
 
 @dataclass
 class History:
+    """If two branches were `merged`, rows are in the order of time, and not that of the files."""
+
     layout: Layout
     runs: dict[str, Run] = field(default_factory=dict)
     torn: list[str] = field(default_factory=list)
+    merged: bool = False
 
     @cached_property
     def change_rows(self) -> list[Row]:
         """Changes to the live policy, with the rows that acknowledge, flag or settle them."""
-        rows = read_rows(self.layout.ledger("mutations"), self.torn, CHANGE_TYPES)
-        return [row for row in rows if row.data.get("live", True)]
+        return [row for row in self.rows("mutations", CHANGE_TYPES) if row.data.get("live", True)]
 
     @property
     def changes(self) -> list[Changed]:
@@ -242,10 +257,12 @@ class History:
 
     def rows(self, name: str, only: Collection[str] | None = None) -> Iterator[Row]:
         """The rows of `baseline`, `results` or `mutations`, read as they are asked for."""
-        return read_rows(self.layout.ledger(name), self.torn, only)
+        rows = read_rows(self.layout.ledger(name), self.torn, only)
+        return iter(sorted(rows, key=_time)) if self.merged else rows
 
     def rollouts(self, run: str, arm: str, purpose: str | None = None) -> Iterator[Rollout]:
         rows = counted_rollouts(self.layout.rollouts(run, arm), self.torn)
+        rows = with_whole_notes(self.layout, run, rows)
         return (cast(Rollout, r.event) for r in rows if purpose in (None, r.data.get("purpose")))
 
     def used(self, run: Run, arm: str) -> dict[str, float]:
@@ -259,7 +276,8 @@ class History:
         """All that an arm recorded, from every file, in the order in which it happened."""
         files = (run.rows, self.rows("baseline"), self.rows("mutations"))
         own = [row for rows in files for row in rows if row.run == run.id and row.arm == arm]
-        own += read_rows(self.layout.rollouts(run.id, arm), self.torn)
+        rollouts = read_rows(self.layout.rollouts(run.id, arm), self.torn)
+        own += with_whole_notes(self.layout, run.id, rollouts)
         return sorted(own, key=lambda row: row.data["seq"])
 
 
@@ -272,7 +290,15 @@ def load_history(layout: Layout) -> History:
             history.runs[row.run].rows.append(row)
         else:
             raise LedgerError(row.where, f"the row that starts run {row.run} is missing")
+    ordinals = [run.rows[0].data.get("ordinal", 0) for run in history.runs.values()]
+    if any(earlier >= later for earlier, later in pairwise(ordinals)):
+        history.merged = True
+        history.runs = dict(sorted(history.runs.items(), key=lambda each: _time(each[1].rows[0])))
     return history
+
+
+def _time(row: Row) -> str:
+    return str(row.data.get("time"))
 
 
 def open_history(root: Path) -> History:

@@ -1,36 +1,24 @@
 """The search's events, as rows of its journals."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from evolve.events.records import Event
-from evolve.journal import Journal, LedgerError, read_journal
-from evolve.masking import Masker
+from evolve.journal import LedgerError, read_journal
 from evolve.workspace.layout import Layout
 
-__all__ = ["Ledger", "LedgerError", "Row", "read_rows"]
+__all__ = ["LedgerError", "Row", "read_rows"]
 
-FORMAT = 2
+FORMAT, NOTES_FORMAT = 2, 1
 ROLLOUT_TYPES = ("launched", "lost", "unstarted", "void", "rollout", "discarded")
 CHANGE_TYPES = ("changed", "written", "unsettled", "settled")
 MUTATION_TYPES = ("proposed", "refused", "asked", "answered", "screened", *CHANGE_TYPES)
-# Ids and hashes are left alone: masking one would cut the links between rows.
-_FREE_TEXT = (
-    "note",
-    "reason",
-    "proposal",
-    "error",
-    "prose",
-    "settings",
-    "decision",
-    "mutation",
-    "hypothesis",
-)
 _HEADER = {"type", "run", "arm", "epoch", "seq"}
 
 
@@ -79,12 +67,20 @@ def read_rows(
     """The rows of a file, or those of some types.
 
     The places of lines that a crash tore are added to `torn`. Any other damage is an error.
+    A row that a merge or a cherry-pick has repeated is given once.
     """
+    seen: set[int] = set()
     for number, data in read_journal(path, FORMAT, torn, only):
         if data.get("format") not in range(1, FORMAT + 1) or not data.keys() >= _HEADER:
             raise LedgerError(f"{path}:{number}", "damaged row, with parts of its header missing")
-        if not only or str(data["type"]) in only:
+        if (not only or str(data["type"]) in only) and (mark := _mark(data)) not in seen:
+            seen.add(mark)
             yield Row(data, path, number)
+
+
+def _mark(data: Mapping[str, Any]) -> int:
+    when = data.get("time") or data.get("used")
+    return hash(f"{data['run']} {data['seq']} {data['type']} {when}")
 
 
 def discarded_among(rows: Iterable[Row]) -> Callable[[Row], bool]:
@@ -101,43 +97,24 @@ def counted_rollouts(path: Path, torn: list[str] | None = None) -> Iterator[Row]
     return (row for row in read_rows(path, torn, ("rollout",)) if not void(row))
 
 
-class Ledger:
-    """The writer. A row survives a kill once appended, and a power cut once synced."""
+def with_whole_notes(layout: Layout, run: str, rows: Iterable[Row]) -> Iterator[Row]:
+    """A long note is whole only in the folder where it was run. Elsewhere it stays cut."""
+    notes: dict[int, str] = {}
+    with suppress(LedgerError):
+        for _, kept in read_journal(layout.notes(run), NOTES_FORMAT):
+            notes[kept["seq"]] = kept["note"]
+    for row in rows:
+        if "note" in row.data and (whole := notes.get(row.data["seq"])):
+            row.data["note"] = whole
+        yield row
 
-    def __init__(self, layout: Layout, masker: Masker) -> None:
-        self._layout = layout
-        # A mutation is read back and applied, so a guess must not alter it.
-        self._maskers = dict.fromkeys(_FREE_TEXT, masker.with_shapes()) | {"mutation": masker}
-        self._open: dict[str, Journal] = {}
 
-    def append(self, header: Mapping[str, Any], event: Event) -> None:
-        compact = event.type in ROLLOUT_TYPES
-        body = event.model_dump(mode="json", exclude_defaults=compact)
-        body |= {
-            key: masker.data(body[key]) for key, masker in self._maskers.items() if key in body
-        }
-        journal = self._journal(event.type, header["run"], header["arm"])
-        journal.append(event.type, {**header, **body})
+def file_for(layout: Layout, row: Mapping[str, Any]) -> Path:
+    if (kind := row["type"]) in ROLLOUT_TYPES:
+        return _path(layout, row["run"], row["arm"])
+    name = "mutations" if kind in MUTATION_TYPES else kind if kind == "baseline" else "results"
+    return layout.ledger(name)
 
-    def sync(self) -> None:
-        for journal in self._open.values():
-            journal.sync()
 
-    def close(self) -> None:
-        try:
-            self.sync()
-        finally:
-            while self._open:
-                self._open.popitem()[1].close()
-
-    def _journal(self, kind: str, run: str, arm: str) -> Journal:
-        name = "mutations" if kind in MUTATION_TYPES else kind if kind == "baseline" else "results"
-        key = f"{run} {arm}" if kind in ROLLOUT_TYPES else name
-        if key not in self._open:
-            path = (
-                self._layout.rollouts(run, arm)
-                if kind in ROLLOUT_TYPES
-                else self._layout.ledger(name)
-            )
-            self._open[key] = Journal(path, FORMAT)
-        return self._open[key]
+# Making a path costs as much as writing a row.
+_path = lru_cache(Layout.rollouts)

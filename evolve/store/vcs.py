@@ -1,16 +1,52 @@
-"""Git: the commit that a run started from, and commits of the policy and ledger alone."""
+"""Git: where it stands, how it merges the ledger, and commits of the policy and ledger alone."""
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from evolve.errors import EvolveError, InputError
+from evolve.files import write_atomically
 from evolve.policy import SURFACES
 from evolve.policy.store import surface_file
 from evolve.workspace.layout import Layout
 
 if TYPE_CHECKING:
     from git import Repo
+
+MERGE_RULES = """\
+# Each branch only adds rows to the ledger, so a merge keeps those of both.
+/baseline.jsonl merge=union linguist-generated
+/mutations.jsonl merge=union linguist-generated
+/results.jsonl merge=union linguist-generated
+/rollouts/*.jsonl merge=union linguist-generated
+"""
+_IN_PROGRESS = ("index.lock", "rebase-merge", "rebase-apply", "MERGE_HEAD", "MERGE_AUTOSTASH")
+
+
+class Position(NamedTuple):
+    """`stash` is the newest one. `busy` if git is in the middle of changing files."""
+
+    branch: str
+    stash: str
+    busy: bool
+
+
+def position(root: Path) -> Position | None:
+    with suppress(EvolveError, ValueError), open_repository(root) as repository:
+        git, folder = repository.git, Path(repository.git_dir)
+        return Position(
+            git.symbolic_ref("--quiet", "HEAD", with_exceptions=False),
+            git.rev_parse("--verify", "--quiet", "refs/stash", with_exceptions=False),
+            any((folder / name).exists() for name in _IN_PROGRESS),
+        )
+    return None
+
+
+def ask_for_union_merges(layout: Layout) -> None:
+    """A file of the user's own is left as it is."""
+    if not layout.merge_rules.exists():
+        with suppress(EvolveError, OSError):
+            write_atomically(layout.merge_rules, MERGE_RULES)
 
 
 def open_repository(root: Path) -> "Repo":
@@ -45,7 +81,7 @@ def commit_state(layout: Layout, message: str) -> str | None:
         git = repository.git
         git.update_environment(GIT_LITERAL_PATHSPECS="1")
         own = [*(surface_file(layout.policies, s) for s in SURFACES), *layout.ledger_files()]
-        own += [path for path in [layout.source] if path.exists()]
+        own += [path for path in (layout.source, layout.merge_rules) if path.exists()]
 
         def listed(*options: str) -> list[str]:
             return [name for name in git.ls_files("-z", *options, "--", *own).split("\0") if name]

@@ -15,6 +15,11 @@ from evolve.selection.rulebook import HOLDOUTS, TESTS
 from evolve.store.history import History, Run, open_history
 from evolve.store.ledger import Row
 
+FORKED = (
+    "two branches went on with run {run} and were merged, so its tests and its holdout may have "
+    "had two chances. Do not rely on its verdict."
+)
+
 
 @dataclass
 class Verification:
@@ -37,6 +42,9 @@ def verify(root: Path) -> Verification:
             result.mismatches.append(f"{own[0].where}: run {run_id} is not in results.jsonl.")
     for run in history.runs.values():
         result.runs += 1
+        if run.fork:
+            result.mismatches.append(f"{run.fork.where}: {FORKED.format(run=run.id)}")
+            continue
         for arm in run.arms:
             own = [row for row in run.rows if row.arm == arm] + rows.get((run.id, arm), [])
             _ArmAudit(history, run, arm, result).check(sorted(own, key=lambda r: r.data["seq"]))

@@ -48,6 +48,16 @@ class Layout:
     def rollouts(self, run: str, arm: str) -> Path:
         return self.state / "rollouts" / f"{run}-{arm}.jsonl"
 
+    @property
+    def merge_rules(self) -> Path:
+        return self.state / ".gitattributes"
+
+    def spare_rows(self, run: str) -> Path:
+        return self.root / ".evolve" / "unfinished" / f"{run}.jsonl"
+
+    def notes(self, run: str) -> Path:
+        return self.root / ".evolve" / "notes" / f"{run}.jsonl"
+
     def ledger_files(self) -> list[Path]:
         named = [self.ledger(name) for name in ("baseline", "results", "mutations")]
         return [p for p in named if p.exists()] + sorted(self.state.glob("rollouts/[!.]*.jsonl"))
