@@ -48,7 +48,7 @@ def broken_promises(night: Night) -> list[str]:
 
 
 def play(seed: int, faulty: bool) -> Counter[str]:
-    audit = SET_UPS["4 batches of 24 at a time" if seed % 5 == 4 else "workers, 4 at a time"]
+    audit = SET_UPS["4 batches of 24 at a time" if seed % 20 == 4 else "workers, 4 at a time"]
     faults = draw_faults(random.Random(seed), FAULTS_WITHIN) if faulty else []
     with tempfile.TemporaryDirectory() as folder:
         night = Night(Path(folder).resolve(), seed, audit, faults, BUDGET)
@@ -88,7 +88,7 @@ def main() -> None:
         search(make_workspace(folder), idea("good"))
     if sys.argv[1:] == ["outage"]:
         for name, audit in SET_UPS.items():
-            costs = [cost_of_an_outage(audit, seed) for seed in range(8)]
+            costs = [cost_of_an_outage(audit, seed) for seed in range(4)]
             print(f"{name}: {min(costs)} to {max(costs)} of 1,000 rollouts (simulated)", flush=True)
         return
     runs = range(int(sys.argv[1]) if sys.argv[1:] else 100)

@@ -56,7 +56,7 @@ class LedgerFiles:
             return
         if not self._spares:
             self._position = vcs.position(self._layout.root)
-        if self.away and time.monotonic() >= self._next_look:
+        if self._must_look(row) and self.away and time.monotonic() >= self._next_look:
             self._look_again()
         if self._away:
             self._write_spare(row)
@@ -96,6 +96,16 @@ class LedgerFiles:
             self._close_ledger()
             while self._spares:
                 self._spares.popitem()[1].close()
+
+    def _must_look(self, row: Data) -> bool:
+        """Rollouts come fast, so between looks at all the files they check only their own."""
+        if self._away or row["type"] not in ROLLOUT_TYPES:
+            return True
+        if (now := time.monotonic()) >= self._next_look:
+            self._next_look = now + LOOK_SECONDS
+            return True
+        journal = self._open.get(file_for(self._layout, row))
+        return not journal or journal.replaced
 
     def _write(self, row: Data) -> None:
         if (path := file_for(self._layout, row)) not in self._open:
