@@ -1,8 +1,10 @@
 """The ledger survives what people do with git. The agent is simulated, and git is real."""
 
 import json
+import runpy
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +16,7 @@ from evolve.store.history import open_history, results, status, stored_rollouts
 from evolve.store.verify import verify
 from tests.support.workspaces import Agent, idea, make_workspace, rows
 
+FIXTURES = Path(__file__).parents[1] / "fixtures"
 LEDGER = [f"state/{name}.jsonl" for name in ("baseline", "results", "mutations")]
 
 
@@ -224,3 +227,17 @@ def test_long_notes_stay_out_of_git_and_are_whole_where_they_were_made(tmp_path)
     shutil.rmtree(root / ".evolve")
     (cut,) = notes(root)
     assert cut.startswith("Verdict.") and "[...]" in cut and cut.endswith("Answer.")
+
+
+def test_a_sample_with_an_outage_a_long_note_and_rows_that_git_took_resumes(tmp_path):
+    root = shutil.copytree(FIXTURES / "runs-v2/troubled", tmp_path / "w")
+    (root / "local").rename(root / ".evolve")
+    (spare,) = root.glob(".evolve/unfinished/*")
+    paid = [json.loads(line) for line in spare.read_text().splitlines()]
+    simulated = runpy.run_path(str(FIXTURES / "runs-v1/agent.py"))["simulated"]
+    result = evolve.search(root, audit=simulated(3, seed=1))
+    assert (result.run, result.verdict, verify(root).mismatches) == (spare.stem, "confirmed", [])
+    history = open_history(root)
+    stored = history.arm_rows(history.run(result.run), "gate")
+    assert [row.data["seq"] for row in stored[: len(paid)]] == [row["seq"] for row in paid]
+    assert max(len(row.data.get("note", "")) for row in stored) == 501
