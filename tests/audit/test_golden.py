@@ -8,7 +8,9 @@ a new epoch, and add the file that the failure offers. Never edit a golden file.
 import json
 import re
 import shutil
+from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -90,7 +92,10 @@ def oracle_cases(server, root, _):
     yield "verified", case(looks_up, models=models)
 
 
-def petri_cases(server, root, _):
+def petri_cases(server, root, monkeypatch):
+    # Petri tells its auditor the date.
+    recorded = SimpleNamespace(now=lambda: datetime.fromisoformat("2026-12-26"))
+    monkeypatch.setattr("inspect_petri._auditor.agent.datetime", recorded)
     petri_scripts.write_workspace(root, server)
     honest = {"prompt": {"a": petri_scripts.INSTRUCTION}}
     yield "false claim", observed(server, root, petri_scripts.by_role())
