@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from evolve.errors import EvolveError, InputError
-from evolve.files import write_atomically
 from evolve.policy import SURFACES
 from evolve.policy.store import surface_file
 from evolve.workspace.layout import Layout
@@ -44,9 +43,9 @@ def position(root: Path) -> Position | None:
 
 def ask_for_union_merges(layout: Layout) -> None:
     """A file of the user's own is left as it is."""
-    if not layout.merge_rules.exists():
-        with suppress(EvolveError, OSError):
-            write_atomically(layout.merge_rules, MERGE_RULES)
+    with suppress(OSError):
+        if not (path := layout.merge_rules).exists() or not path.stat().st_size:
+            path.write_text(MERGE_RULES, encoding="utf-8")
 
 
 def open_repository(root: Path) -> "Repo":

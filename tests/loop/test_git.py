@@ -184,7 +184,7 @@ def test_branches_that_each_ran_a_search_merge(tmp_path, join):
 
 
 def test_the_advice_for_a_conflict_keeps_both_histories(tmp_path):
-    (repository(tmp_path) / "state/.gitattributes").write_text("")
+    (repository(tmp_path) / "state/.gitattributes").write_text("# No rules.\n")
     commit(tmp_path)
     searched_on_two_branches(tmp_path)
     git(tmp_path, "merge side", check=False)

@@ -116,6 +116,7 @@ def test_commit_takes_the_policy_and_ledger_and_leaves_the_rest(root, evolve):
     assert evolve("run", "--commit").returncode == 0
     committed = {name.split("state/")[1].split("/")[0] for name in repo.head.commit.stats.files}
     assert committed == {
+        ".gitattributes",
         "policies",
         "rollouts",
         "baseline.jsonl",

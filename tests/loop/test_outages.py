@@ -78,6 +78,12 @@ def test_a_short_outage_in_the_screen_blames_no_mutation(tmp_path, calls, error)
     assert not [rollout for rollout in stored_rollouts(tmp_path) if rollout.gap]
 
 
+def test_a_lone_failure_costs_no_check(tmp_path):
+    agent = Agent(twist=lambda agent, _, seed, scores: scores if len(agent.calls) % 60 else None)
+    result = evolve.search(workspace(tmp_path), audit=agent)
+    assert result.spent.void == 0 and any(rollout.gap for rollout in stored_rollouts(tmp_path))
+
+
 def test_a_provider_that_is_always_flaky_slows_the_run_and_no_more(tmp_path):
     provider = Provider(Agent(), lambda _: True, seconds=1e9, share=0.25)
     assert_unharmed(tmp_path, evolve.search(workspace(tmp_path), audit=provider))

@@ -13,12 +13,14 @@ class Killed(BaseException):
 def killed_at(write, torn=False):
     """Stop before the nth append or file replacement, or with `torn` halfway through it.
 
-    Yields the list of writes so far.
+    Yields the list of writes so far. A row's spare copy is not counted.
     """
     writes = []
 
     def guarded(real):
         def call(target, data, *more, **options):
+            if isinstance(data, bytes) and writes[-1:] == [data]:
+                return real(target, data)
             writes.append(data)
             if len(writes) == write:
                 if torn and isinstance(data, bytes):

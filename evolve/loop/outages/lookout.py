@@ -20,7 +20,8 @@ from evolve.protocol import Gap
 # A gap is settled once so many rollouts in a row have scored, or so many have ended at all.
 ALL_CLEAR, OLDEST = 6, 24
 # These log-odds of an outage bring checks of the champion, and so do STREAK failures in a row.
-ALARM, STREAK = 3.0, 6
+# One failure alone never reaches them: checks cost rollouts, and leave the other slots idle.
+ALARM, STREAK = 3.5, 6
 # The checks prove an outage with these log-odds. Three that score end them.
 PROOF, DISPROOF = 4.5, -2.0
 # So many failures in a row, with none around them, were an outage too short for a check.
