@@ -4,11 +4,13 @@ import random
 import tempfile
 import threading
 import time
+import zlib
 from pathlib import Path
 from statistics import fmean, median
 
 from benchmarks.contenders import search, write_workspace
 from benchmarks.worlds import WORLDS, World
+from evolve.workspace.layout import Layout
 
 SLOTS = 16
 LATENCY_SECONDS = 0.2
@@ -31,6 +33,17 @@ def own_seconds(rollouts: int, run: int) -> float:
         root, began = write_workspace(Path(folder), world, budget=budget), time.perf_counter()
         search(root, world, audit)
         return (time.perf_counter() - began - sum(inside)) * rollouts / len(inside)
+
+
+def ledger_megabytes(rollouts: int, note: str) -> tuple[float, float]:
+    """The ledger's files as they are, and compressed as git stores them."""
+    world = World(WORLDS["sparse"], 0)
+    with tempfile.TemporaryDirectory() as folder:
+        budget = {"rollouts": rollouts, "candidates": rollouts // 10}
+        root = write_workspace(Path(folder), world, budget=budget)
+        search(root, world, lambda p, seed: (world.rollout(p.prompt.values(), seed.id), note))
+        files = [path.read_bytes() for path in Layout(root).ledger_files()]
+    return sum(map(len, files)) / 1e6, sum(len(zlib.compress(file)) for file in files) / 1e6
 
 
 def busy_share(name: str, run: int) -> float:
@@ -66,6 +79,10 @@ def main() -> None:
     large = median(own_seconds(10_000, run) for run in range(3))
     print(f"Own cost, simulated audit: {small:.2f} s for 1,000 rollouts")
     print(f"{large:.2f} s for 10,000 ({large / small:.1f} times as much)")
+    for length in (0, 4000):
+        whole, packed = ledger_megabytes(10_000, "x" * length)
+        packed_too = "" if length else f", {packed:.1f} MB compressed"
+        print(f"Ledger of 10,000 with notes of {length} characters: {whole:.1f} MB{packed_too}")
     for name in ("hostile", "sparse", "rich"):
         shares = [busy_share(name, run) for run in range(2)]
         print(
