@@ -16,8 +16,9 @@ from evolve.mutators.base import ProposeFunction
 from evolve.policy import Mutation, Policy
 from evolve.report import words
 from evolve.report.added import AddedCases, added_cases
-from evolve.store.history import History, Run
+from evolve.store.history import History
 from evolve.store.proofs import Proof
+from evolve.store.run import Run
 from evolve.workspace.loading import Workspace, load_workspace
 
 

@@ -22,7 +22,8 @@ from evolve.report.outcome_text import outcome_lines, outcome_markdown, outcome_
 from evolve.report.review import review_of
 from evolve.report.standing_text import so_far
 from evolve.report.summary import replication, summary_lines
-from evolve.store.history import History, Run, load_history
+from evolve.store.history import History, load_history
+from evolve.store.run import Run
 from evolve.store.vcs import commit_state, open_repository
 from evolve.workspace.layout import Layout
 from evolve.workspace.loading import Workspace, load_workspace

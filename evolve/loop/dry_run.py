@@ -2,7 +2,8 @@
 
 from evolve.events import records
 from evolve.events.records import Event, Rollout
-from evolve.store.history import History, Run
+from evolve.store.history import History
+from evolve.store.run import Run
 
 _CARRIED = ("baseline", "rollout", "weighed", "trial_opened", "verdict", "search_ended")
 

@@ -16,7 +16,8 @@ from evolve.mutators.queue import read_queue
 from evolve.policy import Mutation, Policy, load_policy
 from evolve.policy.store import surface_file
 from evolve.schema import parse, suggest
-from evolve.store.history import History, Run, load_history
+from evolve.store.history import History, load_history
+from evolve.store.run import Run
 from evolve.store.writer import Ledger
 from evolve.workspace.loading import Workspace
 from evolve.workspace.lock import sole_writer

@@ -11,8 +11,9 @@ from evolve.events.records import Changed, Event, RunStarted
 from evolve.loop.state import ArmState
 from evolve.policy import Policy
 from evolve.selection.plans import Sizes, sizes_of
-from evolve.store.history import History, Run
+from evolve.store.history import History
 from evolve.store.ledger import LedgerError, Row, discarded_among
+from evolve.store.run import Run
 from evolve.workspace.contract import BudgetLimits, Promotion
 from evolve.workspace.epoch import without
 from evolve.workspace.loading import Workspace

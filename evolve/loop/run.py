@@ -46,7 +46,8 @@ from evolve.measuring.measure import Instrument, open_auditor
 from evolve.mutators.base import ProposeFunction
 from evolve.policy import load_policy
 from evolve.schema import suggest
-from evolve.store.history import History, Run, load_history
+from evolve.store.history import History, load_history
+from evolve.store.run import Run
 from evolve.store.writer import Ledger
 from evolve.workspace.approval import Approval
 from evolve.workspace.audit_identity import AuditIdentity
@@ -252,7 +253,7 @@ class _Session:
             arm=name,
             workspace=workspace,
             epoch=recorder.epoch,
-            start=inquiry.sides[0].policy if inquiry and inquiry.sides else started.policy,
+            start=started.first_policy,
             replicate=started.replicate,
             rng=f"{started.seed} {started.ordinal} {name}",
             panel_rng=self.source_epoch,

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from statistics import fmean
 
-from evolve.store.history import History, Run
+from evolve.store.history import History
+from evolve.store.run import Run
 
 # On a scale, a case passes if it is within this share of the range from the best score.
 NEAR_BEST = 0.1

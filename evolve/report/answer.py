@@ -7,7 +7,7 @@ from evolve.events.records import Finding, Shift, Spent
 from evolve.report import basis, words
 from evolve.report.arms import ArmStory
 from evolve.report.standing_text import is_undone, since_the_run, so_far
-from evolve.store.history import Run
+from evolve.store.run import Run
 from evolve.store.standing import Standing
 
 _VERDICTS = {

@@ -7,7 +7,8 @@ from evolve.events.records import ArmFinished, Decision, Estimate, Finding, Hold
 from evolve.report.entries import Entry, read_entries, trials_of
 from evolve.report.trials import Trial
 from evolve.selection.statistics import grouped
-from evolve.store.history import History, Run
+from evolve.store.history import History
+from evolve.store.run import Run
 
 ORDER = ("gate", "random", "never")
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from evolve.events.records import ArmFinished, Member
 from evolve.report import words
-from evolve.store.history import Run
 from evolve.store.proofs import Proof
+from evolve.store.run import Run
 from evolve.store.standing import Standing
 from evolve.tables import table
 

@@ -12,7 +12,8 @@ from evolve.report.outcome import Interval, Outcome
 from evolve.report.review import Review
 from evolve.selection.difference import Difference, Needs
 from evolve.selection.two_sided import answer_of
-from evolve.store.history import History, Run
+from evolve.store.history import History
+from evolve.store.run import Run
 
 NAMES = ("A", "B")
 _HEADLINES = {

@@ -13,8 +13,9 @@ from evolve.report import basis, words
 from evolve.report.entries import Entry
 from evolve.report.summary import policy_diff
 from evolve.selection.statistics import grouped
-from evolve.store.history import History, Run
+from evolve.store.history import History
 from evolve.store.proofs import Proof
+from evolve.store.run import Run
 from evolve.tables import table
 
 CONTEXT = 2

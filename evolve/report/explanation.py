@@ -11,8 +11,9 @@ from evolve.report.outcome_text import outcome_of
 from evolve.report.trials import Trial
 from evolve.schema import suggest
 from evolve.selection.gate import Measured
-from evolve.store.history import History, Run, run_state
+from evolve.store.history import History, run_state
 from evolve.store.proofs import SET_PREFIX, subject_name
+from evolve.store.run import Run
 from evolve.workspace.rubric import Objective
 
 WORST_SHOWN = 3

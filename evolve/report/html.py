@@ -27,7 +27,8 @@ from evolve.report.standing_text import is_undone
 from evolve.report.status_text import warnings
 from evolve.report.summary import yaml_lines
 from evolve.report.tally import Tally, tally_of
-from evolve.store.history import History, Run, run_state
+from evolve.store.history import History, run_state
+from evolve.store.run import Run
 
 REPORT_NAME = "report.html"
 WORST_SHOWN = 5

@@ -15,7 +15,8 @@ from evolve.report.outcome_text import in_brief, outcome_lines, outcome_of
 from evolve.report.summary import summary_lines
 from evolve.report.trials import Trial
 from evolve.selection.rules import RULES
-from evolve.store.history import History, Run, run_state
+from evolve.store.history import History, run_state
+from evolve.store.run import Run
 from evolve.tables import table
 
 NOTE_CHARS = 1_200

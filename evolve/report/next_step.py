@@ -1,7 +1,7 @@
 """The command that an operator most likely wants after a search."""
 
 from evolve.report.standing_text import is_undone
-from evolve.store.history import Run
+from evolve.store.run import Run
 from evolve.store.standing import Standing
 
 _RESUME = "`evolve run{arm}` resumes it, and pays for no recorded rollout again."

@@ -16,7 +16,8 @@ from evolve.report.labels import labels_of
 from evolve.report.review import Review
 from evolve.selection.difference import Difference
 from evolve.selection.gate import Measured
-from evolve.store.history import History, Run, run_state
+from evolve.store.history import History, run_state
+from evolve.store.run import Run
 from evolve.store.verify import stored_pairs
 from evolve.workspace.rubric import Objective
 

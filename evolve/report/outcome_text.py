@@ -11,7 +11,8 @@ from evolve.report.footprint import side_by_side
 from evolve.report.outcome import Outcome, Section
 from evolve.report.trimmed import trimmed
 from evolve.selection.two_sided import answer_of
-from evolve.store.history import History, Run, run_state
+from evolve.store.history import History, run_state
+from evolve.store.run import Run
 from evolve.tables import table
 
 LABELS_SHOWN = 10

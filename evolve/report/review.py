@@ -10,7 +10,8 @@ from evolve.report.contrast import Contrast, LabelResult, Notice, critical_alone
 from evolve.report.labels import labels_of
 from evolve.report.next_step import next_step
 from evolve.selection.gate import Measured
-from evolve.store.history import History, Run
+from evolve.store.history import History
+from evolve.store.run import Run
 from evolve.workspace.seeds import seeds_digest
 
 _RANKS = ("bad", "warn", "plain")

@@ -1,7 +1,8 @@
 """What is known of the policy that is live now, which may not be what a run left behind."""
 
 from evolve.report import basis, words
-from evolve.store.history import History, Run
+from evolve.store.history import History
+from evolve.store.run import Run
 from evolve.store.standing import Standing
 
 

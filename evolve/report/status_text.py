@@ -9,7 +9,8 @@ from evolve.report import basis, words
 from evolve.report.outcome_text import in_brief, outcome_of
 from evolve.report.review import Review, review_of
 from evolve.report.standing_text import is_undone, live_policy, since_the_run, so_far, stale
-from evolve.store.history import History, Run
+from evolve.store.history import History
+from evolve.store.run import Run
 from evolve.store.standing import Standing
 from evolve.tables import table
 

@@ -13,7 +13,8 @@ from evolve.report.controls import arms_in_words
 from evolve.report.entries import read_entries
 from evolve.report.review import review_of
 from evolve.report.trials import STAYS, stays
-from evolve.store.history import History, Run
+from evolve.store.history import History
+from evolve.store.run import Run
 from evolve.tables import table
 
 DIFF_LINES = 8

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from evolve.events.records import Rollout
-from evolve.store.history import History, Run
+from evolve.store.history import History
+from evolve.store.run import Run
 from evolve.workspace.rubric import Objective, Scores
 
 

@@ -7,9 +7,10 @@ from typing import Any, cast
 from evolve.events import records
 from evolve.events.fates import fate_of
 from evolve.loop.steps import refutes
-from evolve.store.history import History, Run
+from evolve.store.history import History
 from evolve.store.ledger import Row
 from evolve.store.proofs import members_of, subject_name
+from evolve.store.run import Run
 
 STAYS = (
     "Alone it showed neither a clear gain nor harm. It was kept as part of a set, which claims "

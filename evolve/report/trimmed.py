@@ -14,7 +14,8 @@ from evolve.report.review import Review
 from evolve.selection.boundary import NORMAL
 from evolve.selection.difference import Difference
 from evolve.selection.gate import Measured
-from evolve.store.history import History, Run
+from evolve.store.history import History
+from evolve.store.run import Run
 from evolve.store.verify import stored_pairs
 
 NAMES = ("Whole", "Shorter")

@@ -12,8 +12,9 @@ from evolve.selection.gate import Evidence, Measured
 from evolve.selection.no_worse import BOTH_PARTS
 from evolve.selection.pairs import PairedBlock
 from evolve.selection.rulebook import HOLDOUTS, TESTS
-from evolve.store.history import History, Run, open_history
+from evolve.store.history import History, open_history
 from evolve.store.ledger import Row
+from evolve.store.run import Run
 
 FORKED = (
     "two branches went on with run {run} and were merged, so its tests and its holdout may have "
