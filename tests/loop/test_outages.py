@@ -78,6 +78,19 @@ def test_a_short_outage_in_the_screen_blames_no_mutation(tmp_path, calls, error)
     assert not [rollout for rollout in stored_rollouts(tmp_path) if rollout.gap]
 
 
+def test_a_judge_that_is_down_while_other_scores_come_is_an_outage(tmp_path):
+    provider = Provider(Agent(), during(tmp_path, "trial"))
+
+    def audit(policy, seed):
+        try:
+            return provider(policy, seed)
+        except RuntimeError as error:
+            return {"scores": {"length": 5}, "note": f"The judge failed: {error}"}
+
+    assert_unharmed(tmp_path, evolve.search(workspace(tmp_path), audit=audit))
+    assert rows(tmp_path, "results", "waiting") and provider.failed < 20
+
+
 def test_a_lone_failure_costs_no_check(tmp_path):
     agent = Agent(twist=lambda agent, _, seed, scores: scores if len(agent.calls) % 60 else None)
     result = evolve.search(workspace(tmp_path), audit=agent)
@@ -209,6 +222,8 @@ def test_the_run_slows_down_to_what_a_provider_allows(tmp_path):
     [
         ("Rate limit reached. Please try again in 1.5s.", 1.5),
         ("HTTP 429: try again in 2m", 120),
+        ("HTTP 429: try again in 500 milliseconds", 0.5),
+        ("HTTP 429: try again in 1 hour", 3600),
         ("RateLimitError: slow down (Retry-After: DATE)", 90),
         ("KeyError on line 429", None),
     ],

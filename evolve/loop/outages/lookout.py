@@ -249,11 +249,10 @@ class Lookout:
         return None if scored else symptom_of(rollout.gap, rollout.note)
 
     def _cause(self, rollout: Rollout, in_full: bool = True) -> str:
-        if not rollout.gap:
-            return f"no score for {self._state.objective.goal}"
+        what = rollout.gap or f"no score for {self._state.objective.goal}"
         # What a holdout seed asks must not reach the operator's next proposals.
-        told = rollout.note and (in_full or rollout.seed in self._state.setup.search)
-        return f"{rollout.gap}: {rollout.note}" if told else str(rollout.gap)
+        shown = (in_full and rollout.gap) or rollout.seed in self._state.setup.search
+        return f"{what}: {rollout.note}" if rollout.note and shown else str(what)
 
 
 def _is_control(rollout: Rollout) -> bool:

@@ -32,9 +32,11 @@ _SERVICE_DOWN = re.compile(
     re.IGNORECASE,
 )
 _WAIT = re.compile(
-    r"(?:retry.after|try again in)\W{0,4}(?:(\d+(?:\.\d+)?) ?(ms\b|m)?|(\w{3}, .{20} GMT))",
+    r"(?:retry.after|try again in)\W{0,4}"
+    r"(?:(\d+(?:\.\d+)?) ?(ms\b|milli|min|hour|[mh](?![a-z]))?|(\w{3}, .{20} GMT))",
     re.IGNORECASE,
 )
+_SECONDS = {"": 1, "ms": 0.001, "milli": 0.001, "m": 60, "min": 60, "h": 3600, "hour": 3600}
 
 Cause = Literal["answer", "account", "pace", "service", "unknown"]
 
@@ -57,7 +59,7 @@ class Symptom(NamedTuple):
 
 def symptom_of(gap: Gap | None, note: str) -> Symptom:
     """With no gap, a rollout has scores, but none for the goal."""
-    if gap is None or gap in _ANSWERED:
+    if gap in _ANSWERED:
         return Symptom("answer")
     if gap == Gap.RATE_LIMIT:
         return Symptom("pace", _wait_in(note))
@@ -65,11 +67,13 @@ def symptom_of(gap: Gap | None, note: str) -> Symptom:
         return Symptom("account")
     if _TOO_FAST.search(note):
         return Symptom("pace", _wait_in(note))
-    return Symptom("service" if _SERVICE_DOWN.search(note) else "unknown")
+    if _SERVICE_DOWN.search(note):
+        return Symptom("service")
+    return Symptom("unknown" if gap else "answer")
 
 
 def _wait_in(note: str) -> float:
     if not (found := _WAIT.search(note)):
         return 0.0
-    number, unit, date = found.groups()
-    return float(number) * {"ms": 0.001, "m": 60}.get(unit, 1) if number else seconds_until(date)
+    number, unit, date = found.groups("")
+    return float(number) * _SECONDS[unit.lower()] if number else seconds_until(date)
