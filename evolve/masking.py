@@ -19,10 +19,14 @@ LIKELY_SECRET_NAME = re.compile(
 )
 _ABOUT_A_SECRET = re.compile(r"_(FILE|PATH|DIR|URL|ID|NAME|ENV|HEADER)$", re.IGNORECASE)
 _PATH_OR_WORDS = re.compile(r"[/~].*|[a-z_. -]+|[\d.]+")
+_LOGIN_IN_URL = re.compile(r"(?<=://)[\w.%+-]*:([^\s/@\"]+)(?=@)")
+# In JSON, a word that starts a line follows the letter of `\n`.
+_WORD_START = r"(?:\b|(?<=\\[nrt]))"
 # Credentials that a tool may have read from a file, and that no variable names.
 KEY_SHAPES = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)"
-    r"|\b(?:sk-|gh[pousr]_|github_pat_|xox[abprs]-|AIza|Bearer )[\w.~+/-]{16,}|\bAKIA[A-Z0-9]{16}",
+    rf"|{_WORD_START}(?:sk-|gh[pousr]_|github_pat_|xox[abprs]-|AIza|Bearer )[\w.~+/-]{{16,}}"
+    rf"|{_WORD_START}AKIA[A-Z0-9]{{16}}|{_LOGIN_IN_URL.pattern}",
     re.DOTALL,
 )
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -33,11 +37,17 @@ class Masker:
 
     def __init__(self, names: Iterable[str] = ()) -> None:
         named = set(names)
+        found = {
+            name: value.strip() if name in named else _secret_in(name, value)
+            for name, value in os.environ.items()
+        }
+        # Spelt twice over, since a tool's JSON may be quoted in a note that is JSON too.
         secrets = {
             spelling: name
-            for name, value in os.environ.items()
-            if len(value.strip()) >= SHORTEST_SECRET and (name in named or _is_secret(name, value))
-            for spelling in _spellings(value.strip())
+            for name, secret in found.items()
+            if len(secret) >= SHORTEST_SECRET
+            for once in _spellings(secret)
+            for spelling in _spellings(once)
         }
         self._secrets = sorted(secrets.items(), key=lambda item: -len(item[0]))
         self._shapes = False
@@ -70,11 +80,21 @@ class Masker:
         return value
 
 
+def _secret_in(name: str, value: str) -> str:
+    """The whole value, or the password of a URL, or nothing."""
+    if _is_secret(name, value):
+        return value.strip()
+    login = _LOGIN_IN_URL.search(value)
+    return login[1] if login and not _PATH_OR_WORDS.fullmatch(login[1]) else ""
+
+
 def _is_secret(name: str, value: str) -> bool:
     if SECRET_NAME.search(name):
         return True
-    likely = LIKELY_SECRET_NAME.search(name) and not _ABOUT_A_SECRET.search(name)
-    return bool(likely) and ("PASS" in name.upper() or not _PATH_OR_WORDS.fullmatch(value))
+    if not LIKELY_SECRET_NAME.search(name) or _ABOUT_A_SECRET.search(name):
+        return False
+    password = "PASS" in name.upper() or ("PWD" in name.upper() and not value.startswith("/"))
+    return password or not _PATH_OR_WORDS.fullmatch(value)
 
 
 def _spellings(value: str) -> set[str]:

@@ -35,6 +35,23 @@ def test_secrets_are_masked_by_name_by_shape_and_in_any_spelling(tmp_path, monke
 
 
 @pytest.mark.parametrize(
+    "note",
+    [
+        json.dumps({"file": "keys:\nsk-proj-AAAA" + "x7" * 12}),
+        json.dumps({"tool": json.dumps({"password": 'AAAA"pa\\ss'})}),
+        "Cannot reach postgres://shop:AAAA@db/orders",
+        "The login AAAA-9981 was refused.",
+        "Tried lower-aaaa.",
+    ],
+)
+def test_a_secret_is_masked_inside_other_text(monkeypatch, note):
+    monkeypatch.setenv("DB_PASSWD", 'AAAA"pa\\ss')
+    monkeypatch.setenv("DATABASE_URL", "postgres://shop:AAAA-9981@db/orders")
+    monkeypatch.setenv("MYSQL_PWD", "lower-aaaa")
+    assert "AAAA" not in Masker().with_shapes().text(note).upper()
+
+
+@pytest.mark.parametrize(
     ("name", "value"),
     [
         ("SORT_KEY", "customer_name"),
@@ -42,6 +59,7 @@ def test_secrets_are_masked_by_name_by_shape_and_in_any_spelling(tmp_path, monke
         ("SSH_KEY", "/keys/id_ed25519"),
         ("MAX_TOKEN_COUNT", "100000000"),
         ("PWD", "/projects/shop"),
+        ("DATABASE_URL", "postgres://postgres:postgres@db/orders"),
     ],
 )
 def test_an_ordinary_value_stays_as_it_is(monkeypatch, name, value):
