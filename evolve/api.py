@@ -21,6 +21,8 @@ from evolve.store.proofs import Proof
 from evolve.store.run import Run
 from evolve.workspace.loading import Workspace, load_workspace
 
+_log = logging.getLogger("evolve")
+
 
 @dataclass(frozen=True)
 class Result:
@@ -77,7 +79,7 @@ def search(
 
             write_report(history, run)
 
-    execute(loaded, request, Hooks(observe=_log_waits, deliver=deliver))
+    execute(loaded, request, Hooks(notify=_log.info, observe=_log_waits, deliver=deliver))
     return results[0]
 
 
@@ -124,6 +126,7 @@ def _inquire(workspace: Workspace, request: Request) -> dict[str, Any]:
 
     told: list[dict[str, Any]] = []
     hooks = Hooks(
+        notify=_log.info,
         observe=_log_waits,
         deliver=lambda history, run: told.append(outcome_of(history, run).data()),
     )
@@ -135,7 +138,7 @@ def _log_waits(state: ArmState, event: Event) -> None:
     """With no logging set up, Python prints a warning to stderr."""
     if isinstance(event, Waiting):
         said = state.setup.workspace.masker.with_shapes().text(words.waiting(event))
-        logging.getLogger("evolve").warning("evolve is waiting %s", words.one_line(said, 400))
+        _log.warning("evolve is waiting %s", words.one_line(said, 400))
 
 
 def _result(history: History, run: Run) -> Result:

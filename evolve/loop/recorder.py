@@ -26,6 +26,7 @@ Observer = Callable[[ArmState, Event], None]
 
 # An edit that git has made, as in `git pull --autostash`, gets this long to be undone.
 GIT_SECONDS = 3.0
+GIT_DID_IT = "Git took the ledger's rows as well: to undo both, pop the stash or switch back."
 # Each rests on all that came before it, which must be on disk and come from an unedited workspace.
 _CONCLUSIONS = (
     records.Baseline,
@@ -110,7 +111,11 @@ class Recorder:
             if not self.ledger.files.away:
                 raise
             time.sleep(GIT_SECONDS)
-            self._look(now=True)
+            try:
+                self._look(now=True)
+            except EvolveError as edit:
+                edit.args = (f"{edit} {GIT_DID_IT}",)
+                raise
 
     def _look(self, now: bool) -> None:
         if self.watch and self.watch.check(self.policy, now=now, in_use=self.state is not None):

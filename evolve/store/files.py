@@ -25,7 +25,15 @@ TAKEN = (
 )
 PUT_BACK = (
     "{count:,} rows of run {run} were missing from state/, and are back. If they are in a stash "
-    "too, run `evolve commit` before `git stash pop`."
+    "too, run `evolve commit` before `git stash pop`, and let git skip the files that exist."
+)
+ELSEWHERE = (
+    "Run {run} is on another branch or in a stash, and is left there. To resume it, go back to "
+    "that branch or pop the stash."
+)
+OTHER_BRANCH = (
+    "The run's rollouts are done, but you have left the branch where it began. Go back to it and "
+    "run again, to write its rows and its report. Nothing is paid for twice."
 )
 
 Data = dict[str, Any]
@@ -37,6 +45,7 @@ class LedgerFiles:
         self._open: dict[Path, Journal] = {}
         self._spares: dict[str, Journal] = {}
         self._ended: set[str] = set()
+        self._elsewhere: set[str] = set()
         self._position: vcs.Position | None = None
         # The last row that was written in place, and when to see if the files are back.
         self._last_seq, self._next_look = 0, 0.0
@@ -70,11 +79,14 @@ class LedgerFiles:
             self._ended.add(row["run"])
 
     def put_back(self) -> None:
-        """Make each unfinished run whole, if the ledger has any trace of it."""
+        """Make each unfinished run whole, unless it belongs to another branch."""
         if self.away:
-            self._restore_own(quietly=self._is_back())
+            back, now = self._is_back(), vcs.position(self._layout.root)
+            if not back and now and self._position and now.branch != self._position.branch:
+                raise EvolveError(OTHER_BRANCH)
+            self._restore_own(quietly=back)
         for spare in sorted(self._layout.spare_rows("").parent.glob("*.jsonl")):
-            if spare.stem not in self._spares:
+            if spare.stem not in {*self._spares, *self._elsewhere}:
                 self._restore_earlier(spare.stem)
 
     def sync(self) -> None:
@@ -161,11 +173,21 @@ class LedgerFiles:
         first = spare[0]["seq"] if spare else 0
         later = (row for row in results if row["seq"] > first and row.get("time") not in known)
         went_on_elsewhere = any(row["type"] in ("resumed", "run_ended") for row in later)
-        whole = first == 1 and any(self._layout.rollouts(run, "").parent.glob(f"{run}-*"))
-        if not went_on_elsewhere and (results or whole):
+        if not went_on_elsewhere and (results or (first == 1 and self._belongs_here(spare))):
             self._restore(spare, quietly=False)
         if went_on_elsewhere or (results and spare and spare[-1]["type"] == "run_ended"):
             self._layout.spare_rows(run).unlink()
+
+    def _belongs_here(self, spare: list[Data]) -> bool:
+        """For a run with no row in the results: its rollouts are here, or git threw them away."""
+        pattern = self._layout.rollouts(run := spare[0]["run"], "*")
+        if any(pattern.parent.glob(pattern.name)):
+            return True
+        if held := vcs.holds(self._layout.root, pattern):
+            self._elsewhere.add(run)
+            if spare[-1]["type"] != "run_ended":
+                self._notify(ELSEWHERE.format(run=run))
+        return held is False
 
     def _restore(self, spare: list[Data], quietly: bool) -> None:
         for row in (missing := self._missing(spare)):

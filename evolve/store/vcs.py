@@ -41,6 +41,14 @@ def position(root: Path) -> Position | None:
     return None
 
 
+def holds(root: Path, pattern: Path) -> bool | None:
+    """Whether any branch or stash has a file that matches. None if git cannot say."""
+    with suppress(EvolveError, ValueError), open_repository(root) as repository:
+        asked = ("--all", "--full-history", "--max-count=1", "--", pattern)
+        return bool(repository.git.rev_list(*asked, with_exceptions=False))
+    return None
+
+
 def ask_for_union_merges(layout: Layout) -> None:
     """A file of the user's own is left as it is."""
     with suppress(OSError):

@@ -116,7 +116,14 @@ def test_the_rows_are_back_before_the_run_ends(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "between", [["stash"], ["stash", "stash pop"], [f"restore {' '.join(LEDGER)}"]], ids=" ".join
+    "between",
+    [
+        ["stash"],
+        ["stash", "stash pop"],
+        [f"restore {' '.join(LEDGER)}"],
+        ["reset --hard", "clean -fd"],
+    ],
+    ids=" ".join,
 )
 def test_a_halted_run_whose_rows_git_took_away_resumes_whole(tmp_path, between):
     first, second = doing(repository(tmp_path), {20: None}), Agent()
@@ -136,7 +143,7 @@ def test_stashing_a_keep_halts_the_run_and_gives_the_holdout_no_second_look(tmp_
         return scores
 
     first, second = Agent(twist=twist), Agent()
-    with pytest.raises(EvolveError, match="changed in the middle of the run"):
+    with pytest.raises(EvolveError, match=r"changed in the middle of the run.*pop the stash"):
         evolve.search(repository(tmp_path), audit=first)
     git(tmp_path, "stash pop")
     evolve.search(tmp_path, audit=second)
@@ -151,7 +158,20 @@ def test_a_stash_that_is_popped_after_the_run_repeats_no_row(tmp_path):
     assert_whole(tmp_path, agent)
 
 
-def test_an_unfinished_run_stays_on_its_own_branch(tmp_path):
+def test_a_run_that_ends_on_another_branch_writes_nothing_there(tmp_path):
+    steps = {5: ["branch old", "add --all", "commit -m Early", "switch old"]}
+    first, second = doing(repository(tmp_path), steps), Agent()
+    with pytest.raises(EvolveError, match="left the branch where it began"):
+        evolve.search(tmp_path, audit=first)
+    assert len(results(tmp_path)) == 1
+    git(tmp_path, "switch main")
+    evolve.search(tmp_path, audit=second)
+    assert_whole(tmp_path, first, second)
+    assert not second.calls
+
+
+def test_an_unfinished_run_stays_on_its_own_branch(tmp_path, caplog):
+    caplog.set_level("INFO", "evolve")
     git(repository(tmp_path), "switch -c side")
     with pytest.raises(KeyboardInterrupt):
         evolve.search(tmp_path, audit=doing(tmp_path, {20: None}))
@@ -159,6 +179,7 @@ def test_an_unfinished_run_stays_on_its_own_branch(tmp_path):
     git(tmp_path, "switch main")
     evolve.search(tmp_path, audit=Agent())
     assert [run["state"] for run in results(tmp_path)] == ["finished", "finished"]
+    assert caplog.text.count("is on another branch or in a stash") == 1
 
 
 def searched_on_two_branches(root):
