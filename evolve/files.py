@@ -56,6 +56,8 @@ def parse_yaml(text: str, where: Path, *, scalars_as_text: bool = False) -> Any:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         if isinstance(error, _TooLarge):
             remedy = "Write the values out more simply."
+        elif re.search(r"^<<<<<<< ", text, re.MULTILINE):
+            remedy = "Git has marked a conflict. Keep the lines you want, and delete its marks."
         elif "\u00a0" in text or re.search(r"^ *\t", text, re.MULTILINE):
             remedy = f"The file has tabs or no-break spaces, and YAML needs plain spaces. {remedy}"
         raise InputError(f"{where}{line}", f"invalid YAML: {error.problem}", remedy) from None

@@ -217,6 +217,19 @@ def test_the_advice_for_a_conflict_keeps_both_histories(tmp_path):
     assert (status(tmp_path)["runs"], verify(tmp_path).mismatches) == (3, [])
 
 
+def test_a_conflict_in_the_policy_is_named(tmp_path):
+    policy = repository(tmp_path) / "state/policies/prompt.yaml"
+    git(tmp_path, "branch side")
+    for branch in ("side", "main"):
+        git(tmp_path, f"switch {branch}")
+        policy.parent.mkdir(exist_ok=True)
+        policy.write_text(f"{branch}: Be brief.\n")
+        commit(tmp_path)
+    git(tmp_path, "merge side", check=False)
+    with pytest.raises(EvolveError, match=r"prompt.yaml:\d+: .*Git has marked a conflict"):
+        evolve.search(tmp_path, audit=Agent())
+
+
 def test_a_run_that_two_branches_finished_is_not_vouched_for(tmp_path, cli):
     with pytest.raises(KeyboardInterrupt):
         evolve.search(tmp_path, audit=doing(repository(tmp_path), {20: None}))
