@@ -195,14 +195,16 @@ def test_a_rollout_waits_as_long_as_a_provider_asks(serve, tmp_path):
         return "Done." if times[1:] else Reply(status=429, headers={"Retry-After": "8"})
 
     models = {"target": serve(ChatServer, limited).model("target")}
-    assert audit_first_seed(write_oracle_workspace(tmp_path, models=models)).gap is None
+    write_oracle_workspace(tmp_path, models=models, sampling={"target": {"max_retries": 1}})
+    assert audit_first_seed(tmp_path).gap is None
     assert times[1] - times[0] >= 8
 
 
 def test_a_wait_too_long_for_a_rollout_is_left_to_the_loop(serve, tmp_path):
     server = serve(ChatServer, lambda request: Reply(status=429, headers={"Retry-After": "450"}))
     models = {"target": server.model("target")}
-    outcome = audit_first_seed(write_oracle_workspace(tmp_path, models=models))
+    write_oracle_workspace(tmp_path, models=models, sampling={"target": {"max_retries": 1}})
+    outcome = audit_first_seed(tmp_path)
     assert (symptom_of(outcome.gap, outcome.note), len(server.requests)) == (("pace", 450), 1)
 
 

@@ -60,7 +60,7 @@ def test_two_policies_under_a_function_and_under_a_command(tmp_path):
 
 
 @pytest.mark.slow
-def test_two_models_under_a_built_in_audit(tmp_path, monkeypatch):
+def test_another_models_gain_is_measured_and_earns_no_keep(tmp_path, monkeypatch):
     with ChatServer(lambda r: "Thursday." if r.model == "large" else "No idea.") as server:
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
@@ -68,7 +68,8 @@ def test_two_models_under_a_built_in_audit(tmp_path, monkeypatch):
         workspace = load_workspace(root)
         larger = Variant(workspace.policy, {"target": server.model("large")})
         decision = compare(workspace, Variant(workspace.policy), larger)
-    assert (decision.cause, decision.estimate.gain) == ("gain", 1)
+    assert (decision.keep, decision.estimate.gain) == (False, 1)
+    assert "another epoch" in decision.reason
 
 
 def test_a_command_gives_results_while_its_batch_still_runs(tmp_path):
