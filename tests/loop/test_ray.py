@@ -61,14 +61,15 @@ def lose_a_node(cluster, root, _):
         cluster.kill_node("dies")
         printed, said = run.communicate()
     assert run.returncode == 0, said
-    assert json.loads(printed)["verdict"] == "confirmed"
+    result = json.loads(printed)
+    assert result["verdict"] == "confirmed"
     assert verify(root).mismatches == []
     rollouts = list(stored_rollouts(root))
-    assert any("was lost" in rollout.note for rollout in rollouts)
+    assert result["spent"]["void"] > 0 and not any(rollout.gap for rollout in rollouts)
     assert any("[SERVICE_PASS]" in rollout.note for rollout in rollouts)
     assert not any(b"hunter2" in content for content in tree(root).values())
     jobs = [line.split()[1] for line in logged(log, "-gate-")]
-    assert len(set(jobs)) == len(jobs) <= len(rollouts)
+    assert len(set(jobs)) == len(jobs) <= result["spent"]["rollouts"]
     assert survivors(log) == []
 
 
