@@ -23,6 +23,13 @@ from tests.support.ray_nodes import ON_LOOPBACK, Cluster, processes_in
 from tests.support.workspaces import make_workspace, tree, worker_workspace
 
 ON_RAY = {"executor": "ray", "concurrency": 4}
+KILLS_ITS_ACTOR = """
+import psutil
+log("starts")
+if LOG.read_text().count("starts") <= {times}:
+    next(p for p in psutil.Process().parents() if p.cmdline()[0].startswith("ray::")).kill()
+    sys.exit()
+"""
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +53,8 @@ def start(root, env, command="run"):
 def test_on_a_cluster(cluster, cli, monkeypatch, subtests):
     """One test, so that parallel test processes do not each start a cluster."""
     monkeypatch.setenv("SERVICE_PASS", "hunter2-hunter2")
-    for case in (lose_a_node, kill_the_run, run_a_built_in_audit, refuse_what_cannot_run):
+    losses = lose_actors_as_they_start, lose_a_node, kill_the_run
+    for case in (*losses, run_a_built_in_audit, refuse_what_cannot_run):
         with subtests.test(case.__name__):
             (cluster.hidden.parent / "calls.log").write_text("")
             case(cluster, cluster.hidden / case.__name__, cli)
@@ -71,6 +79,19 @@ def lose_a_node(cluster, root, _):
     jobs = [line.split()[1] for line in logged(log, "-gate-")]
     assert len(set(jobs)) == len(jobs) <= result["spent"]["rollouts"]
     assert survivors(log) == []
+
+
+def lose_actors_as_they_start(cluster, folder, _):
+    for times, returncode in ((2, 0), (99, 1)):
+        (cluster.hidden.parent / "calls.log").write_text("")
+        root = worker_workspace(folder / str(times), audit=ON_RAY | {"concurrency": 1})
+        agent, misdeed = root / "agent.py", KILLS_ITS_ACTOR.format(times=times)
+        agent.write_text(agent.read_text().replace("def rollout(", misdeed + "def rollout(", 1))
+        with start(root, cluster.env, "measure") as run:
+            said = run.communicate()[1]
+        assert run.returncode == returncode, said
+        assert ("Ray lost its node or actor" in said) == bool(returncode)
+        assert "packages" not in said
 
 
 def kill_the_run(cluster, root, _):

@@ -30,6 +30,8 @@ MOST_SEATS = 64
 LEAST_CPUS = 0.01
 # More are started only when jobs wait, since each reserves its share of the cluster.
 MOST_FIRST_STATIONS = 8
+# Ray takes seconds to notice a dead node, and meanwhile still places actors there.
+PLACEMENTS = 3
 ROOM_SECONDS = 300
 PATIENCE_SECONDS = 60
 CLOSE_SECONDS = 10
@@ -119,6 +121,16 @@ class RayAuditor(Auditor):
         raise InputError(self._workspace.layout.program, cause, remedy, "audit.resources")
 
     def _start(self) -> _Station:
+        for _ in range(PLACEMENTS):
+            if station := self._place():
+                return station
+        raise CannotStart(
+            f"Ray lost its node or actor {PLACEMENTS} times in a row. "
+            "Check `ray status`, and that the nodes have memory to spare."
+        )
+
+    def _place(self) -> _Station | None:
+        """None, if the node or actor was lost. It had no job yet, so nothing was paid for."""
         ray, needs = self._ray, _needs(self._settings, self._seats)
         with self._calling():
             # With no retries, nothing is paid for twice unseen.
@@ -140,6 +152,9 @@ class RayAuditor(Auditor):
                 ray.kill(actor)
                 raise CannotStart(f"Ray found no room for it in {ROOM_SECONDS} s.") from None
             except ray.exceptions.RayError as error:
+                if isinstance(error, ray.exceptions.RayActorError) and not error.actor_init_failed:
+                    ray.kill(actor)
+                    return None
                 fault = str(error).strip().rpartition("\n")[2]
             if fault:
                 ray.kill(actor)
