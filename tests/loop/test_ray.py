@@ -53,6 +53,7 @@ def start(root, env, command="run"):
 def test_on_a_cluster(cluster, cli, monkeypatch, subtests):
     """One test, so that parallel test processes do not each start a cluster."""
     monkeypatch.setenv("SERVICE_PASS", "hunter2-hunter2")
+    # The first counts its losses, so it runs before a dead node can add one.
     losses = lose_actors_as_they_start, lose_a_node, kill_the_run
     for case in (*losses, run_a_built_in_audit, refuse_what_cannot_run):
         with subtests.test(case.__name__):
