@@ -11,8 +11,8 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.chaos_faults import WORST_USD, Night, draw_faults
+from evolve.proof.verify import verify
 from evolve.store.history import open_history, results, stored_rollouts
-from evolve.store.verify import verify
 from tests.support.workspaces import idea, make_workspace, search
 
 BUDGET, FAULTS_WITHIN = 400, 220

@@ -14,12 +14,12 @@ from statistics import NormalDist, fmean, variance
 
 from benchmarks.worlds import COST_OF_FAILING, FAILS, FAILURE_RATES, PASSES
 from evolve.events.records import Decision, Rollout
+from evolve.proof.difference import Difference
+from evolve.proof.gate import Evidence
+from evolve.proof.plans import Sizes
+from evolve.proof.rules import Question
+from evolve.proof.two_sided import TWO_SIDED, answer_of
 from evolve.report.contrast import Contrast, LabelResult
-from evolve.selection.difference import Difference
-from evolve.selection.gate import Evidence
-from evolve.selection.plans import Sizes
-from evolve.selection.rules import Question
-from evolve.selection.two_sided import TWO_SIDED, answer_of
 from evolve.workspace.rubric import Dimension, Objective
 
 ALPHA, PAIRS = 0.05, 500

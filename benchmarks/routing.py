@@ -17,7 +17,7 @@ import numpy as np
 from scipy.special import softmax
 
 from evolve.audit.embedding import load_embedder
-from evolve.selection.statistics import grouped
+from evolve.proof.statistics import grouped
 
 # Three groups of intents that are easy to confuse.
 GROUPS = (

@@ -12,11 +12,11 @@ from functools import cache
 
 from benchmarks.worlds import FAILS, FAILURE_RATES, PASSES
 from evolve.events.records import Look, Plan, Rollout
-from evolve.selection import gate
-from evolve.selection.boundary import Prior, plan_looks
-from evolve.selection.plans import FEWEST_PAIRS, weighted_draws
-from evolve.selection.rules import SEQUENTIAL
-from evolve.selection.seed_stats import SeedStats
+from evolve.proof import gate
+from evolve.proof.boundary import Prior, plan_looks
+from evolve.proof.plans import FEWEST_PAIRS, weighted_draws
+from evolve.proof.rules import SEQUENTIAL
+from evolve.search.seed_stats import SeedStats
 from evolve.workspace.rubric import Dimension, Objective
 
 ALPHA = 0.05

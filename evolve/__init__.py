@@ -45,6 +45,10 @@ _HOMES = {
 }
 
 if not TYPE_CHECKING:
+    # Python binds a subpackage to its parent when it is first imported. `evolve.search` must
+    # stay the function, so the package of that name is imported now, and unbound.
+    import_module("evolve.search")
+    del globals()["search"]
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

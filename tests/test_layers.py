@@ -18,10 +18,11 @@ LAYERS = [
     {"api", "additions", "ask", "study", "noise", "export", "scaffold"},
     {"report", "audit"},
     {"loop", "runtime"},
+    {"search"},
+    {"proof"},
     {"mutators"},
     {"measuring"},
     {"store"},
-    {"selection"},
     {"events"},
     {"workspace"},
     {"datasets", "decide", "prompt_sections", "settings"},
@@ -34,8 +35,8 @@ RANK = {name: rank for rank, row in enumerate(LAYERS) for name in row}
 # The audit runs in a process of its own, and the runtime knows nothing of any search.
 APART = {
     "report": {"runtime"},
-    "audit": {"loop", "mutators", "measuring", "store", "selection", "events"},
-    "runtime": {"mutators", "measuring", "store", "selection", "events", "workspace"},
+    "audit": {"loop", "mutators", "measuring", "store", "search", "proof", "events"},
+    "runtime": {"mutators", "measuring", "store", "search", "proof", "events", "workspace"},
     "decide": {"policy"},
 }
 

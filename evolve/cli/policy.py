@@ -103,7 +103,7 @@ def verify(context: typer.Context, as_json: AsJson = False) -> None:
     """Recompute every verdict from the stored rollouts. Exits 1 on a mismatch."""
     from dataclasses import asdict
 
-    from evolve.store import verify as verification
+    from evolve.proof import verify as verification
 
     result = verification.verify(workspace_root(context))
     if as_json:

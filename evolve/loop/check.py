@@ -22,10 +22,10 @@ from evolve.mutators.function import FunctionMutator
 from evolve.mutators.guards import Guards, frozen_in_vain
 from evolve.mutators.llm import LlmMutator
 from evolve.mutators.queue import QueueMutator, read_queue
+from evolve.proof import forecast, statistics
+from evolve.proof.plans import Sizes, sizes_of
+from evolve.proof.two_sided import FIRST_LOOK
 from evolve.protocol import MODELS
-from evolve.selection import forecast, statistics
-from evolve.selection.plans import Sizes, sizes_of
-from evolve.selection.two_sided import FIRST_LOOK
 from evolve.store.history import load_history
 from evolve.workspace.approval import is_approved, needs_approval
 from evolve.workspace.contract import Contract, MutatorKind

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from statistics import fmean
 
 from evolve.events.records import Rollout
-from evolve.selection.luck import few_differ
+from evolve.proof.luck import few_differ
 from evolve.workspace.rubric import Objective
 
 # An audit that differs once in so many repeats, or less, is planned for as if it had no noise.

@@ -7,10 +7,10 @@ from itertools import takewhile
 
 from evolve.events.records import Changed, Decision, Member, Plan, TrialOpened
 from evolve.loop.state import ArmState
-from evolve.selection.boundary import Prior
-from evolve.selection.fitness import Floats
-from evolve.selection.holdout import HOLDOUT
-from evolve.selection.rules import BY_SEED, SEQUENTIAL, Question, Rule
+from evolve.proof.boundary import Prior
+from evolve.proof.fitness import Floats
+from evolve.proof.holdout import HOLDOUT
+from evolve.proof.rules import BY_SEED, SEQUENTIAL, Question, Rule
 
 # Budget that the search leaves unused goes to the holdout, up to this multiple of its reserve.
 HOLDOUT_STRETCH = 2

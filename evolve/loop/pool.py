@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from evolve.events import records
 from evolve.events.fates import Fate, fates_after
 from evolve.events.records import Event, Proposed
-from evolve.selection.screen import Screen
+from evolve.search.screen import Screen
 
 
 @dataclass

@@ -13,7 +13,7 @@ from evolve.loop.signals import uninterrupted
 from evolve.loop.state import ArmState
 from evolve.policy import load_policy
 from evolve.policy.store import surface_file, write_section
-from evolve.selection.statistics import grouped
+from evolve.proof.statistics import grouped
 from evolve.store.ledger import ROLLOUT_TYPES
 from evolve.store.vcs import head_commit
 from evolve.store.writer import Ledger

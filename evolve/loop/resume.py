@@ -10,7 +10,7 @@ from evolve.events import changes, records
 from evolve.events.records import Changed, Event, RunStarted
 from evolve.loop.state import ArmState
 from evolve.policy import Policy
-from evolve.selection.plans import Sizes, sizes_of
+from evolve.proof.plans import Sizes, sizes_of
 from evolve.store.history import History
 from evolve.store.ledger import LedgerError, Row, discarded_among
 from evolve.store.run import Run

@@ -13,14 +13,14 @@ from evolve.loop.budget import Budget
 from evolve.loop.observations import Failures, Observations
 from evolve.loop.pool import Pool
 from evolve.measuring.auditors.base import Variant
-from evolve.measuring.comparison import Comparison
 from evolve.measuring.measure import Order
 from evolve.policy import Policy
-from evolve.selection.pairs import Block
-from evolve.selection.plans import FEWEST_PAIRS, Sizes, sizes_of
-from evolve.selection.screen import Screen
-from evolve.selection.set_screen import SetScreen
-from evolve.selection.single_screen import SingleScreen
+from evolve.proof.comparison import Comparison
+from evolve.proof.pairs import Block
+from evolve.proof.plans import FEWEST_PAIRS, Sizes, sizes_of
+from evolve.search.screen import Screen
+from evolve.search.set_screen import SetScreen
+from evolve.search.single_screen import SingleScreen
 from evolve.workspace.contract import Keep
 from evolve.workspace.loading import Workspace
 

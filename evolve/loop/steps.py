@@ -13,8 +13,8 @@ from evolve.events import changes, records
 from evolve.events.records import Changed, Event
 from evolve.loop.planner import Planner
 from evolve.loop.state import ArmState
-from evolve.selection import statistics
-from evolve.selection.rulebook import HOLDOUTS, TESTS
+from evolve.proof import statistics
+from evolve.proof.rulebook import HOLDOUTS, TESTS
 
 
 def close_baseline(state: ArmState) -> Iterator[Event]:

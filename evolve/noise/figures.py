@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from evolve.files import digest
-from evolve.selection.statistics import grouped
+from evolve.proof.statistics import grouped
 
 FORMAT = 1
 

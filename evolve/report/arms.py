@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from evolve.events.records import ArmFinished, Decision, Estimate, Finding, HoldoutClosed, Spent
+from evolve.proof.statistics import grouped
 from evolve.report.entries import Entry, read_entries, trials_of
 from evolve.report.trials import Trial
-from evolve.selection.statistics import grouped
 from evolve.store.history import History
 from evolve.store.run import Run
 

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from evolve.events.records import Rollout
-from evolve.selection.statistics import grouped
+from evolve.proof.statistics import grouped
 from evolve.workspace.rubric import Objective
 
 

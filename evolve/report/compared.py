@@ -5,13 +5,13 @@ from typing import Any
 
 from evolve.events import records
 from evolve.events.records import Decision, Side
+from evolve.proof.difference import Difference, Needs
+from evolve.proof.two_sided import answer_of
 from evolve.report import outcome, standing_text, words
 from evolve.report.answer import Answer, Fact
 from evolve.report.footprint import footprints
 from evolve.report.outcome import Interval, Outcome
 from evolve.report.review import Review
-from evolve.selection.difference import Difference, Needs
-from evolve.selection.two_sided import answer_of
 from evolve.store.history import History
 from evolve.store.run import Run
 

@@ -13,11 +13,11 @@ import numpy as np
 
 from evolve.events.records import Rollout, Shift
 from evolve.policy import Policy
+from evolve.proof.gate import Measured
+from evolve.proof.holdout import examine
+from evolve.proof.statistics import grouped, sign_flip_test
 from evolve.report import words
 from evolve.report.footprint import size_of, tokens_of, usd_of
-from evolve.selection.gate import Measured
-from evolve.selection.holdout import examine
-from evolve.selection.statistics import grouped, sign_flip_test
 from evolve.workspace.rubric import Dimension, Objective, Reader
 
 # A rise in a critical dimension is an alarm long before it is proof.

@@ -9,10 +9,10 @@ from evolve.events import changes
 from evolve.events.records import Changed
 from evolve.policy import Policy, Surface
 from evolve.policy.mutation import Value
+from evolve.proof.statistics import grouped
 from evolve.report import basis, words
 from evolve.report.entries import Entry
 from evolve.report.summary import policy_diff
-from evolve.selection.statistics import grouped
 from evolve.store.history import History
 from evolve.store.proofs import Proof
 from evolve.store.run import Run

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from evolve.events.records import Rollout, RunStarted, Side
 from evolve.mutators.guards import length_of
 from evolve.policy import Policy
+from evolve.proof.gate import Measured
 from evolve.report import words
-from evolve.selection.gate import Measured
 from evolve.workspace.rubric import Objective, Reader
 
 

@@ -9,9 +9,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from evolve.events.records import Estimate
+from evolve.proof.boundary import NORMAL
 from evolve.report.arms import ArmStory
 from evolve.report.tally import Tally
-from evolve.selection.boundary import NORMAL
 
 
 class Level(NamedTuple):

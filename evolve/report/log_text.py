@@ -9,12 +9,12 @@ from textwrap import indent
 from typing import Any
 
 from evolve.events.records import Estimate, Member
+from evolve.proof.rules import RULES
 from evolve.report import basis, words
 from evolve.report.entries import COLUMNS, FATES, Entry, trials_of
 from evolve.report.outcome_text import in_brief, outcome_lines, outcome_of
 from evolve.report.summary import summary_lines
 from evolve.report.trials import Trial
-from evolve.selection.rules import RULES
 from evolve.store.history import History, run_state
 from evolve.store.run import Run
 from evolve.tables import table

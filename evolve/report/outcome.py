@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 from evolve.events import records
 from evolve.events.records import Estimate, Rollout, Spent
+from evolve.proof.difference import Difference
+from evolve.proof.gate import Measured
+from evolve.proof.verify import stored_pairs
 from evolve.report import words
 from evolve.report.answer import Answer, Fact
 from evolve.report.cases import Cases, changed_cases
@@ -14,11 +17,8 @@ from evolve.report.contrast import Contrast, LabelResult, Notice
 from evolve.report.footprint import Footprint
 from evolve.report.labels import labels_of
 from evolve.report.review import Review
-from evolve.selection.difference import Difference
-from evolve.selection.gate import Measured
 from evolve.store.history import History, run_state
 from evolve.store.run import Run
-from evolve.store.verify import stored_pairs
 from evolve.workspace.rubric import Objective
 
 

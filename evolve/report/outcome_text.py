@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 
 from evolve.events.records import TrialClosed
 from evolve.masking import Masker, printable
+from evolve.proof.two_sided import answer_of
 from evolve.report import words
 from evolve.report.compared import compared
 from evolve.report.footprint import side_by_side
 from evolve.report.outcome import Outcome, Section
 from evolve.report.trimmed import trimmed
-from evolve.selection.two_sided import answer_of
 from evolve.store.history import History, run_state
 from evolve.store.run import Run
 from evolve.tables import table

@@ -5,11 +5,11 @@ from typing import Any
 
 from evolve.events import changes
 from evolve.events.records import ArmFinished, Rollout
+from evolve.proof.gate import Measured
 from evolve.report import standing_text
 from evolve.report.contrast import Contrast, LabelResult, Notice, critical_alone
 from evolve.report.labels import labels_of
 from evolve.report.next_step import next_step
-from evolve.selection.gate import Measured
 from evolve.store.history import History
 from evolve.store.run import Run
 from evolve.workspace.seeds import seeds_digest

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from evolve.proof.statistics import grouped
 from evolve.report import words
 from evolve.report.arms import ArmStory
 from evolve.report.tally import Mean, Tally
 from evolve.report.trials import Trial
-from evolve.selection.statistics import grouped
 
 MOST_ROWS = 24
 MOST_COLUMNS = 40

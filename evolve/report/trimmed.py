@@ -5,18 +5,18 @@ from typing import Any
 from evolve.events import records
 from evolve.events.records import Part, Side
 from evolve.policy import Policy
+from evolve.proof.boundary import NORMAL
+from evolve.proof.difference import Difference
+from evolve.proof.gate import Measured
+from evolve.proof.verify import stored_pairs
 from evolve.report import outcome, standing_text, words
 from evolve.report.answer import Answer, Fact
 from evolve.report.contrast import Notice, went
 from evolve.report.footprint import footprints
 from evolve.report.outcome import Interval, Outcome, Section
 from evolve.report.review import Review
-from evolve.selection.boundary import NORMAL
-from evolve.selection.difference import Difference
-from evolve.selection.gate import Measured
 from evolve.store.history import History
 from evolve.store.run import Run
-from evolve.store.verify import stored_pairs
 
 NAMES = ("Whole", "Shorter")
 UNEXERCISED = (

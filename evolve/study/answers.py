@@ -11,8 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 from evolve.decide import ChoiceAnswer, Inadmissible
 from evolve.decide.admission import admit_choice, admit_number, is_number_within
 from evolve.errors import InputError
+from evolve.proof.statistics import grouped
 from evolve.schema import parse, suggest
-from evolve.selection.statistics import grouped
 
 Kind = Literal["choice", "noul", "score"]
 Split = Literal["selection", "test"]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from statistics import fmean, median
 from typing import Any
 
-from evolve.selection.statistics import grouped
+from evolve.proof.statistics import grouped
 from evolve.study.answers import Judged
 
 BINS = 10

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
-from evolve.selection.statistics import grouped
+from evolve.proof.statistics import grouped
 from evolve.study.answers import Judged
 from evolve.study.paired import Criterion, compare
 

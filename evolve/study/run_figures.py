@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from statistics import median
 from typing import Any
 
-from evolve.selection.statistics import grouped
+from evolve.proof.statistics import grouped
 from evolve.study.metrics import average, commonest
 from evolve.study.paired import Criterion, compare
 from evolve.study.records import Episode

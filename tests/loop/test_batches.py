@@ -14,9 +14,9 @@ import pytest
 import evolve
 from evolve import EvolveError
 from evolve.loop.check import check_workspace
+from evolve.proof.verify import verify
 from evolve.protocol import Gap, scored
 from evolve.store.history import stored_rollouts
-from evolve.store.verify import verify
 from tests.support.workspaces import RUBRIC, Agent, idea, make_workspace
 
 # Simulated. It stalls at the bill's nth line while the file `stall` holds n.

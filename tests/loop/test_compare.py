@@ -8,9 +8,9 @@ import pytest
 
 import evolve
 from evolve.loop.check import check_workspace
+from evolve.proof.verify import verify
 from evolve.report.outcome_text import outcome_markdown, outcome_of
 from evolve.store.history import load_history, status
-from evolve.store.verify import verify
 from evolve.workspace.loading import load_workspace
 from tests.support import tickets
 from tests.support.chat_server import ChatServer, Reply

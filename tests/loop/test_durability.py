@@ -13,8 +13,8 @@ import evolve
 from evolve import EvolveError
 from evolve.loop.run import Hooks, Request, execute
 from evolve.policy import load_policy
+from evolve.proof.verify import verify
 from evolve.store.history import results, status, stored_rollouts
-from evolve.store.verify import verify
 from evolve.workspace.loading import load_workspace
 from tests.support.crashes import Killed, killed_at
 from tests.support.workspaces import PROMPT, RUBRIC, Agent, idea, make_workspace, rows, tree

@@ -11,9 +11,9 @@ import pytest
 import evolve
 from evolve import EvolveError
 from evolve.loop import recorder
+from evolve.proof.verify import verify
 from evolve.store import files
 from evolve.store.history import open_history, results, status, stored_rollouts
-from evolve.store.verify import verify
 from tests.support.workspaces import Agent, idea, make_workspace, rows
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

@@ -14,9 +14,9 @@ from evolve.loop.check import check_workspace
 from evolve.loop.outages.symptoms import symptom_of
 from evolve.measuring.auditors.function import FunctionAuditor
 from evolve.measuring.auditors.pool import NoSeat
+from evolve.proof.verify import verify
 from evolve.protocol import Gap, Outcome
 from evolve.store.history import stored_rollouts
-from evolve.store.verify import verify
 from tests.loop.test_batches import batched, bill
 from tests.support.outages import Provider
 from tests.support.workspaces import Agent, decisions, idea, make_workspace, proposing, rows

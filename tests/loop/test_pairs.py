@@ -10,11 +10,11 @@ from evolve.events.records import Rollout
 from evolve.loop.budget import Budget
 from evolve.loop.dispatch import Dispatcher, Work
 from evolve.measuring.auditors.base import Variant
-from evolve.measuring.comparison import Comparison
 from evolve.measuring.measure import Instrument, Order, open_auditor
+from evolve.proof.comparison import Comparison
+from evolve.proof.plans import sizes_of
+from evolve.proof.rules import SEQUENTIAL, Question
 from evolve.protocol import Job
-from evolve.selection.plans import sizes_of
-from evolve.selection.rules import SEQUENTIAL, Question
 from evolve.workspace.loading import load_workspace
 from tests.support.chat_server import ChatServer
 from tests.support.oracle import write_oracle_workspace

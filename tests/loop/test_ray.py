@@ -14,9 +14,9 @@ from evolve.audit.embedding import load_embedder
 from evolve.loop.check import check_workspace
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.auditors.outpost import Outpost, pack
+from evolve.proof.verify import verify
 from evolve.protocol import Job
 from evolve.store.history import stored_rollouts
-from evolve.store.verify import verify
 from evolve.workspace.loading import load_workspace
 from tests.support.jobs import logged, survivors, until
 from tests.support.ray_nodes import ON_LOOPBACK, Cluster, processes_in

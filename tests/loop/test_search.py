@@ -10,7 +10,7 @@ from scipy.stats import binomtest
 import evolve
 from evolve import Mutation
 from evolve.policy import load_policy
-from evolve.store.verify import verify
+from evolve.proof.verify import verify
 from tests.support.workspaces import (
     PROMPT,
     RUBRIC,

@@ -8,8 +8,8 @@ import pytest
 import evolve
 from evolve import ApprovalNeeded, EvolveError
 from evolve.loop.check import check_workspace
+from evolve.proof.verify import verify
 from evolve.store.history import results, status, stored_rollouts
-from evolve.store.verify import verify
 from tests.loop.test_batches import batched, bill
 from tests.support.workspaces import RUBRIC, Agent, decisions, idea, make_workspace, rows
 

@@ -7,7 +7,7 @@ import random
 import pytest
 
 import evolve
-from evolve.store.verify import verify
+from evolve.proof.verify import verify
 from tests.support.crashes import killed_at
 from tests.support.workspaces import RUBRIC, Agent, idea, make_workspace, proposing, rows, search
 

@@ -16,8 +16,8 @@ from evolve.loop import operations
 from evolve.loop.run import Hooks, Request, execute
 from evolve.policy import load_policy
 from evolve.policy.store import write_section
+from evolve.proof.verify import verify
 from evolve.store.history import open_history, status
-from evolve.store.verify import verify
 from evolve.workspace.loading import load_workspace
 from tests.support.crashes import killed_at
 from tests.support.workspaces import RUBRIC, Agent, idea, make_workspace, proposing, tree

@@ -11,9 +11,9 @@ import pytest
 
 import evolve
 from evolve.events.records import Cause, RunVerdict
-from evolve.selection.rules import RULES
+from evolve.proof.rules import RULES
+from evolve.proof.verify import verify
 from evolve.store.history import results, stored_rollouts
-from evolve.store.verify import verify
 from tests.support.workspaces import rows
 
 SAMPLES = Path(__file__).parents[1] / "fixtures" / "runs-v1"

@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 import evolve
+from evolve.proof.verify import verify
 from evolve.store.history import status
-from evolve.store.verify import verify
 from evolve.workspace.loading import load_workspace
 from tests.support.crashes import killed_at
 from tests.support.workspaces import (

@@ -11,10 +11,10 @@ from scipy import stats as reference
 
 from benchmarks import forecast, validity
 from evolve.events.records import Look, Plan, Rollout
-from evolve.selection import gate, holdout, statistics
-from evolve.selection.boundary import Prior, crossing_chance, plan_looks
-from evolve.selection.plans import weighted_draws
-from evolve.selection.rules import SEQUENTIAL
+from evolve.proof import gate, holdout, statistics
+from evolve.proof.boundary import Prior, crossing_chance, plan_looks
+from evolve.proof.plans import weighted_draws
+from evolve.proof.rules import SEQUENTIAL
 from evolve.workspace.rubric import Dimension, Objective
 
 OBJECTIVE = Objective("goal", {"goal": Dimension(tier="auxiliary", better="lower", range=(0, 99))})

@@ -7,8 +7,8 @@ import pytest
 import evolve
 from evolve import EvolveError, InputError
 from evolve.measuring.auditors import pool
+from evolve.proof.verify import verify
 from evolve.protocol import Gap
-from evolve.store.verify import verify
 from evolve.workspace.loading import load_workspace
 from tests.support.jobs import auditing, logged, survivors, until
 from tests.support.workspaces import command_workspace, worker_workspace

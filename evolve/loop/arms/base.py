@@ -10,9 +10,9 @@ from evolve.events.records import Event, Member, SearchEnded, TrialOpened
 from evolve.loop.planner import Planner
 from evolve.loop.state import ArmState
 from evolve.measuring.measure import Order
-from evolve.selection.boundary import Prior
-from evolve.selection.rules import SEQUENTIAL
-from evolve.selection.single_screen import SingleScreen
+from evolve.proof.boundary import Prior
+from evolve.proof.rules import SEQUENTIAL
+from evolve.search.single_screen import SingleScreen
 
 
 class Arm:

@@ -9,13 +9,13 @@ from evolve.loop.arms.base import Arm
 from evolve.loop.pool import Pool
 from evolve.loop.state import ArmState, Placed, Setup
 from evolve.measuring.auditors.base import Variant
-from evolve.measuring.comparison import Comparison
 from evolve.measuring.measure import Order
 from evolve.policy import Policy
-from evolve.selection.pairs import Block
-from evolve.selection.rules import Question
-from evolve.selection.screen import Screen
-from evolve.selection.two_sided import TWO_SIDED
+from evolve.proof.comparison import Comparison
+from evolve.proof.pairs import Block
+from evolve.proof.rules import Question
+from evolve.proof.two_sided import TWO_SIDED
+from evolve.search.screen import Screen
 
 # The plan lists every pair, and goes in the ledger.
 MOST_PAIRS = 20_000

@@ -7,8 +7,8 @@ from evolve.events.records import Event, Member, SearchEnded
 from evolve.loop.arms.base import LoneArm, ProposingArm
 from evolve.loop.arms.single import FUTILITY
 from evolve.loop.compatible import TOO_LARGE, Compatible
-from evolve.selection.boundary import Prior
-from evolve.selection.rules import COIN
+from evolve.proof.boundary import Prior
+from evolve.proof.rules import COIN
 
 # Enough tests to show the rate of false KEEPs, without using up a very large budget.
 MOST_NULL_TRIALS = 40

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from evolve.events.records import Event, Member, SearchEnded
 from evolve.loop.arms.base import Arm, LoneArm
-from evolve.selection.boundary import Prior
+from evolve.proof.boundary import Prior
 
 # A second look must not overturn a real gain lightly, so it is long and slow to give up.
 REPLICATION_STRETCH = 2

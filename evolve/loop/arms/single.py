@@ -15,9 +15,9 @@ from evolve.loop.state import ArmState
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import Order
 from evolve.mutators.guards import oversized
-from evolve.selection import statistics
-from evolve.selection.boundary import Prior
-from evolve.selection.rules import SEQUENTIAL
+from evolve.proof import statistics
+from evolve.proof.boundary import Prior
+from evolve.proof.rules import SEQUENTIAL
 
 ROLLOUTS_BETWEEN_REVIEWS = 4
 FEWEST_ROLLOUTS = 3

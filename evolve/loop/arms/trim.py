@@ -16,14 +16,14 @@ from evolve.loop.removable import protected
 from evolve.loop.state import ArmState
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import Order
-from evolve.selection import no_worse
-from evolve.selection.ablation import Weight
-from evolve.selection.boundary import NORMAL
-from evolve.selection.difference import USUAL_TOLERANCE
-from evolve.selection.gate import Evidence
-from evolve.selection.no_worse import BOTH_PARTS, FIRST_PART
-from evolve.selection.plans import FEWEST_PAIRS, RARE_HARM, even_draws
-from evolve.selection.rules import Question
+from evolve.proof import no_worse
+from evolve.proof.boundary import NORMAL
+from evolve.proof.difference import USUAL_TOLERANCE
+from evolve.proof.gate import Evidence
+from evolve.proof.no_worse import BOTH_PARTS, FIRST_PART
+from evolve.proof.plans import FEWEST_PAIRS, RARE_HARM, even_draws
+from evolve.proof.rules import Question
+from evolve.search.ablation import Weight
 
 MOST_TESTS = 4
 # Shares of what is left of the budget: the most for a proof, and the reserve for another try.

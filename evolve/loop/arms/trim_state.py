@@ -8,13 +8,13 @@ from evolve.events.records import Event, Part, Rollout, TrialClosed, Weighed
 from evolve.loop.pool import Candidate, Pool
 from evolve.loop.removable import protected, removals
 from evolve.loop.state import ArmState, Setup
-from evolve.measuring.comparison import Comparison
 from evolve.policy import Policy
-from evolve.selection import fitness
-from evolve.selection.ablation import Ablation
-from evolve.selection.difference import covered_range, usual_range
-from evolve.selection.gate import Evidence
-from evolve.selection.screen import Screen
+from evolve.proof import fitness
+from evolve.proof.comparison import Comparison
+from evolve.proof.difference import covered_range, usual_range
+from evolve.proof.gate import Evidence
+from evolve.search.ablation import Ablation
+from evolve.search.screen import Screen
 
 # After a failed test most suspects are out of each mix, since several may say the same thing.
 SUSPECTS_SHARE_OUT = 0.75

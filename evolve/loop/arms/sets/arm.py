@@ -14,10 +14,10 @@ from evolve.loop.arms.sets.servings import Servings
 from evolve.loop.compatible import TOO_LARGE, Compatible
 from evolve.loop.state import ArmState
 from evolve.measuring.measure import Order
-from evolve.selection import sets
-from evolve.selection.boundary import Prior
-from evolve.selection.rules import SEQUENTIAL
-from evolve.selection.set_screen import UNSCORED, SetScreen
+from evolve.proof.boundary import Prior
+from evolve.proof.rules import SEQUENTIAL
+from evolve.search import sets
+from evolve.search.set_screen import UNSCORED, SetScreen
 
 # The screen is fitted about this often in a run, and later whenever its rollouts grow by a share.
 FITS_A_RUN = 60

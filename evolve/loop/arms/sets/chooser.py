@@ -9,9 +9,9 @@ import numpy as np
 from evolve.events.records import Member, TrialClosed
 from evolve.loop.compatible import Compatible
 from evolve.loop.state import ArmState
-from evolve.selection import sets
-from evolve.selection.rules import SEQUENTIAL
-from evolve.selection.set_screen import SetScreen
+from evolve.proof.rules import SEQUENTIAL
+from evolve.search import sets
+from evolve.search.set_screen import SetScreen
 
 # The z from which a loss on an auxiliary, or on a critical, dimension is laid to one mutation.
 SURE_LOSS, SURE_HARM = 3.0, 4.0

@@ -9,8 +9,8 @@ from evolve.loop.compatible import Compatible
 from evolve.loop.state import ArmState
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import Order
-from evolve.selection import culprits, sets
-from evolve.selection.set_screen import SetScreen
+from evolve.search import culprits, sets
+from evolve.search.set_screen import SetScreen
 
 DRAWS_FOR_A_NEW_MIX = 30
 # While mutations are suspected and the champion's own rate of failure is unknown, it runs alone.

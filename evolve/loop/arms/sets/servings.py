@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from evolve.loop.state import ArmState
 from evolve.policy import Policy
-from evolve.selection.set_screen import SetScreen
+from evolve.search.set_screen import SetScreen
 
 
 @dataclass

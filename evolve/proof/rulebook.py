@@ -3,10 +3,10 @@
 from collections import ChainMap
 
 from evolve.events.records import Decision
-from evolve.selection.holdout import HOLDOUT_RULES
-from evolve.selection.no_worse import BOTH_PARTS, FIRST_PART
-from evolve.selection.rules import RULES, Rule
-from evolve.selection.two_sided import TWO_SIDED
+from evolve.proof.holdout import HOLDOUT_RULES
+from evolve.proof.no_worse import BOTH_PARTS, FIRST_PART
+from evolve.proof.rules import RULES, Rule
+from evolve.proof.two_sided import TWO_SIDED
 
 TESTS = ChainMap[str, Rule[Decision]](RULES, {rule.name: rule for rule in (TWO_SIDED, FIRST_PART)})
 HOLDOUTS = HOLDOUT_RULES | {BOTH_PARTS.name: BOTH_PARTS}

@@ -10,13 +10,13 @@ from typing import Any, Literal
 import numpy as np
 
 from evolve.events.records import AnyCause, Decision, Look, Plan
+from evolve.proof import fitness
+from evolve.proof.boundary import GRID, NORMAL, SHARE_OF_ALPHA, Prior, crossing_chance
+from evolve.proof.difference import MATCHING_REPEATS, NEARLY_MATCHING_REPEATS, Difference
+from evolve.proof.gate import Concern, Evidence, Gate
+from evolve.proof.plans import LARGEST_REPLICATE, even_draws
+from evolve.proof.rules import Question, Sequential
 from evolve.protocol import Gap
-from evolve.selection import fitness
-from evolve.selection.boundary import GRID, NORMAL, SHARE_OF_ALPHA, Prior, crossing_chance
-from evolve.selection.difference import MATCHING_REPEATS, NEARLY_MATCHING_REPEATS, Difference
-from evolve.selection.gate import Concern, Evidence, Gate
-from evolve.selection.plans import LARGEST_REPLICATE, even_draws
-from evolve.selection.rules import Question, Sequential
 
 Answer = Literal["better", "worse", "equivalent", "inconclusive"]
 _ANSWERS: dict[AnyCause, Answer] = {

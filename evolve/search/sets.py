@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from evolve.selection.effects import expit
-from evolve.selection.fitness import Floats
-from evolve.selection.set_screen import Beliefs
+from evolve.proof.fitness import Floats
+from evolve.search.effects import expit
+from evolve.search.set_screen import Beliefs
 
 # The pool holds this much doubt when proposals are as likely to help as to harm. It holds less if
 # they tend to harm, since mixes of many would then fail on every seed.

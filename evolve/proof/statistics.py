@@ -7,8 +7,8 @@ from statistics import fmean
 import numpy as np
 
 from evolve.events.records import Estimate, Rollout, Spread
-from evolve.selection.boundary import NORMAL
-from evolve.selection.fitness import Floats, Pair, standard_error, z_score
+from evolve.proof.boundary import NORMAL
+from evolve.proof.fitness import Floats, Pair, standard_error, z_score
 from evolve.workspace.rubric import Objective
 
 LARGEST_EXACT_TEST = 300

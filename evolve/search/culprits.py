@@ -7,16 +7,13 @@ Belief propagation gives each mutation's chance of being one.
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
-from evolve.selection.effects import Ints, expit
-from evolve.selection.fitness import Floats
-from evolve.selection.plans import RARE_HARM
+from evolve.proof.fitness import Flags, Floats, Ints
+from evolve.proof.plans import RARE_HARM
+from evolve.search.effects import expit
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
-
-Flags = NDArray[np.bool_]
 
 # Rival accounts of the failures: the rate with no culprit, the share of culprits, their rate.
 BACKGROUNDS = np.array([0.001, 0.004, 0.015, 0.04, 0.08, 0.15, 0.3, 0.5])

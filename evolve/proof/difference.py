@@ -14,13 +14,11 @@ from typing import NamedTuple
 import numpy as np
 
 from evolve.events.records import Estimate
-from evolve.selection import fitness, luck, statistics
-from evolve.selection.boundary import NORMAL
-from evolve.selection.culprits import Flags
-from evolve.selection.effects import Ints
-from evolve.selection.fitness import Floats, Pair
-from evolve.selection.gate import Measured
-from evolve.selection.plans import RARE_HARM
+from evolve.proof import fitness, luck, statistics
+from evolve.proof.boundary import NORMAL
+from evolve.proof.fitness import Flags, Floats, Ints, Pair
+from evolve.proof.gate import Measured
+from evolve.proof.plans import RARE_HARM
 from evolve.workspace.rubric import Objective, Reader
 
 # The tolerance that nobody chose, as a share of the usual range of the scores.

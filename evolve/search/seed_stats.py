@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evolve.selection.fitness import Floats
+from evolve.proof.fitness import Floats
 
 # A seed's own variance is blended with this many rollouts' worth of what its mean implies.
 PRIOR_ROLLOUTS = 8.0

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from evolve.events.records import Decision, Plan
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import Order
-from evolve.selection.gate import Evidence, Measured
-from evolve.selection.pairs import PairedBlock
-from evolve.selection.rulebook import TESTS
+from evolve.proof.gate import Evidence, Measured
+from evolve.proof.pairs import PairedBlock
+from evolve.proof.rulebook import TESTS
 from evolve.workspace.rubric import Objective
 
 

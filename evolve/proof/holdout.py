@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from evolve.events.records import Finding, RunVerdict, Shift
-from evolve.selection import fitness, statistics
-from evolve.selection.fitness import Pair
-from evolve.selection.gate import Evidence, Gate, Measured
-from evolve.selection.rules import Question, Rule
+from evolve.proof import fitness, statistics
+from evolve.proof.fitness import Pair
+from evolve.proof.gate import Evidence, Gate, Measured
+from evolve.proof.rules import Question, Rule
 from evolve.workspace.rubric import Objective, Reader
 
 Changes = Sequence[tuple[Pair, float]]

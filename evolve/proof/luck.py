@@ -10,8 +10,8 @@ from collections.abc import Hashable, Iterable
 import numpy as np
 
 from evolve.events.records import Decision
-from evolve.selection import fitness, statistics
-from evolve.selection.gate import Evidence
+from evolve.proof import fitness, statistics
+from evolve.proof.gate import Evidence
 
 # Scores repeat if this share of repeats differs at most, and far fewer than scores of other seeds.
 MOST_DIFFERING = 0.1

@@ -8,14 +8,11 @@ proposals are as a group, and how much they differ, is learnt along with each on
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from evolve.selection.fitness import Floats
+from evolve.proof.fitness import Floats, Ints
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
-
-Ints = NDArray[np.intp]
 
 # First guesses, in SDs of one rollout's noise. Each counts as GUESS_WEIGHT exact measurements.
 GROUP_MEAN_SD = 0.15

@@ -10,13 +10,13 @@ from dataclasses import replace
 from typing import Any
 
 from evolve.events.records import Decision, Estimate, Finding, Look, Plan
-from evolve.selection import fitness
-from evolve.selection.boundary import NORMAL
-from evolve.selection.difference import Difference
-from evolve.selection.gate import Concern, Evidence, Gate
-from evolve.selection.holdout import HOLDOUT, Holdout
-from evolve.selection.rules import Question, Rule
-from evolve.selection.two_sided import safety_concerns
+from evolve.proof import fitness
+from evolve.proof.boundary import NORMAL
+from evolve.proof.difference import Difference
+from evolve.proof.gate import Concern, Evidence, Gate
+from evolve.proof.holdout import HOLDOUT, Holdout
+from evolve.proof.rules import Question, Rule
+from evolve.proof.two_sided import safety_concerns
 
 FIRST_LOOK, LOOK_GROWTH = 16, 1.5
 # The first part ends at a loss that is this clear, or that is this share of the tolerance at last.

@@ -7,11 +7,11 @@ from typing import Any
 
 from evolve.events import changes, records
 from evolve.events.records import Plan, Record, Rollout
-from evolve.selection import statistics
-from evolve.selection.gate import Evidence, Measured
-from evolve.selection.no_worse import BOTH_PARTS
-from evolve.selection.pairs import PairedBlock
-from evolve.selection.rulebook import HOLDOUTS, TESTS
+from evolve.proof import statistics
+from evolve.proof.gate import Evidence, Measured
+from evolve.proof.no_worse import BOTH_PARTS
+from evolve.proof.pairs import PairedBlock
+from evolve.proof.rulebook import HOLDOUTS, TESTS
 from evolve.store.history import History, open_history
 from evolve.store.ledger import Row
 from evolve.store.run import Run

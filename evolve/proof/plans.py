@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from evolve.selection.boundary import NORMAL
-from evolve.selection.fitness import Floats
+from evolve.proof.boundary import NORMAL
+from evolve.proof.fitness import Floats
 from evolve.workspace.loading import Workspace
 
 # A KEEP needs pairs enough to have met a critical failure that strikes this often.

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from evolve.events.records import Decision, Look, Plan, RuleName
-from evolve.selection import fitness, luck, statistics
-from evolve.selection.boundary import Prior, crossing_chance, plan_looks
-from evolve.selection.fitness import Floats
-from evolve.selection.gate import Evidence, Gate
-from evolve.selection.plans import MOST_RECHECKS, Sizes, even_draws, weighted_draws
+from evolve.proof import fitness, luck, statistics
+from evolve.proof.boundary import Prior, crossing_chance, plan_looks
+from evolve.proof.fitness import Floats
+from evolve.proof.gate import Evidence, Gate
+from evolve.proof.plans import MOST_RECHECKS, Sizes, even_draws, weighted_draws
 
 # Stored boundaries are rounded, and so is the grid on which they are checked.
 ALPHA_SLACK = 1.02

@@ -5,7 +5,7 @@ from collections import deque
 from itertools import batched, islice
 
 from evolve.events.records import Plan, Rollout
-from evolve.selection.gate import Measured
+from evolve.proof.gate import Measured
 
 
 class Block:

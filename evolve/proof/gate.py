@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from evolve.events.records import AnyCause, Cause, Decision, Estimate, Plan, Rollout
-from evolve.selection import fitness
-from evolve.selection.boundary import NORMAL
-from evolve.selection.fitness import Floats, Pair
+from evolve.proof import fitness
+from evolve.proof.boundary import NORMAL
+from evolve.proof.fitness import Floats, Pair
 from evolve.workspace.rubric import Objective
 
 Measured = tuple[Rollout, Rollout]

@@ -5,8 +5,8 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from evolve.selection.boundary import NORMAL
-from evolve.selection.plans import Sizes
+from evolve.proof.boundary import NORMAL
+from evolve.proof.plans import Sizes
 
 POWER = 0.8
 # The share of the search that the test of one good change can count on. Screening takes the rest.

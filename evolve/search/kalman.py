@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evolve.selection.fitness import Floats
+from evolve.proof.fitness import Floats
 
 # For each guess: the SD of effects as a multiple of the prior, and the variance between seeds.
 WIDTHS = np.array([1.0, 1.0, 4.0, 16.0])

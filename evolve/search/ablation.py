@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from evolve.events.records import Estimate, Rollout
-from evolve.selection.boundary import NORMAL
-from evolve.selection.culprits import losses
-from evolve.selection.effects import standing
-from evolve.selection.fitness import Floats
+from evolve.proof.boundary import NORMAL
+from evolve.proof.fitness import Floats
+from evolve.search.culprits import losses
+from evolve.search.effects import standing
 from evolve.workspace.rubric import Objective
 
 # A section that surely matters is seldom left out, so the rest are weighed in a prompt that works.

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from evolve.events.records import Proposed, Rollout
-from evolve.selection.kalman import Belief, KalmanFilter
-from evolve.selection.screen import Screen
-from evolve.selection.seed_stats import SeedStats
+from evolve.search.kalman import Belief, KalmanFilter
+from evolve.search.screen import Screen
+from evolve.search.seed_stats import SeedStats
 from evolve.workspace.rubric import Objective, Scores
 
 PLACES, PLACES_UNPOOLED = 12, 3

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from evolve.workspace.rubric import Objective, Reader, Scores
 
 Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+Flags = NDArray[np.bool_]
 
 
 class Pair(NamedTuple):

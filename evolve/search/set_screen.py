@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from evolve.events.records import Proposed, Rollout
+from evolve.proof.fitness import Floats, Ints
 from evolve.protocol import Gap
-from evolve.selection import culprits
-from evolve.selection.effects import Effects, Ints, expit
-from evolve.selection.fitness import Floats
-from evolve.selection.screen import Screen
+from evolve.search import culprits
+from evolve.search.effects import Effects, expit
+from evolve.search.screen import Screen
 from evolve.workspace.rubric import Objective
 
 if TYPE_CHECKING:

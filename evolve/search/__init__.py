@@ -1,0 +1,1 @@
+"""Where to look next. No I/O, and no proof: a mistake here costs budget, never validity."""

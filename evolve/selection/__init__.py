@@ -1,1 +1,0 @@
-"""The statistics that choose and prove changes, as functions of data with no I/O."""
