@@ -1,6 +1,6 @@
 """`evolve run` on the workspace in this folder. Takes the same options.
 
-The loop itself is `improve`, in evolve/loop/improve.py.
+The search itself is in evolve/experiments/search.py.
 """
 
 import sys

@@ -13,9 +13,9 @@ import threading
 from pathlib import Path
 
 import evolve.agent
+from evolve.commands.run import Hooks, Request, execute
+from evolve.engine.outages import waiting
 from evolve.errors import EvolveError
-from evolve.loop.outages import waiting
-from evolve.loop.run import Hooks, Request, execute
 from evolve.store.history import results
 from evolve.workspace.loading import load_workspace
 from tests.support.workspaces import commit_all, idea, make_workspace

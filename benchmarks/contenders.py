@@ -15,6 +15,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import evolve
+from benchmarks.faults import Task
 from benchmarks.routing import Routing
 from benchmarks.worlds import World
 
@@ -22,7 +23,7 @@ Problem = World | Routing
 Outcome = tuple[list[str], str | None]
 
 
-def write_workspace(root: Path, world: Problem, **contract: Any) -> Path:
+def write_workspace(root: Path, world: Problem | Task, **contract: Any) -> Path:
     settings = {
         "goal": world.goal,
         "audit": {"kind": "python"},

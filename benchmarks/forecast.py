@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from statistics import fmean
 
-from evolve.loop.check import check_workspace
+from evolve.commands.check import check_workspace
 from tests.support.workspaces import Agent, idea, make_workspace, search
 
 SD = 5.0

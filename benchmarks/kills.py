@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from evolve.loop.check import check_workspace
+from evolve.commands.check import check_workspace
 from evolve.store.history import results, stored_rollouts
 from tests.support.workspaces import command_workspace, idea, tree
 

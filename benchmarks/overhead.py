@@ -5,34 +5,59 @@ import tempfile
 import threading
 import time
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean, median
 
+from benchmarks import reflection
 from benchmarks.contenders import search, write_workspace
+from benchmarks.faults import KINDS, Task
 from benchmarks.worlds import WORLDS, World
 from evolve.workspace.layout import Layout
 
 SLOTS = 16
 LATENCY_SECONDS = 0.2
-# A proposal takes this share of a rollout's time, as if a model wrote eight in one such time.
-PROPOSAL_SHARE = 1 / 8
+# One world for each screen: proposals that are independent, and that come from failures.
+PROBLEMS = {"pooled": "sparse", "rounds": "rules"}
 
 
-def own_seconds(rollouts: int, run: int) -> float:
-    """The whole of `evolve.search`, ledger and syncs included, less the time inside the audit."""
-    world, inside = World(WORLDS["sparse"], run), []
+def run_search(name: str, run: int, rollouts: int, wrap: Callable, slots: int = 1) -> float:
+    """The seconds that a search takes. `wrap` runs each rollout, which it is given as a call."""
+    settings = {"audit": {"kind": "python", "concurrency": slots}}
+    with tempfile.TemporaryDirectory() as folder:
+        if name in WORLDS:
+            world, budget = (
+                World(WORLDS[name], run),
+                {"rollouts": rollouts, "candidates": rollouts // 10},
+            )
+            root, began = (
+                write_workspace(Path(folder), world, budget=budget, **settings),
+                time.perf_counter(),
+            )
+            search(root, world, lambda p, s: wrap(lambda: world.rollout(p.prompt.values(), s.id)))
+        else:
+            task = Task(KINDS[name], run)
+            root = reflection.workspace_for(Path(folder), task, rollouts * 10 // 9, **settings)
+            began = time.perf_counter()
+            reflection.search(
+                root, task, lambda p, s: wrap(lambda: {task.goal: task.rollout(p.prompt, s.id)})
+            )
+        return time.perf_counter() - began
 
-    def audit(policy, seed):
-        began = time.perf_counter()
-        scores = world.rollout(policy.prompt.values(), seed.id)
-        inside.append(time.perf_counter() - began)
+
+def own_seconds(name: str, rollouts: int, run: int) -> float:
+    """The CPU of `evolve.search` for such a budget, ledger included, less that of the audit."""
+    inside = []
+
+    def timed(rollout):
+        began = time.process_time()
+        scores = rollout()
+        inside.append(time.process_time() - began)
         return scores
 
-    with tempfile.TemporaryDirectory() as folder:
-        budget = {"rollouts": rollouts, "candidates": rollouts // 10}
-        root, began = write_workspace(Path(folder), world, budget=budget), time.perf_counter()
-        search(root, world, audit)
-        return (time.perf_counter() - began - sum(inside)) * rollouts / len(inside)
+    began = time.process_time()
+    run_search(name, run, rollouts, timed)
+    return (time.process_time() - began - sum(inside)) * rollouts / len(inside)
 
 
 def ledger_megabytes(rollouts: int, note: str) -> tuple[float, float]:
@@ -48,46 +73,31 @@ def ledger_megabytes(rollouts: int, note: str) -> tuple[float, float]:
 
 def busy_share(name: str, run: int) -> float:
     """Time inside the audit over slots times the run's whole length. Latency is log-normal."""
-    world, lock, rng, slept = World(WORLDS[name], run), threading.Lock(), random.Random(run), []
-    propose = world.propose
+    lock, rng, slept = threading.Lock(), random.Random(run), []
 
-    def slow_proposal(champion) -> str:
-        time.sleep(LATENCY_SECONDS * PROPOSAL_SHARE)
-        return propose(champion)
-
-    def audit(policy, seed):
+    def slow(rollout):
         with lock:
-            scores = world.rollout(policy.prompt.values(), seed.id)
-            slept.append(pause := LATENCY_SECONDS * rng.lognormvariate(-0.08, 0.4))
+            scores, pause = rollout(), LATENCY_SECONDS * rng.lognormvariate(-0.08, 0.4)
+            slept.append(pause)
         time.sleep(pause)
         return scores
 
-    world.propose = slow_proposal
-    settings = {"audit": {"kind": "python", "concurrency": SLOTS}}
-    with tempfile.TemporaryDirectory() as folder:
-        write_workspace(
-            Path(folder), world, budget={"rollouts": 900, "candidates": 100}, **settings
-        )
-        began = time.perf_counter()
-        search(Path(folder), world, audit)
-        return sum(slept) / SLOTS / (time.perf_counter() - began)
+    seconds = run_search(name, run, 1000, slow, SLOTS)
+    return sum(slept) / SLOTS / seconds
 
 
 def main() -> None:
-    own_seconds(1000, 0)  # loads the libraries
-    small = median(own_seconds(1000, run) for run in range(9))
-    large = median(own_seconds(10_000, run) for run in range(3))
-    print(f"Own cost, simulated audit: {small:.2f} s for 1,000 rollouts")
-    print(f"{large:.2f} s for 10,000 ({large / small:.1f} times as much)")
-    for length in (0, 4000):
-        whole, packed = ledger_megabytes(10_000, "x" * length)
-        packed_too = "" if length else f", {packed:.1f} MB compressed"
-        print(f"Ledger of 10,000 with notes of {length} characters: {whole:.1f} MB{packed_too}")
-    for name in ("hostile", "sparse", "rich"):
+    for screen, name in PROBLEMS.items():
+        own_seconds(name, 1000, 0)  # loads the libraries
+        small = median(own_seconds(name, 1000, run) for run in range(5))
+        large = own_seconds(name, 10_000, 0)
+        print(f"{screen}, simulated: {small:.2f} s of CPU for 1,000 rollouts")
+        print(f"  {large:.2f} s for 10,000 ({large / small:.1f} times as much)")
         shares = [busy_share(name, run) for run in range(2)]
-        print(
-            f"{name}: {SLOTS} slots busy {fmean(shares):.0%} of the time (least {min(shares):.0%})"
-        )
+        print(f"  {SLOTS} slots busy {fmean(shares):.0%} of the time (least {min(shares):.0%})")
+    whole, packed = ledger_megabytes(10_000, "")
+    print(f"Ledger of 10,000: {whole:.1f} MB, {packed:.1f} MB compressed")
+    print(f"  with notes of 4,000 characters: {ledger_megabytes(10_000, 'x' * 4000)[0]:.1f} MB")
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from evolve.loop.run import Hooks, Request, execute
+from evolve.commands.run import Hooks, Request, execute
 from evolve.report.live import PlainView
 from evolve.workspace.loading import load_workspace
 from tests.support.workspaces import Agent, idea, make_workspace, proposing

@@ -6,11 +6,20 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Literal, cast
 
+from evolve.commands import inquiries
+from evolve.commands.run import Hooks, Request, arms_named, execute
 from evolve.errors import InputError
-from evolve.events.records import Event, Finding, Noise, Proposed, RunVerdict, Spent, Waiting
-from evolve.loop import inquiries
-from evolve.loop.run import Hooks, Request, arms_named, execute
-from evolve.loop.state import ArmState
+from evolve.events.records import (
+    Event,
+    Finding,
+    Noise,
+    Proposed,
+    RunVerdict,
+    Spent,
+    Unproved,
+    Waiting,
+)
+from evolve.experiments.base import PairedExperiment
 from evolve.measuring.auditors.function import AuditFunction
 from evolve.mutators.base import ProposeFunction
 from evolve.policy import Mutation, Policy
@@ -29,6 +38,7 @@ class Result:
     """`holdout` is the only gain that a run claims. It is None when nothing was kept.
 
     `proofs` has each KEEP. It proves its members together, and each has only an estimate.
+    `best` is the champion, unless a candidate leads it that is `unproved`, and so not applied.
     `added` tells what became of the cases from `evolve add`.
     """
 
@@ -40,6 +50,8 @@ class Result:
     noise: Noise | None
     spent: Spent
     run: str
+    best: Policy = field(kw_only=True)
+    unproved: Unproved | None = field(default=None, kw_only=True)
     proofs: list[Proof] = field(default_factory=list, kw_only=True)
     added: AddedCases | None = field(default=None, kw_only=True)
 
@@ -134,10 +146,10 @@ def _inquire(workspace: Workspace, request: Request) -> dict[str, Any]:
     return told[0]
 
 
-def _log_waits(state: ArmState, event: Event) -> None:
+def _log_waits(experiment: PairedExperiment, event: Event) -> None:
     """With no logging set up, Python prints a warning to stderr."""
     if isinstance(event, Waiting):
-        said = state.setup.workspace.masker.with_shapes().text(words.waiting(event))
+        said = experiment.setup.workspace.masker.with_shapes().text(words.waiting(event))
         _log.warning("evolve is waiting %s", words.one_line(said, 400))
 
 
@@ -155,6 +167,8 @@ def _result(history: History, run: Run) -> Result:
         arm.noise,
         arm.spent,
         run.id,
+        best=arm.best,
+        unproved=arm.unproved,
         proofs=run.proofs(name),
         added=added_cases(history, run),
     )

@@ -1,4 +1,4 @@
-"""The champion, which is the policy in `state/policies`, in forms that production can use."""
+"""The champion in forms that production can use. A `best` policy, if given, stands in for it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,8 +6,10 @@ from typing import Any
 
 from evolve.agent import chat_messages
 from evolve.errors import InputError
+from evolve.events.records import Unproved
 from evolve.policy import SURFACES, Policy, Surface, load_policy
 from evolve.schema import suggest
+from evolve.store.history import open_history
 from evolve.workspace.contract import Contract, load_contract
 from evolve.workspace.kinds.dataset import DatasetAudit
 from evolve.workspace.kinds.oracle import OracleAudit
@@ -15,35 +17,48 @@ from evolve.workspace.layout import Layout
 from evolve.workspace.source import load_source, pending_edit, spacing_of
 
 
-def champion_file(root: Path, surface: str | None = None) -> str:
+def unproved_best(root: Path) -> Unproved | None:
+    """The last search's best candidate, if it leads the policy that is live now."""
+    history = open_history(root)
+    searches = [run for run in history.runs.values() if "gate" in run.arms]
+    arm = searches[-1].finished.get("gate") if searches else None
+    live = load_policy(history.layout.policies)
+    return arm.unproved if arm and arm.champion.hash == live.hash else None
+
+
+def champion_file(root: Path, surface: str | None = None, best: Policy | None = None) -> str:
     """As `champion_text`, and to the byte in the form of the prompt file, if there is one."""
-    _, policy, chosen = _load(root, surface)
-    rest = champion_text(root, surface, prompt=False)
+    _, policy, chosen = _load(root, surface, best)
+    rest = champion_text(root, surface, best, prompt=False)
     if "prompt" in chosen and policy.prompt and load_source(layout := Layout(root)):
-        edit = pending_edit(layout, load_policy(layout.policies))
+        edit = pending_edit(layout, best or load_policy(layout.policies))
         text = (edit.file if edit else spacing_of(layout)).holding(policy.prompt).text
         return f"{text.rstrip()}\n\n{rest}\n" if rest else text
-    return f"{text}\n" if (text := champion_text(root, surface)) else ""
+    return f"{text}\n" if (text := champion_text(root, surface, best)) else ""
 
 
-def champion_messages(root: Path) -> list[dict[str, str]]:
+def champion_messages(root: Path, best: Policy | None = None) -> list[dict[str, str]]:
     """What goes before the user's question, or the whole chat if the prompt holds that."""
-    audit = _load(root, None)[0].audit
-    prompt = champion_file(root, "prompt").replace("\r\n", "\n")
+    audit = _load(root, None, best)[0].audit
+    prompt = champion_file(root, "prompt", best).replace("\r\n", "\n")
     if isinstance(audit, DatasetAudit) and audit.holds_input:
         return chat_messages(prompt)
     return chat_messages(prompt, "")[:-1]
 
 
-def champion_data(root: Path, surface: str | None = None) -> dict[Any, Any]:
+def champion_data(
+    root: Path, surface: str | None = None, best: Policy | None = None
+) -> dict[Any, Any]:
     """The surfaces that are not empty. One surface alone has the shape of an override file."""
-    _, policy, chosen = _load(root, surface)
+    _, policy, chosen = _load(root, surface, best)
     return policy.data() if surface is None else policy.data().get(chosen[0], {})
 
 
-def champion_text(root: Path, surface: str | None = None, *, prompt: bool = True) -> str:
+def champion_text(
+    root: Path, surface: str | None = None, best: Policy | None = None, *, prompt: bool = True
+) -> str:
     """The prompt as a model gets it, then every other section under a label."""
-    contract, policy, chosen = _load(root, surface)
+    contract, policy, chosen = _load(root, surface, best)
     parts = (
         [text for text in policy.prompt.values() if text] if prompt and "prompt" in chosen else []
     )
@@ -55,11 +70,13 @@ def champion_text(root: Path, surface: str | None = None, *, prompt: bool = True
     return "\n\n".join(parts)
 
 
-def _load(root: Path, surface: str | None) -> tuple[Contract, Policy, list[Surface]]:
+def _load(
+    root: Path, surface: str | None, best: Policy | None
+) -> tuple[Contract, Policy, list[Surface]]:
     if not (chosen := [name for name in SURFACES if surface in (None, name)]):
         raise InputError("--surface", f"`{surface}` is no surface", suggest(str(surface), SURFACES))
     layout = Layout(root)
-    contract, policy = load_contract(layout.program)[0], load_policy(layout.policies)
+    contract, policy = load_contract(layout.program)[0], best or load_policy(layout.policies)
     if edit := pending_edit(layout, policy):
         policy = Policy.model_validate(policy.data() | {"prompt": edit.prompt})
     return contract, policy, chosen

@@ -20,7 +20,7 @@ from evolve.datasets.rows import Row, plain, read_rows, rows_of
 from evolve.datasets.seed import Seed, likeness
 from evolve.datasets.split import Split, labels_among, split_cases
 from evolve.errors import InputError
-from evolve.files import digest
+from evolve.files import digest, write_atomically
 from evolve.mutators.base import Brief, ProposeFunction
 from evolve.policy import Mutation, Policy
 from evolve.prompt_sections import Outline, free_name, outline_of
@@ -50,10 +50,14 @@ _REMEDIES = Remedies("Call its key `input`.", "Call its key `expected`, or pass 
 
 @dataclass(frozen=True)
 class Optimized(Result):
-    """`prompt` is the champion as one text. `workspace` has the ledger, for `evolve -C`."""
+    """`prompt` is the champion as one text, and `best_prompt` is `best`.
+
+    `workspace` has the ledger, for `evolve -C`.
+    """
 
     prompt: str = ""
     workspace: Path = field(default_factory=Path)
+    best_prompt: str = ""
 
 
 def optimize(
@@ -91,17 +95,15 @@ def optimize(
     settings = {
         "goal": SCORE,
         "audit": {"kind": "python", "concurrency": concurrency or (ASYNC_CALLS if is_async else 1)},
-        "budget": {"rollouts": rollouts},
         "promotion": {"seeds_per_mix": seeds_per_mix},
         **settings,
     }
     settings["mutator"] |= {"surfaces": ["prompt"], "frozen": list(frozen)}
-    files |= {
-        Path("program.md"): program_text(settings, _PROSE),
-        Path("state/rubric.yaml"): _RUBRIC,
-    }
-    files |= seed_files(split)
-    name = digest([prompt, sorted(map(str, files.items())), AuditIdentity(evaluate).source, seed])
+    files |= {Path("state/rubric.yaml"): _RUBRIC} | seed_files(split)
+    # A call with another budget is the same search, and must allow for its looks at the holdout.
+    source = AuditIdentity(evaluate).source
+    name = digest([prompt, settings, sorted(map(str, files.items())), source, seed])
+    files[Path("program.md")] = program_text(settings | {"budget": {"rollouts": rollouts}}, _PROSE)
     root = _workspace(Path(folder), name[:12], files, outline, new)
     try:
         result = search(
@@ -120,8 +122,8 @@ def optimize(
         if error.where.endswith("program.md"):
             raise InputError(error.key.rpartition(".")[2], error.cause, error.remedy) from None
         raise
-    best = outline.holding(result.champion.prompt).text
-    return Optimized(**vars(result), prompt=best, workspace=root)
+    proved, best = (outline.holding(each.prompt).text for each in (result.champion, result.best))
+    return Optimized(**vars(result), prompt=proved, workspace=root, best_prompt=best)
 
 
 def _cases(data: Any, needs_answer: bool) -> tuple[list[Seed], dict[str, Case]]:
@@ -217,14 +219,17 @@ def _audit(
 def _workspace(
     folder: Path, name: str, files: dict[Path, str], outline: Outline, new: bool
 ) -> Path:
-    """That of the same call if it is unfinished. Otherwise a new one, which appears whole."""
+    """That of the same call, until it has kept a change. Otherwise a new one, which appears whole."""
     folder = (folder / "optimize").resolve()
     roots = (folder / f"{name}-{number}" for number in count(1))
     last, root = None, next(roots)
     while root.exists():
         last, root = root, next(roots)
-    if last and not new and not any(run.ended for run in load_history(Layout(last)).runs.values()):
-        return last
+    if last and not new:
+        runs = load_history(Layout(last)).runs.values()
+        if not any(run.ended and run.live_proofs for run in runs):
+            write_atomically(Layout(last).program, files[Path("program.md")])
+            return last
     folder.mkdir(parents=True, exist_ok=True)
     (folder / ".gitignore").write_text("*\n", encoding="utf-8")
     with tempfile.TemporaryDirectory(dir=folder, prefix=".") as draft:

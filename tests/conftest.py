@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from evolve.cli.app import main
-from evolve.loop.outages import waiting
+from evolve.engine.outages import waiting
 from tests.support.outages import SimulatedClock
 from tests.support.warm import run_module
 

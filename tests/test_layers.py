@@ -16,9 +16,10 @@ LAYERS = [
     {"optimizer"},
     {"starter"},
     {"api", "additions", "ask", "study", "noise", "export", "scaffold"},
+    {"commands"},
     {"report", "audit"},
-    {"loop", "runtime"},
-    {"search"},
+    {"experiments", "runtime"},
+    {"engine", "search"},
     {"proof"},
     {"mutators"},
     {"measuring"},
@@ -35,8 +36,26 @@ RANK = {name: rank for rank, row in enumerate(LAYERS) for name in row}
 # The audit runs in a process of its own, and the runtime knows nothing of any search.
 APART = {
     "report": {"runtime"},
-    "audit": {"loop", "mutators", "measuring", "store", "search", "proof", "events"},
-    "runtime": {"mutators", "measuring", "store", "search", "proof", "events", "workspace"},
+    "audit": {
+        "experiments",
+        "engine",
+        "mutators",
+        "measuring",
+        "store",
+        "search",
+        "proof",
+        "events",
+    },
+    "runtime": {
+        "engine",
+        "mutators",
+        "measuring",
+        "store",
+        "search",
+        "proof",
+        "events",
+        "workspace",
+    },
     "decide": {"policy"},
 }
 
@@ -103,4 +122,4 @@ def test_no_modules_import_each_other_in_a_circle():
     ],
 )
 def test_every_form_of_import_is_seen(source):
-    assert any(name.startswith("evolve.cli") for name in imports_in(source, "evolve.loop"))
+    assert any(name.startswith("evolve.cli") for name in imports_in(source, "evolve.engine"))

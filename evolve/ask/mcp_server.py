@@ -10,8 +10,8 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import Field
 
+from evolve.commands.check import check_workspace
 from evolve.errors import EvolveError, InputError
-from evolve.loop.check import check_workspace
 from evolve.masking import Masker
 from evolve.settings import EngineName
 from evolve.store import history

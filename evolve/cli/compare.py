@@ -42,8 +42,8 @@ def compare(
 ) -> None:
     """Tell whether B is better than A, worse, or as good. Changes no policy."""
     from evolve.cli.running import inquire
-    from evolve.loop import inquiries
-    from evolve.loop.run import Request
+    from evolve.commands import inquiries
+    from evolve.commands.run import Request
     from evolve.workspace.loading import load_workspace
     from evolve.workspace.source import source_file
 
@@ -83,8 +83,8 @@ def trim(
 ) -> None:
     """Find which sections of the prompt matter, and remove the rest if that is proved safe."""
     from evolve.cli.running import inquire
-    from evolve.loop import inquiries
-    from evolve.loop.run import Request
+    from evolve.commands import inquiries
+    from evolve.commands.run import Request
     from evolve.workspace.loading import load_workspace
 
     workspace = load_workspace(workspace_root(context))

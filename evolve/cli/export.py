@@ -2,13 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from evolve.cli.common import AsJson, say, say_json, workspace_root
 from evolve.errors import InputError
 from evolve.masking import Masker
+
+if TYPE_CHECKING:
+    from evolve.policy import Policy
 
 commands = typer.Typer()
 
@@ -28,22 +31,34 @@ def export(
     messages: Annotated[
         bool, typer.Option("--messages", help="Print the prompt as JSON chat messages.")
     ] = False,
+    best: Annotated[
+        bool, typer.Option("--best", help="The last search's best candidate, even if unproved.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Print the champion, to take into production."""
     from evolve.agent import DEMO
-    from evolve.export import champion_data, champion_file, champion_messages
+    from evolve.export import champion_data, champion_file, champion_messages, unproved_best
+    from evolve.report import unproved
 
     root = workspace_root(context)
     if merge and not write:
         raise InputError("--merge", "it belongs to `--write`", "Give both.")
     if write and (messages or surface not in (None, "prompt")):
         raise InputError("--write", "it writes the prompt's text", "Leave out the other option.")
-    text = champion_file(root, surface)
+    leading = unproved_best(root) if best else None
+    policy = leading.policy if leading else None
+    text = champion_file(root, surface, policy)
+    if leading:
+        say(f"Note: this is not proved. {unproved.gain(leading)}", error=True)
+    elif best:
+        say("Note: no unproved candidate leads the champion, so this is the champion.", error=True)
     if write:
-        _write_back(root, merge, as_json)
+        _write_back(root, merge, as_json, policy)
     elif messages or as_json:
-        say_json(champion_messages(root) if messages else champion_data(root, surface))
+        say_json(
+            champion_messages(root, policy) if messages else champion_data(root, surface, policy)
+        )
         return
     elif not text:
         say(f"The champion's {surface or 'policy'} is empty.", error=True)
@@ -59,14 +74,15 @@ def export(
         )
 
 
-def _write_back(root: Path, merge: bool, as_json: bool) -> None:
+def _write_back(root: Path, merge: bool, as_json: bool, best: "Policy | None") -> None:
     from evolve.workspace.layout import Layout
     from evolve.workspace.lock import sole_writer
     from evolve.workspace.source import write_back
 
     with sole_writer(layout := Layout(root)):
-        path, changed = write_back(layout, merge=merge)
+        path, changed = write_back(layout, merge=merge, best=best)
     if as_json:
         say_json({"file": str(path), "changed": changed})
     else:
-        say(f"Wrote the champion to {path}." if changed else f"{path} holds the champion already.")
+        what = "the best candidate" if best else "the champion"
+        say(f"Wrote {what} to {path}." if changed else f"{path} holds {what} already.")

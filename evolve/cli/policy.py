@@ -17,7 +17,7 @@ def apply(
     as_json: AsJson = False,
 ) -> None:
     """Apply a mutation to the live policy, unmeasured, so that it can be reverted."""
-    from evolve.loop.operations import apply_file
+    from evolve.commands.operations import apply_file
     from evolve.workspace.loading import load_workspace
 
     root = workspace_root(context)
@@ -46,7 +46,7 @@ def revert(
     as_json: AsJson = False,
 ) -> None:
     """Restore the one section that a mutation changed, or all those of a set."""
-    from evolve.loop import operations
+    from evolve.commands import operations
     from evolve.report import basis, words
     from evolve.store.history import load_history
     from evolve.store.proofs import SET_PREFIX

@@ -39,7 +39,7 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Validate the workspace offline; show its hash, cost and forecast."""
-    from evolve.loop.check import check_workspace
+    from evolve.commands.check import check_workspace
     from evolve.report.check_text import check_lines
 
     checked = check_workspace(workspace_root(context), gain=gain, noise=noise)
@@ -69,7 +69,7 @@ def run(
 ) -> None:
     """Search for a better policy, or resume the interrupted search."""
     from evolve.cli.running import conduct
-    from evolve.loop.run import Request, arms_named
+    from evolve.commands.run import Request, arms_named
 
     request = Request(arms_named(arm), seed, replicate, new=new, approval=approve)
     conduct(workspace_root(context), request, as_json=as_json, commit=commit)
@@ -81,7 +81,7 @@ def measure(
 ) -> None:
     """Audit the live policy on the search seeds, and change nothing."""
     from evolve.cli.running import conduct
-    from evolve.loop.run import Request
+    from evolve.commands.run import Request
 
     conduct(workspace_root(context), Request(["measure"], seed, approval=approve), as_json=as_json)
 
@@ -97,7 +97,7 @@ def replicate(
 ) -> None:
     """Test a mutation afresh. If it was kept and now fails, restore its section."""
     from evolve.cli.running import conduct
-    from evolve.loop.run import Request
+    from evolve.commands.run import Request
 
     request = Request(["replicate"], seed, replicate, subject=mutation, approval=approve)
     conduct(workspace_root(context), request, as_json=as_json)

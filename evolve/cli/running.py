@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from evolve.cli.common import ask, say, say_json, stopping_on_signals
+from evolve.commands.check import caveats, describe
+from evolve.commands.inquiries import cautions
+from evolve.commands.run import Hooks, Request, execute
+from evolve.commands.stand_ins import as_paid
 from evolve.errors import EvolveError
 from evolve.events import records
-from evolve.loop.check import caveats, describe
-from evolve.loop.inquiries import cautions
-from evolve.loop.run import Hooks, Request, execute
-from evolve.loop.stand_ins import as_paid
 from evolve.report.added import added_cases
 from evolve.report.check_text import check_lines, inquiry_lines
 from evolve.report.html import write_report

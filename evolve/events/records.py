@@ -25,7 +25,9 @@ RuleName = Literal[
     "compare",
     "trim",
     "trim-holdout",
+    "final",
 ]
+ScreenName = Literal["rounds", "pooled"]
 Move = Literal["set_aside", "recalled", "dropped", "undecided"]
 Purpose = Literal["baseline", "probe", "screen", "trial", "holdout", "check"]
 Cause = Literal[
@@ -56,7 +58,11 @@ class Look(Record):
 
 
 class Plan(Record):
-    """A paired comparison, fixed before its first rollout. A set of changes has `sections`."""
+    """A paired comparison, fixed before its first rollout. A set of changes has `sections`.
+
+    In a search's test, the first `holdout_pairs` are on the holdout. A test is `one_pass` if the
+    audit's scores repeat, so that a second pair on a seed would add nothing.
+    """
 
     rule: RuleName
     before: str
@@ -71,6 +77,8 @@ class Plan(Record):
     looks: list[Look] = Field(default_factory=list)
     rng: int = 0
     tolerance: float | None = None
+    holdout_pairs: int = 0
+    one_pass: bool = False
 
 
 class Estimate(Record):
@@ -101,6 +109,8 @@ class Shift(Record):
 
 
 class Finding(Record):
+    """What the holdout showed. `alpha` is there if earlier looks have made it stricter."""
+
     verdict: RunVerdict
     reason: str
     seeds: int
@@ -108,6 +118,23 @@ class Finding(Record):
     goal: Shift | None
     p: float | None
     dimensions: dict[str, Shift]
+    alpha: float | None = None
+
+
+class Unproved(Record):
+    """The best candidate of a search, which leads the champion and was not proved.
+
+    `estimate` is from the holdout, at `alpha`, and None if the budget left no room for a test.
+    A run with `rollouts_needed`, and `holdout_needed` seeds if that is set, is likely to settle it.
+    """
+
+    policy: Policy
+    changes: list[str]
+    alpha: float
+    estimate: Estimate | None = None
+    pairs_needed: int | None = None
+    rollouts_needed: int | None = None
+    holdout_needed: int | None = None
 
 
 class Spread(Record):
@@ -183,8 +210,9 @@ class RunStarted(Record):
     inquiry: Inquiry | None = None
     measurement: str | None = Field(None, description="The epoch, less what a Python audit held.")
     inherited: list["Changed"] = Field(
-        default_factory=list, description="Earlier KEEPs that no holdout has checked."
+        default_factory=list, description="Format 2: earlier KEEPs that no holdout had checked."
     )
+    looks: int = Field(0, description="Earlier tests on this holdout that confirmed nothing.")
 
     @property
     def first_policy(self) -> Policy:
@@ -248,6 +276,17 @@ class Weighed(Record):
     parts: list[Part]
 
 
+class Moved(Record):
+    """The search now stands on the champion with these changes. That proves nothing.
+
+    `screen` is how it chooses rollouts from here on. In `rounds`, each move begins a round.
+    """
+
+    type: Literal["moved"] = "moved"
+    parent: list[str]
+    screen: ScreenName | None = None
+
+
 class SearchEnded(Record):
     type: Literal["search_ended"] = "search_ended"
     reason: str
@@ -275,6 +314,11 @@ class ArmFinished(Record):
     gaps: dict[str, int]
     delivery: dict[str, int]
     inherited: list[str] = Field(default_factory=list, description="Earlier KEEPs, checked here.")
+    unproved: Unproved | None = None
+
+    @property
+    def best(self) -> Policy:
+        return self.unproved.policy if self.unproved else self.champion
 
     @property
     def checked(self) -> list[str]:
@@ -350,13 +394,20 @@ class Baseline(Record):
 
 
 class Proposed(Record):
-    """`added` holds the new items of a mutation that only extends a list, so it can be rebased."""
+    """`added` holds the new items of a mutation that only extends a list, so it can be rebased.
+
+    If it was written `from_failures`, `written_from` has their seeds, where they are known.
+    `carried` is the earlier run that left it undecided, and it then costs no candidate.
+    """
 
     type: Literal["proposed"] = "proposed"
     id: str
     key: str
     mutation: Mutation
     added: list[str] | None = None
+    from_failures: bool = False
+    written_from: list[str] = Field(default_factory=list)
+    carried: str | None = None
 
 
 class Refused(Record):
@@ -524,6 +575,7 @@ Event = Annotated[
     | TrialOpened
     | TrialClosed
     | Weighed
+    | Moved
     | SearchEnded
     | HoldoutOpened
     | HoldoutClosed

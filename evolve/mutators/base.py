@@ -12,7 +12,7 @@ from evolve.workspace.seeds import Seed
 
 @dataclass(frozen=True)
 class Failure:
-    """A rollout of the champion on a search seed. `log` is its transcript's file, if it has one."""
+    """A rollout on a search seed. `log` is its transcript's file, if it has one."""
 
     seed: Seed
     scores: Mapping[str, float]
@@ -38,8 +38,9 @@ class Attempt:
 class Brief:
     """All that a mutator may know. Nothing in it comes from the holdout.
 
-    `failures` has the champion's worst rollout on each seed that it can do better on, with `worst`
-    at its start. `successes` has the rest. `added` names seeds that came by `evolve add`.
+    `champion` is the search's parent. `failures` has a rollout for each seed that it fails, with
+    `worst` at its start, and `successes` for each that it passes. `added` names seeds that came by
+    `evolve add`.
     """
 
     prose: str
@@ -66,11 +67,15 @@ class Unusable:
 
 @dataclass(frozen=True)
 class Offer:
+    """If it was written `from_failures`, `read` may name those that its writer was shown."""
+
     proposals: Sequence[Mutation | Unusable] = field(default_factory=tuple)
     exhausted: bool = False
     error: str | None = None
     usd: float | None = 0.0
     usage: Tokens | None = None
+    from_failures: bool = False
+    read: Sequence[str] = ()
 
 
 ProposeFunction = Callable[[Brief], Mutation | Awaitable[Mutation | None] | None]

@@ -1,6 +1,6 @@
 """A mutator that is a Python function, passed to `evolve.search`."""
 
-from dataclasses import replace
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -11,12 +11,22 @@ from evolve.policy import Mutation, Policy
 from evolve.schema import explain, parse
 
 
+class _WatchedBrief(Brief):
+    """Notes whether its failures were looked at. Proposals written from them are searched in rounds."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("failures", "worst"):
+            vars(self)["was_read"] = True
+        return super().__getattribute__(name)
+
+
 class FunctionMutator(Mutator):
     def __init__(self, function: ProposeFunction, beside_rollouts: bool) -> None:
         self._function, self.slow = function, beside_rollouts
 
     def propose(self, brief: Brief) -> Offer:
-        own = replace(brief, champion=Policy.model_validate(brief.champion.data()), count=1)
+        copy = Policy.model_validate(brief.champion.data())
+        own = _WatchedBrief(**vars(brief) | {"champion": copy, "count": 1})
         try:
             offered: object = awaited(self._function(own))
         except ValidationError as error:
@@ -28,6 +38,8 @@ class FunctionMutator(Mutator):
         if isinstance(offered, Mutation):
             offered = {key: getattr(offered, key, None) for key in Mutation.model_fields}
         try:
-            return Offer([parse(Mutation, offered, "propose")])
+            return Offer(
+                [parse(Mutation, offered, "propose")], from_failures="was_read" in vars(own)
+            )
         except InputError as error:
             return Offer([Unusable(repr(offered), str(error))])

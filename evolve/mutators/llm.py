@@ -64,7 +64,13 @@ class LlmMutator(Mutator):
         usd = self._contract.price(usage) if usage else self.worst_usd(brief) or None
         text, stop = ("", "stop") if output.empty else (output.completion, output.stop_reason)
         if stop in ("stop", "unknown"):
-            return Offer(read_reply(text, brief.champion), usd=usd, usage=usage)
+            return Offer(
+                read_reply(text, brief.champion),
+                usd=usd,
+                usage=usage,
+                from_failures=True,
+                read=self._requests.failures,
+            )
         reason = {
             "max_tokens": f"The reply was cut off at {self._max_tokens:,} tokens. "
             "Raise sampling.mutator.max_tokens.",

@@ -28,6 +28,8 @@ class Requests:
 
     def __init__(self, workspace: Workspace, rng: random.Random) -> None:
         self._workspace, self._rng, self._shown = workspace, rng, Counter[str]()
+        # The ids of the failures in the last request.
+        self.failures: list[str] = []
 
     def next(self, brief: Brief) -> str:
         failures, successes = list(brief.failures or brief.worst), list(brief.successes)
@@ -37,6 +39,7 @@ class Requests:
             failures, successes = failures[:cut], failures[cut:][-2 * SUCCESSES_SHOWN :]
         sent = self._known_setting()
         worst = [self._rollout(f, sent) for f in self._varied(failures, FAILURES_SHOWN, brief)]
+        self.failures = [each["seed"] for each in worst]
         good = [self._rollout(s, sent) for s in self._varied(successes, SUCCESSES_SHOWN, brief)]
         labels = (f"{surface}.{section}" for surface, section in brief.champion.sections())
         request = {

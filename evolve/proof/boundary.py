@@ -16,20 +16,21 @@ FEWEST_PAIRS_BETWEEN_LOOKS = 6
 SHARE_OF_ALPHA = 0.97
 # Its height is rounded up to this grid, so that every computer stores the same plan.
 GRID = 2.5 / 512
+# An early look needs this much more z than a single look would (Haybittle and Peto's boundary).
+# A clear gain still ends the test, and nearly all of alpha is left for a small one at the end.
+EARLY_SURCHARGE = 1.4
 
 
 class Prior(NamedTuple):
     """The gain that is expected and its SD, both in SDs of one pair.
 
-    A test gives up when they and its pairs put the chance of a KEEP below `futility`. Its bar is
-    c * (pairs / horizon) ** -`tilt`: 0 is Pocock's, which ends soonest, and 0.5 is O'Brien and
-    Fleming's, which misses least. All four affect power and cost, but never the error rate.
+    A test gives up when they and its pairs put the chance of a KEEP below `futility`. All three
+    affect power and cost, but never the error rate.
     """
 
     gain: float = 0.2
     sd: float = 0.1
-    futility: float = 0.03
-    tilt: float = 0.12
+    futility: float = 0.01
 
 
 def plan_looks(least: int, horizon: int, alpha: float, prior: Prior) -> list[Look]:
@@ -40,12 +41,11 @@ def plan_looks(least: int, horizon: int, alpha: float, prior: Prior) -> list[Loo
     early = range(least - step, step, -step)
     counts = sorted({*early, *range(least, horizon - step // 2, step), least, horizon})
     level = NORMAL.inv_cdf(1 - alpha)
-    quits = [_quit_line(n, horizon, level + 0.3, prior) for n in counts]
-    shape = [(n / horizon) ** -prior.tilt if n >= least else math.inf for n in counts]
+    quits = [_quit_line(n, horizon, level, prior) for n in counts]
+    before_the_end = [level + EARLY_SURCHARGE if n >= least else math.inf for n in counts[:-1]]
 
-    def excess(height: float) -> float:
-        error = crossing_chance(counts, [height * s for s in shape], quits)
-        return error - alpha * SHARE_OF_ALPHA
+    def excess(last: float) -> float:
+        return crossing_chance(counts, [*before_the_end, last], quits) - alpha * SHARE_OF_ALPHA
 
     low, high = level - 0.5, level + 2.0
     root = (
@@ -55,10 +55,10 @@ def plan_looks(least: int, horizon: int, alpha: float, prior: Prior) -> list[Loo
         if excess(high) > 0
         else brentq(excess, low, high, xtol=1e-6)
     )
-    high = max(low + GRID * math.ceil((root - low) / GRID), level)
+    keeps = [*before_the_end, max(low + GRID * math.ceil((root - low) / GRID), level)]
     return [
-        Look(pairs=n, keep=round(high * s, 3) if n >= least else None, quit=round(quit, 3))
-        for n, s, quit in zip(counts, shape, quits, strict=True)
+        Look(pairs=n, keep=round(keep, 3) if n >= least else None, quit=round(quit, 3))
+        for n, keep, quit in zip(counts, keeps, quits, strict=True)
     ]
 
 

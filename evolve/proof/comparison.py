@@ -36,7 +36,11 @@ class Comparison(PairedBlock):
     def orders(self, most: int) -> list[Order]:
         """Up to `most` rollouts of one variant to start now."""
         slots = self.take(most)
-        return [self._sides[s % 2]._replace(seed=self.seeds[s // 2], slot=s) for s in slots]
+        return [self._order(slot) for slot in slots]
+
+    def _order(self, slot: int) -> Order:
+        order = self._sides[slot % 2]._replace(seed=self.seeds[slot // 2], slot=slot)
+        return order._replace(purpose="holdout") if slot // 2 < self.plan.holdout_pairs else order
 
     def evidence(self, *, in_order: bool = True) -> Evidence:
         pairs = self.measured if in_order else [*self.earlier, *self.whole_pairs()]
@@ -51,8 +55,4 @@ class Comparison(PairedBlock):
         """What the plan's rule makes of the pairs that are in."""
         rule, evidence = TESTS[self.plan.rule], self.evidence()
         undecided, self._undecided = self._undecided, len(self.measured)
-        if decision := rule.first_verdict(evidence, undecided):
-            return decision
-        if len(self.measured) >= len(self.seeds) == len(self.plan.seeds):
-            self.extend(rule.extra_seeds(evidence))
-        return None
+        return rule.first_verdict(evidence, undecided)

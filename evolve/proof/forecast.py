@@ -6,13 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from evolve.proof.boundary import NORMAL
-from evolve.proof.plans import Sizes
+from evolve.proof.fitness import Floats
+from evolve.proof.plans import TEST_SHARE, Sizes
 
 POWER = 0.8
-# The share of the search that the test of one good change can count on. Screening takes the rest.
-TEST_SHARE = {"single": 0.3, "sets": 0.24}
-# Looking early and giving up early raise the z that a test needs by about this much.
-SEQUENTIAL_TOLL = 0.4
 LARGEST_BUDGET = 10**8
 
 
@@ -27,13 +24,10 @@ class Reach:
 def reach(sizes: Sizes, sd: float, margin: float) -> Reach:
     """For one change that helps every seed alike, among others that do nothing.
 
-    `sd` is between repeats of one seed. `keep` passes the gate; `confirm` the holdout too.
+    `sd` is between repeats of one seed. `keep` passes the test, and `confirm` does so seed by seed.
     """
-    held = sizes.holdout_pairs(sizes.rollouts)
-    searched = sizes.rollouts - sizes.baseline - 2 * held
-    tested = max(
-        sizes.least_pairs, int(searched * TEST_SHARE["sets" if sizes.sets else "single"] / 2)
-    )
+    longest = sizes.most_pairs(sizes.holdout_seeds, one_pass=False)
+    held = min(max(sizes.least_pairs, int(sizes.rollouts * TEST_SHARE / 2)), longest)
     pair_sd, level = sd * math.sqrt(2), NORMAL.inv_cdf(1 - sizes.alpha)
     freedom = max(min(sizes.holdout_seeds, held) - 1, 1)
     # Student's quantile and the noncentral t, each by its first correction to the normal.
@@ -41,14 +35,16 @@ def reach(sizes: Sizes, sd: float, margin: float) -> Reach:
     widening = math.sqrt(1 + t_level**2 / (2 * freedom))
 
     def kept(gain: float) -> float:
-        return NORMAL.cdf((gain - margin) / pair_sd * math.sqrt(tested) - level - SEQUENTIAL_TOLL)
+        return NORMAL.cdf((gain - margin) / pair_sd * math.sqrt(held) - level)
 
     def confirmed(gain: float) -> float:
-        return kept(gain) * NORMAL.cdf((gain / pair_sd * math.sqrt(held) - t_level) / widening)
+        by_seed = NORMAL.cdf((gain / pair_sd * math.sqrt(held) - t_level) / widening)
+        return min(kept(gain), by_seed)
 
     if not sd:
         return Reach(margin, margin)
-    return Reach(*(_smallest(chance, margin + 100 * sd) for chance in (kept, confirmed)))
+    keep, confirm = (_smallest(chance, margin + 100 * sd) for chance in (kept, confirmed))
+    return Reach(keep, confirm)
 
 
 def rollouts_for(gain: float, sizes: Sizes, sd: float, margin: float) -> int | None:
@@ -60,6 +56,14 @@ def rollouts_for(gain: float, sizes: Sizes, sd: float, margin: float) -> int | N
     fewest = sizes.fewest_rollouts(noiseless=not sd)
     found = bisect_left(range(LARGEST_BUDGET), True, lo=fewest, key=enough)
     return found if found < LARGEST_BUDGET else None
+
+
+def pairs_to_settle(gains: Floats, alpha: float) -> int | None:
+    """The pairs in which a gain like that of these is kept with a chance of POWER."""
+    if not len(gains) or gains.mean() <= 0:
+        return None
+    z = NORMAL.inv_cdf(1 - alpha) + NORMAL.inv_cdf(POWER)
+    return math.ceil(z**2 * float((gains**2).mean() / gains.mean() ** 2))
 
 
 def _smallest(chance: Callable[[float], float], high: float) -> float:

@@ -85,6 +85,8 @@ class Gate:
     # An auxiliary loss counts double, once it stands this many standard errors clear of noise.
     loss_aversion: float = 2.0
     noise_allowance: float = 2.0
+    # The candidate may have more gaps than the champion in this share of the pairs.
+    few_gaps: float = 0.0
     # Whether a gap on the champion's side makes a pair count as incomplete.
     champion_gaps_count: bool = False
 
@@ -124,7 +126,7 @@ class Gate:
                 yield Concern("critical", f"harm to the critical {name} was not ruled out ({seen})")
         whole = objective.complete
         missing = np.array([whole(p.before) - whole(p.after) for p in pairs], dtype=float)
-        if (z := fitness.z_score(missing)) >= self.suspect:
+        if (z := fitness.z_score(missing)) >= self.suspect and missing.mean() > self.few_gaps:
             words = (
                 f"the candidate left {missing.sum():.0f} more rollouts unscored than the champion"
             )

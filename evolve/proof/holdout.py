@@ -1,4 +1,4 @@
-"""The one look at the holdout: the final champion against the run's starting policy. No I/O."""
+"""What pairs on the holdout say, with the seed as the unit. Only this makes a claim. No I/O."""
 
 import random
 from collections.abc import Sequence
@@ -51,8 +51,6 @@ class OpenHoldout(Holdout):
 
 
 HOLDOUT = OpenHoldout("holdout-2", "one test over the holdout's seeds")
-_RETIRED = Holdout("holdout", HOLDOUT.description, Gate(champion_gaps_count=True))
-HOLDOUT_RULES = {rule.name: rule for rule in (HOLDOUT, _RETIRED)}
 
 
 def examine(

@@ -49,6 +49,15 @@ def p_value(evidence: Evidence, cost: float = 0.0) -> float:
     return statistics.sign_flip_test(net)
 
 
+def too_few_seeds(evidence: Evidence, p: float) -> Decision:
+    moves = statistics.by_seed(fitness.changes(evidence.pairs, evidence.objective.value))
+    seeds = f"{(moves > 0).sum()} of {len(moves)} seeds got better and {(moves < 0).sum()} worse"
+    bar = f"the margin of {evidence.plan.margin:g}" if evidence.plan.margin else "luck"
+    doubt = f": not clear of {bar} (p = {p:.2g})" if moves.sum() > 0 else ""
+    reason = f"{evidence.gain_in_words}. Scores repeat, and {seeds}{doubt}."
+    return evidence.decision("no_gain", reason)
+
+
 def with_open_interval(decision: Decision, evidence: Evidence, per_seed: bool) -> Decision:
     """No interval has zero width. Where scores repeat, it is over the seeds."""
     found = decision.estimate

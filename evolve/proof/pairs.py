@@ -46,10 +46,6 @@ class Block:
             self._running.remove(slot)
             self._waiting.appendleft(slot)
 
-    def reopen(self, slot: int) -> None:
-        """Forget a result. Only while the ledger is replayed, when every slot is still waiting."""
-        self.results.pop(slot, None)
-
     def _same_policy(self, slot: int, other: int) -> bool:
         return True
 
@@ -61,29 +57,19 @@ class PairedBlock(Block):
     """
 
     def __init__(self, plan: Plan, stretch: int = 1) -> None:
-        super().__init__([])
-        self.plan, self._stretch = plan, stretch
-        self.seeds: list[str] = []
+        slots, rng = list[int](), random.Random(plan.rng)
+        for pairs in batched(range(len(plan.seeds)), stretch):
+            first = rng.getrandbits(1)
+            slots += (2 * pair + side for side in (first, 1 - first) for pair in pairs)
+        super().__init__(slots)
+        self.plan, self.seeds = plan, plan.seeds
         self.measured: list[Measured] = []
-        self._rng = random.Random(plan.rng)
-        self.extend(plan.seeds)
-
-    def extend(self, seeds: list[str]) -> None:
-        for pairs in batched(range(len(self.seeds), len(self.seeds) + len(seeds)), self._stretch):
-            first = self._rng.getrandbits(1)
-            self._waiting += (2 * pair + side for side in (first, 1 - first) for pair in pairs)
-        self.seeds += seeds
-        self.size = 2 * len(self.seeds)
 
     def put(self, slot: int, rollout: Rollout) -> None:
         """Pairs count in their planned order, so that quick rollouts cannot outvote slow ones."""
         super().put(slot, rollout)
         while (at := 2 * len(self.measured)) in self.results and at + 1 in self.results:
             self.measured.append((self.results[at], self.results[at + 1]))
-
-    def reopen(self, slot: int) -> None:
-        super().reopen(slot)
-        del self.measured[slot // 2 :]
 
     def whole_pairs(self) -> list[Measured]:
         done = self.results

@@ -11,7 +11,7 @@ import numpy as np
 
 from evolve.events.records import AnyCause, Decision, Look, Plan
 from evolve.proof import fitness
-from evolve.proof.boundary import GRID, NORMAL, SHARE_OF_ALPHA, Prior, crossing_chance
+from evolve.proof.boundary import GRID, NORMAL, SHARE_OF_ALPHA, crossing_chance
 from evolve.proof.difference import MATCHING_REPEATS, NEARLY_MATCHING_REPEATS, Difference
 from evolve.proof.gate import Concern, Evidence, Gate
 from evolve.proof.plans import LARGEST_REPLICATE, even_draws
@@ -26,6 +26,8 @@ _ANSWERS: dict[AnyCause, Answer] = {
     "failing": "worse",
     "equivalent": "equivalent",
 }
+# The bar falls as (pairs / horizon) ** -TILT, which is near Pocock's flat one and so ends soon.
+TILT = 0.12
 FIRST_LOOK, LOOK_GROWTH, FEWEST_BETWEEN_LOOKS = 12, 1.2, 4
 # The goal has half of alpha in each tail. The critical dimensions share this much of such a half.
 CRITICAL_SHARE = 0.6
@@ -49,7 +51,7 @@ class TwoSided(Sequential):
 
     def _design(self, question: Question, rng: random.Random) -> dict[str, Any]:
         counts = _counts(len(question.seeds), question.pairs)
-        shape = tuple((count / question.pairs) ** -Prior().tilt for count in counts)
+        shape = tuple((count / question.pairs) ** -TILT for count in counts)
         height = _height(counts, (), shape, question.alpha / 2)
         bars = [round(height * each, 3) for each in shape]
         return {

@@ -8,9 +8,11 @@ from typing import Any
 from evolve.events import changes, records
 from evolve.events.records import Plan, Record, Rollout
 from evolve.proof import statistics
+from evolve.proof.final_test import FINAL
 from evolve.proof.gate import Evidence, Measured
 from evolve.proof.no_worse import BOTH_PARTS
 from evolve.proof.pairs import PairedBlock
+from evolve.proof.plans import alpha_after
 from evolve.proof.rulebook import HOLDOUTS, TESTS
 from evolve.store.history import History, open_history
 from evolve.store.ledger import Row
@@ -67,6 +69,8 @@ class _ArmAudit:
         self._proven: list[str] = []
         self._proven_policy = ""
         self._last_test: list[Measured] = []
+        self._last_keep: Evidence | None = None
+        self._looks = run.started.looks
         self._finding: records.Finding | None = None
 
     def check(self, rows: list[Row]) -> None:
@@ -84,7 +88,7 @@ class _ArmAudit:
                 return None if same else "the baseline's figures do not follow from its rollouts"
             case records.TrialOpened():
                 self._plans[event.trial] = event.plan
-                return TESTS[event.plan.rule].fault_in(event.plan)
+                return self._extra_look(event.plan) or TESTS[event.plan.rule].fault_in(event.plan)
             case records.HoldoutOpened():
                 self._plans[None] = event.plan
             case records.TrialClosed():
@@ -96,6 +100,12 @@ class _ArmAudit:
             case records.ArmFinished():
                 return self._summary(event)
         return None
+
+    def _extra_look(self, plan: Plan) -> str | None:
+        if not plan.holdout_pairs:
+            return None
+        allowed, self._looks = alpha_after(self._looks, self._run.alpha), self._looks + 1
+        return "its alpha ignores earlier looks at the holdout" if plan.alpha > allowed else None
 
     def _change(self, change: records.Changed) -> str | None:
         """The last member of a set must complete the very policy that was tested."""
@@ -119,7 +129,9 @@ class _ArmAudit:
         pairs = stored_pairs(plan, self._groups.get(("trial", closed.trial), [])).measured
         rule, evidence = TESTS[plan.rule], self._evidence(plan, pairs[: stored.pairs])
         found, self._last_test = rule.first_verdict(evidence), pairs[: stored.pairs]
-        if found is None and self._run.started.inquiry:
+        if stored.keep:
+            self._last_keep, self._looks = evidence, 0
+        if found is None and (self._run.started.inquiry or rule is FINAL):
             found = rule.cut_short(evidence, stored.reason)
         if found is None and stored.cause == "stopped" and not stored.keep:
             return None
@@ -133,13 +145,15 @@ class _ArmAudit:
 
     def _holdout(self, stored: records.Finding) -> str | None:
         self._result.verdicts += 1
-        self._finding, plan = stored, self._plans.get(None)
-        if plan is None:
+        self._finding, found = stored, None
+        if plan := self._plans.get(None):
+            pairs = stored_pairs(plan, self._groups.get(("holdout", None), [])).whole_pairs()
+            earlier = self._last_test if plan.rule == BOTH_PARTS.name else []
+            found = HOLDOUTS[plan.rule].decide(self._evidence(plan, earlier + pairs))
+        elif self._last_keep and self._last_keep.plan.before == self._run.started.policy.hash:
+            found = FINAL.finding(self._last_keep)
+        if found is None:
             return "the holdout has no plan"
-        pairs = stored_pairs(plan, self._groups.get(("holdout", None), [])).whole_pairs()
-        if plan.rule == BOTH_PARTS.name:
-            pairs = self._last_test + pairs
-        found = HOLDOUTS[plan.rule].decide(self._evidence(plan, pairs))
         if not _alike(_figures(found), _figures(stored)):
             return f"the holdout does not match its rollouts, which say: {found.reason[:-1]}"
         return None

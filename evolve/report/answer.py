@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from evolve.events.records import Finding, Shift, Spent
-from evolve.report import basis, words
+from evolve.report import basis, unproved, words
 from evolve.report.arms import ArmStory
 from evolve.report.standing_text import is_undone, since_the_run, so_far
 from evolve.store.run import Run
@@ -55,6 +55,9 @@ def answer(
             f"The unchanged policy went through the gate {words.times(noise.trials)}, "
             f"with {words.counted(noise.false_keeps, 'false KEEP')}. {lead}"
         )
+    elif finished.unproved and not finished.holdout:
+        tone, headline = "warn", "A better policy may have been found, but it is not proved"
+        lead = f"The policy is as it was. {unproved.found(finished.unproved)}"
     elif not finished.holdout:
         lead = f"The policy is as it was. {lead}"
     elif goal := finished.holdout.goal:
@@ -102,16 +105,17 @@ def _gain(finding: Finding | None, run: Run) -> list[Fact]:
     if not finding or not finding.goal:
         why = "no pair was scored" if finding else "the holdout has not judged this run"
         if not finding and run.arms[-1] in run.finished:
-            why = "nothing to check, so the holdout was not used"
+            why = "nothing was kept"
         return [Fact("Holdout gain", "None claimed", why)]
     found = finding.goal.estimate
+    alpha = run.alpha_of(finding)
     p = 1.0 if finding.p is None else finding.p
     return [
-        Fact("Holdout gain", words.number(found.gain, True), words.interval(found, run.alpha)),
+        Fact("Holdout gain", words.number(found.gain, True), words.interval(found, alpha)),
         Fact(
             "Could a gain be luck?",
-            "Yes" if p > run.alpha else "Unlikely" if p > 1e-3 else "Very unlikely",
-            f"{'p < 0.0001' if p < 1e-4 else f'p = {p:.2g}'}; {run.alpha:g} or less confirms",
+            "Yes" if p > alpha else "Unlikely" if p > 1e-3 else "Very unlikely",
+            f"{'p < 0.0001' if p < 1e-4 else f'p = {p:.2g}'}; {alpha:.2g} or less confirms",
         ),
     ]
 

@@ -34,6 +34,13 @@ def estimate(member: Member) -> str:
     return guess(member.gain) + chance
 
 
+def place(holdout_pairs: int, pairs: int) -> str:
+    """Where a test of so many pairs ran."""
+    if not holdout_pairs:
+        return "the search seeds"
+    return "the holdout" if pairs <= holdout_pairs else "the holdout and unused search seeds"
+
+
 def proved(proof: Proof) -> str:
     size = words.counted(len(proof.members), "change")
     if proof.decision.cause == "coin":
@@ -51,7 +58,7 @@ def kept_lines(run: Run, arm: str) -> list[str]:
     """What a finished arm kept, KEEP by KEEP."""
     proofs = [proof for proof in run.proofs(arm) if set(proof.ids) & set(run.finished[arm].kept)]
     rows = [
-        (proof.id, proved(proof), f"{words.number(found.gain, True)} on the search seeds")
+        (proof.id, proved(proof), f"{words.number(found.gain, True)} on {_place_of(proof)}")
         if (found := proof.decision.estimate)
         else (proof.id, proved(proof), "")
         for proof in proofs[:KEEPS_SHOWN]
@@ -60,6 +67,10 @@ def kept_lines(run: Run, arm: str) -> list[str]:
     if hidden := len(proofs[KEEPS_SHOWN:]):
         lines.append(f"and {hidden:,} more, which `evolve log` lists")
     return lines + ([SET_CAVEAT] if arm == "gate" and any(p.is_set for p in proofs) else [])
+
+
+def _place_of(proof: Proof) -> str:
+    return place(proof.holdout_pairs, proof.decision.pairs)
 
 
 def broken_set(proof: Proof, standing: Standing) -> str:

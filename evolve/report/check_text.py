@@ -74,7 +74,10 @@ def _forecast(forecast: dict[str, Any]) -> list[tuple[str, str]]:
     ]
     if not forecast["within_sd"]:
         seeds = forecast["fewest_seeds"]
-        return [*rows, ("Forecast", f"with no noise, a KEEP must improve {seeds} seeds or more")]
+        return [
+            *rows,
+            ("Forecast", f"with no noise, a KEEP must improve {seeds} holdout seeds or more"),
+        ]
     keep, confirm = (words.number(forecast[key]) for key in ("keepable_gain", "confirmable_gain"))
     needed = forecast["rollouts_needed"]
     budget = "needs more holdout seeds" if needed is None else f"needs about {needed:,} rollouts"
@@ -85,6 +88,6 @@ def _forecast(forecast: dict[str, Any]) -> list[tuple[str, str]]:
     return [
         *rows,
         ("Forecast", f"{smallest} ({forecast['power']:.0%} power)"),
-        ("", f"a set of changes must gain {keep} in all to be kept that often"),
+        ("", f"the best candidate must gain {keep} to be kept that often"),
         wanted,
     ]

@@ -28,7 +28,7 @@ def _ended(arm: ArmFinished, alpha: float) -> str:
     if not (gain := _gain(arm)):
         return "kept nothing." if not arm.kept else f"could not be checked. {arm.reason}"
     kept = words.counted(len(arm.kept), "change")
-    return f"kept {kept}, with a holdout gain of {words.estimate(gain, alpha)}: {arm.verdict}."
+    return f"kept {kept}, with a holdout gain of {words.estimate(gain, (arm.holdout and arm.holdout.alpha) or alpha)}: {arm.verdict}."
 
 
 def _gain(arm: ArmFinished) -> Estimate | None:

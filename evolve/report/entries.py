@@ -26,9 +26,9 @@ FATES = {
     "testing": ("In its test", "Its test has begun and has not ended."),
     "culprit": ("Dropped for harm", "With it on, the agent was less safe, crashed or got worse."),
     "set_failed": ("In a set that failed", "That is no verdict on it: it was never tested alone."),
-    "dropped": ("Dropped untested", "It showed no gain, was too large, or a rival was kept."),
+    "dropped": ("Dropped untested", "It was too large, showed no gain, or a rival was kept."),
     "set_aside": ("Set aside", "It looked less promising than others, and was not tested."),
-    "undecided": ("Undecided", "The search ended without choosing it for a test."),
+    "undecided": ("Undecided", "It may help. The next run goes on with it."),
     "screening": ("In the screen", "It is waiting for a test."),
     "refused": ("Refused", "It was invalid or broke a guard. No rollout was spent."),
     "duplicate": ("Duplicate", "It had been proposed before. No rollout was spent."),
@@ -118,7 +118,7 @@ class Entry:
         """Its fate, with culprits and the members of failed sets told apart from the rest."""
         if self.fate == "dropped":
             return "culprit" if blames(self.reason) else "dropped"
-        waiting = self.fate in ("screening", "set_aside", "undecided")
+        waiting = self.fate in ("screening", "set_aside")
         return "set_failed" if waiting and self.set_trial else self.fate
 
     def data(self) -> dict[str, Any]:
@@ -219,7 +219,7 @@ def _advance(entry: Entry, row: Row) -> None:
             entry.fate = "duplicate" if event.duplicate else "refused"
         case records.Screened():
             entry.screened, entry.fate = event, entry.status
-            if entry.set_trial and event.status != "dropped":
+            if entry.set_trial and event.status == "set_aside":
                 entry.reason = _in_set(entry.set_trial)
         case records.Changed():
             entry.change = entry.change or event

@@ -85,7 +85,7 @@ def _set(history: History, trial: Trial, entries: list[Entry]) -> dict[str, Any]
 
 def _test(history: History, run: Run, trial: Trial) -> dict[str, Any]:
     plan, decision, objective = trial.plan, trial.decision, run.objective
-    rollouts = history.rollouts(run.id, trial.opened.arm)
+    rollouts = list(history.rollouts(run.id, trial.opened.arm))
     slots = {rollout.slot: rollout for rollout in rollouts if rollout.trial == trial.number}
     # Rollouts that were under way when the verdict fell had no part in it.
     count = trial.pairs if decision else len(plan.seeds)
@@ -93,7 +93,8 @@ def _test(history: History, run: Run, trial: Trial) -> dict[str, Any]:
     blamed = {"critical": objective.critical, "auxiliary": objective.auxiliary}
     suspects = blamed.get(decision.cause if decision else "", [])
     gaps_first = decision is not None and decision.cause == "incomplete"
-    ranked = sorted(pairs, key=lambda pair: _rank(pair, objective, suspects, gaps_first))
+    open_to_view = _in_the_search(rollouts, trial) if plan.holdout_pairs else pairs
+    ranked = sorted(open_to_view, key=lambda pair: _rank(pair, objective, suspects, gaps_first))
     worst = [pair for pair in ranked if _flawed(pair, objective)][:WORST_SHOWN]
     shown = {"seed", "scores", "gap", "note", "log"}
     return {
@@ -103,6 +104,7 @@ def _test(history: History, run: Run, trial: Trial) -> dict[str, Any]:
         "alpha": plan.alpha,
         "margin": plan.margin,
         "pairs": len(pairs),
+        "holdout_pairs": min(plan.holdout_pairs, len(pairs)),
         "planned_pairs": len(plan.seeds),
         "rechecks": decision.pairs - trial.pairs if decision else 0,
         "decision": decision and decision.model_dump(),
@@ -116,6 +118,19 @@ def _test(history: History, run: Run, trial: Trial) -> dict[str, Any]:
             for before, after in worst
         ],
     }
+
+
+def _in_the_search(rollouts: list[Rollout], trial: Trial) -> list[Measured]:
+    """By seed, the champion's rollout and the last of those that had most of the members on."""
+    searched = [each for each in rollouts if each.purpose != "holdout"]
+    before = {each.seed: each for each in searched if each.policy == trial.plan.before}
+
+    def likeness(rollout: Rollout) -> int:
+        whole = rollout.policy == trial.plan.after
+        return len(trial.members) + 1 if whole else len(trial.members.keys() & set(rollout.on))
+
+    after = {each.seed: each for each in sorted(filter(likeness, searched), key=likeness)}
+    return [(before[seed], rollout) for seed, rollout in after.items() if seed in before]
 
 
 def _dimensions(pairs: list[Measured], objective: Objective) -> dict[str, Any]:

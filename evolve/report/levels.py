@@ -74,6 +74,9 @@ def _reigns(arm: ArmStory, tally: Tally) -> list[_Reign]:
             reign.values += after
             reigns.append(_Reign(trial.rollouts))
         elif decision.keep:
+            # A test on the holdout gives the step, and the search seeds the level.
+            if trial.plan.holdout_pairs and decision.estimate:
+                after = [(weight, value + decision.estimate.gain) for weight, value in reign.values]
             reigns.append(_Reign(trial.rollouts, after, noisy=noisy, size=len(trial.members)))
         elif decision.estimate:
             reign.rivals.append((trial.rollouts, decision.estimate))

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from evolve.events import records
-from evolve.loop.state import ArmState
+from evolve.experiments.base import PairedExperiment
 from evolve.report import words
 from evolve.report.news import Narrator, News
 from evolve.report.snapshot import Snapshot, snapshot
@@ -27,13 +27,13 @@ class PlainView:
         self._write, self._narrator, self._part = write, Narrator(), ("", 0)
         self._due = time.monotonic() + LINE_SECONDS
 
-    def observe(self, state: ArmState, event: records.Event) -> None:
-        budget, arm = state.budget, state.setup.arm
+    def observe(self, experiment: PairedExperiment, event: records.Event) -> None:
+        budget, arm = experiment.budget, experiment.setup.arm
         part = arm, LINES_A_BUDGET * budget.rollouts // budget.limits.rollouts
-        told = self._narrator.news(state, event)
+        told = self._narrator.news(experiment, event)
         due = (0 < part[1] < LINES_A_BUDGET and part != self._part) or time.monotonic() >= self._due
         if due and not told and isinstance(event, records.Rollout):
-            told, self._part = News("Progress", _progress(snapshot(state))), part
+            told, self._part = News("Progress", _progress(snapshot(experiment))), part
         if told:
             used = f"[{arm} {budget.rollouts:,}/{budget.limits.rollouts:,}]"
             self._write(f"{used} {told.word} {words.one_line(told.text, 400)}")
@@ -54,18 +54,18 @@ class TerminalView:
         self._panel, self._refreshed = Panel(error), -math.inf
         self._narrator = Narrator()
 
-    def observe(self, state: ArmState, event: records.Event) -> None:
-        if (told := self._narrator.news(state, event)) and not told.passing:
+    def observe(self, experiment: PairedExperiment, event: records.Event) -> None:
+        if (told := self._narrator.news(experiment, event)) and not told.passing:
             text = "\n".join([words.one_line(told.text, 400), *told.details])
-            self._panel.tell(state.setup.arm, told.word, text, told.colour)
+            self._panel.tell(experiment.setup.arm, told.word, text, told.colour)
         if isinstance(event, records.ArmFinished):
             self._panel.close()
         elif (
             time.monotonic() - self._refreshed >= REFRESH_SECONDS
-            or state.budget.rollout_seconds >= REFRESH_SECONDS
+            or experiment.budget.rollout_seconds >= REFRESH_SECONDS
             or not isinstance(event, _ROUTINE)
         ):
-            self._panel.show(snapshot(state))
+            self._panel.show(snapshot(experiment))
             self._refreshed = time.monotonic()
 
     def close(self) -> None:

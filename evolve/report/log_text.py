@@ -9,7 +9,7 @@ from textwrap import indent
 from typing import Any
 
 from evolve.events.records import Estimate, Member
-from evolve.proof.rules import RULES
+from evolve.proof.rulebook import TESTS
 from evolve.report import basis, words
 from evolve.report.entries import COLUMNS, FATES, Entry, trials_of
 from evolve.report.outcome_text import in_brief, outcome_lines, outcome_of
@@ -36,7 +36,7 @@ def log_lines(history: History, entries: list[Entry], runs: list[str], every: bo
             _heading(history, run) if run else f"By the operator, {words.moment(began[name])}"
         )
         shown = [e for e in own if every or e.trials or e.change or e.group == "culprit"]
-        header = ("Id", "Arm", "Status", "Search gain", "Pairs", "Section", "Why")
+        header = ("Id", "Arm", "Status", "Tested gain", "Pairs", "Section", "Why")
         lines += [f"  {line}" for line in table([header, *_rows(shown, every)])] if shown else []
         if untested := len(own) - len(shown):
             lines.append(
@@ -47,7 +47,7 @@ def log_lines(history: History, entries: list[Entry], runs: list[str], every: bo
         return ["The ledger is empty. Try `evolve run`."]
     return [
         *lines,
-        "Search gains are estimates, too high for what was kept. Only the holdout claims a gain.",
+        "Only a run's holdout gain is a claim. Any other figure is an estimate.",
         *([basis.SET_CAVEAT] if any(entry.set_trial for entry in entries) else []),
         "`evolve log ID` explains one verdict.",
     ]
@@ -84,7 +84,9 @@ def _heading(history: History, run: Run) -> str:
     arm = run.finished.get(run.arms[-1])
     told = arm.verdict if arm and run.is_search else run_state(history, run)
     if arm and arm.holdout and arm.holdout.goal:
-        told += f", holdout gain {words.estimate(arm.holdout.goal.estimate, run.alpha)}"
+        told += (
+            f", holdout gain {words.estimate(arm.holdout.goal.estimate, run.alpha_of(arm.holdout))}"
+        )
     return f"Run {run.id} ({', '.join(run.arms)}): {told}"
 
 
@@ -192,7 +194,7 @@ def _set_story(shared: dict[str, Any]) -> Iterator[str]:
     if shared["cause"] == "gain":
         yield basis.SET_CAVEAT
     elif shared["cause"] not in (None, "coin"):
-        yield "That is no verdict on any one of them. Each went back to the screen."
+        yield "That is no verdict on any one of them."
     rows = [("Id", "Status", "Estimate, not proof", "Section", "Text")]
     for member in basis.best_first(map(Member.model_validate, members.values())):
         each = members[member.id]
@@ -207,14 +209,14 @@ def _set_story(shared: dict[str, Any]) -> Iterator[str]:
 def _test(test: dict[str, Any], selected: bool) -> Iterator[str]:
     decision = test["decision"] or {}
     pairs = f"{words.counted(test['pairs'], 'fresh pair')} of {test['planned_pairs']:,} planned"
-    yield f"\nTest {test['trial']}: {pairs}, decided by {RULES[test['rule']].description}."
+    yield f"\nTest {test['trial']}: {pairs}, decided by {TESTS[test['rule']].description}."
     if test["rechecks"]:
         again = words.counted(test["rechecks"], "more pair")
         yield f"  Then {again} only checked that the scores repeat. No figure here counts them."
     if estimate := decision.get("estimate"):
         gain = words.estimate(Estimate(**estimate), test["alpha"])
-        yield f"  Gain in {test['goal']} on the search seeds: {gain}."
-        if selected and decision["keep"] and test["rule"] != "exact":
+        yield f"  Gain in {test['goal']} on {basis.place(test['holdout_pairs'], test['pairs'])}: {gain}."
+        if selected and decision["keep"] and test["rule"] != "exact" and not test["holdout_pairs"]:
             yield "  It was kept because this came out high, so the true gain is likely smaller."
     if decision.get("z") is not None:
         needed = decision["needed"]
@@ -229,9 +231,10 @@ def _test(test: dict[str, Any], selected: bool) -> Iterator[str]:
         header = ("Dimension", "Tier", "Champion", "Candidate", "Pairs better", "Pairs worse")
         rows = [_dimension(name, seen) for name, seen in test["dimensions"].items()]
         yield from ("", *(f"  {line}" for line in table([header, *rows])))
-        yield "  These are plain means of the pairs. The gain above weighs every seed alike."
+        yield "  These are plain means of the pairs."
     if test["worst"]:
-        yield "\nThe candidate's worst rollouts"
+        where = " in the search, as the holdout's are never shown" * bool(test["holdout_pairs"])
+        yield f"\nThe candidate's worst rollouts{where}"
     for rollout in test["worst"]:
         yield from _rollout(rollout)
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from evolve.events import records
-from evolve.loop.state import ArmState
+from evolve.experiments.base import PairedExperiment
 from evolve.report import basis, words
 from evolve.report.entries import blames, wording
 from evolve.report.trials import outcome, spared
@@ -46,52 +46,61 @@ class Narrator:
         self._told = Counter[tuple[str, str]]()
         self._members: list[records.Member] = []
 
-    def news(self, state: ArmState, event: records.Event) -> News | None:
+    def news(self, experiment: PairedExperiment, event: records.Event) -> News | None:
         # The state forgets a test at its verdict, and a resumed run is not shown its opening.
-        if state.trial:
-            self._members = state.trial.opened.members
-        if state.setup.arm in ("compare", "trim") and isinstance(event, _TOLD_OTHERWISE):
-            return _of_an_inquiry(state, event)
+        if experiment.trial:
+            self._members = experiment.trial.opened.members
+        if experiment.setup.arm in ("compare", "trim") and isinstance(event, _TOLD_OTHERWISE):
+            return _of_an_inquiry(experiment, event)
         if isinstance(event, records.TrialClosed):
-            return _verdict(state, event, self._members)
+            return _verdict(experiment, event, self._members)
         if isinstance(event, records.Rollout | records.Void) and event.gap:
-            return self._gap(state, event)
-        if not (told := _news(state, event)) or told.word not in MOST_TOLD:
+            return self._gap(experiment, event)
+        if not (told := _news(experiment, event)) or told.word not in MOST_TOLD:
             return told
-        self._told[key := (state.setup.arm, told.word)] += 1
+        self._told[key := (experiment.setup.arm, told.word)] += 1
         if self._told[key] == MOST_TOLD[told.word] + 1:
             return News(told.word, "again. No more of these are shown here.", told.colour)
         return told if self._told[key] <= MOST_TOLD[told.word] else None
 
-    def _gap(self, state: ArmState, event: records.Rollout | records.Void) -> News | None:
-        self._told[key := (state.setup.arm, str(event.gap))] += 1
+    def _gap(
+        self, experiment: PairedExperiment, event: records.Rollout | records.Void
+    ) -> News | None:
+        self._told[key := (experiment.setup.arm, str(event.gap))] += 1
         if self._told[key] > 1:
             return None
-        cause = f" on {event.seed}: {event.note}" if event.seed in state.setup.search else ""
+        cause = f" on {event.seed}: {event.note}" if event.seed in experiment.setup.search else ""
         return News("Gap", f"the first {event.gap}{cause}", "yellow")
 
 
-def subject(state: ArmState, test: records.TrialOpened | records.TrialClosed) -> str:
+def subject(experiment: PairedExperiment, test: records.TrialOpened | records.TrialClosed) -> str:
     name, count = subject_name(test), len(test.ids)
     if count > 1:
         return f"{name} ({count:,} changes together)"
-    if candidate := state.pool.candidates.get(name):
-        return f"{name} ({candidate.proposed.mutation.label})"
+    if proposed := experiment.proposals.by_id.get(name):
+        return f"{name} ({proposed.mutation.label})"
     return name if count else "the unchanged policy"
 
 
-def _news(state: ArmState, event: records.Event) -> News | None:
+def _news(experiment: PairedExperiment, event: records.Event) -> News | None:
     match event:
         case records.Baseline():
-            found = event.dimensions.get(goal := state.objective.goal)
+            found = event.dimensions.get(goal := experiment.objective.goal)
             mean = words.number(found.mean if found else None)
             text = f"{goal} {mean} in {event.rollouts:,} rollouts"
             return News("Baseline", text + (", reused." if event.reused else "."))
-        case records.TrialOpened() if state.setup.live:
-            text = f"{subject(state, event)}, in up to {len(event.plan.seeds):,} pairs of rollouts."
-            return News("Testing", text, passing=True)
+        case records.TrialOpened(plan=plan) if experiment.live:
+            where = " on seeds that the search never saw" * bool(plan.holdout_pairs)
+            pairs = f"in up to {len(plan.seeds):,} pairs of rollouts{where}"
+            return News("Testing", f"{subject(experiment, event)}, {pairs}.", passing=True)
+        case records.Moved(screen=None, parent=[_, *_]):
+            size = words.counted(len(event.parent), "change")
+            return News("Going on", f"from the last run's best: {size}, not yet proved.")
+        case records.Moved(screen="rounds", parent=[_, *_]):
+            size = words.counted(len(event.parent), "change")
+            return News("Round", f"a new one begins from {size}, not yet proved.")
         case records.Screened(status="dropped") if blames(event.reason):
-            text = f"{event.id} ({_gist(state, event.id)}): {event.reason}"
+            text = f"{event.id} ({_gist(experiment, event.id)}): {event.reason}"
             return News("Dropped", text, "red")
         case records.Refused(duplicate=False):
             return News("Refused", event.reason, "yellow")
@@ -102,12 +111,12 @@ def _news(state: ArmState, event: records.Event) -> News | None:
             return News("Going on", f"after a wait of {words.duration(event.seconds)}{cost}.")
         case records.Answered(error=str(error), outage=False):
             return News("Mutator", f"failed: {error}", "yellow")
-        case records.Changed(kind="revert") if state.setup.subject:
+        case records.Changed(kind="revert") if experiment.setup.subject:
             return News("Reverted", f"{event.id}: {event.reason}", "red")
-        case records.Changed(kind="revert") if not state.changes:
-            kept = sum(len(closed.ids) for closed in state.verdicts if closed.decision.keep)
+        case records.Changed(kind="revert") if not experiment.changes:
+            kept = sum(len(closed.ids) for closed in experiment.verdicts if closed.decision.keep)
             return News("Reverted", f"all that was kept: {words.counted(kept, 'change')}.", "red")
-        case records.SearchEnded() if not state.setup.subject:
+        case records.SearchEnded() if not experiment.setup.subject:
             return News("Ended", event.reason)
         case records.HoldoutOpened():
             pairs = words.counted(len(event.plan.seeds), "pair")
@@ -121,7 +130,7 @@ def _news(state: ArmState, event: records.Event) -> News | None:
     return None
 
 
-def _of_an_inquiry(state: ArmState, event: records.Event) -> News | None:
+def _of_an_inquiry(experiment: PairedExperiment, event: records.Event) -> News | None:
     """The summary has the verdict, so this tells only how far it is."""
     match event:
         case records.Weighed(parts=parts):
@@ -137,23 +146,23 @@ def _of_an_inquiry(state: ArmState, event: records.Event) -> News | None:
     return None
 
 
-def _verdict(state: ArmState, closed: records.TrialClosed, members: list[records.Member]) -> News:
+def _verdict(
+    experiment: PairedExperiment, closed: records.TrialClosed, members: list[records.Member]
+) -> News:
     decision, details = closed.decision, []
-    word, colour = _WORDS[outcome(decision, state.setup.arm)]
-    text = f"{subject(state, closed)}: {decision.reason}"
-    if spared(decision, state.setup.subject):
+    word, colour = _WORDS[outcome(decision, experiment.setup.arm)]
+    text = f"{subject(experiment, closed)}: {decision.reason}"
+    if spared(decision, experiment.setup.subject):
         word, colour = _WORDS["undecided"]
     elif len(closed.ids) > 1 and decision.cause == "gain":
         shown = basis.best_first(m for m in members if m.id in closed.ids)[:MEMBERS_SHOWN]
         details = ["That proves the set, not each change. By estimate, these help most:"] * bool(
             shown
         )
-        details += [f"{m.id}  {basis.guess(m.gain)}  {_gist(state, m.id)}" for m in shown]
-    elif len(closed.ids) > 1 and decision.cause != "coin":
-        text += " Its changes go back to the screen."
+        details += [f"{m.id}  {basis.guess(m.gain)}  {_gist(experiment, m.id)}" for m in shown]
     return News(word, text, colour, details=tuple(details))
 
 
-def _gist(state: ArmState, name: str) -> str:
-    proposed = state.pool.candidates[name].proposed
+def _gist(experiment: PairedExperiment, name: str) -> str:
+    proposed = experiment.proposals.by_id[name]
     return f"{proposed.mutation.label}: {words.one_line(wording(proposed), 60)}"

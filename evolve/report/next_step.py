@@ -1,5 +1,6 @@
 """The command that an operator most likely wants after a search."""
 
+from evolve.report import unproved
 from evolve.report.standing_text import is_undone
 from evolve.store.run import Run
 from evolve.store.standing import Standing
@@ -15,6 +16,8 @@ _UNFINISHED = {
 
 def next_step(run: Run, state: str, standing: Standing, *, harmed: bool, stale: bool) -> str:
     """`harmed` if something got worse on the holdout, and `stale` if the measurement changed."""
+    if state in ("halted", "interrupted") and not run.resumable:
+        return "An earlier release began it. `evolve run` goes on from its champion, in a new run."
     if stale and state in ("halted", "interrupted"):
         return "Undo that change to resume it, or start again with `evolve run --new`."
     if stale and state == "finished":
@@ -28,6 +31,8 @@ def next_step(run: Run, state: str, standing: Standing, *, harmed: bool, stale: 
         return "That was a control, and changed nothing. `evolve run` starts the real search."
     if arm.verdict == "reverted":
         return "The policy is as it was before the run. `evolve log` shows what was undone."
+    if arm.unproved and not arm.checked and arm.champion.hash == standing.policy.hash:
+        return unproved.to_settle(arm.unproved)
     if not arm.checked:
         return (
             "`evolve log --all` shows why nothing was kept, and `evolve check` the smallest gain "

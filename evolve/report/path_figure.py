@@ -1,4 +1,4 @@
-"""The champion's path on the search seeds, beside what the holdout made of it."""
+"""The champion's path through a run, beside what the holdout made of it."""
 
 from itertools import pairwise
 
@@ -34,7 +34,7 @@ def path_figure(paths: list[tuple[ArmStory, list[Level], list[Level]]], goal: st
             _draw_path(search, *path)
         if not narrow:
             _label_sets(search, *paths[0][:2])
-        search.set_title("Search seeds (estimates)")
+        search.set_title("During the run (estimates)")
         search.set_xlabel("Rollouts used")
         search.set_xlim(0, 1.02 * max(1, *(arm.spent.rollouts for arm, *_ in paths)))
         search.xaxis.set_major_locator(MaxNLocator(3 if narrow else 8, integer=True))

@@ -96,7 +96,9 @@ def _pairs(history: History, run: Run) -> list[Measured]:
     """A slot is filled again only after a gap, so its last rollout counts."""
     slots: dict[int, Rollout] = {
         rollout.slot: rollout
-        for rollout in history.rollouts(run.id, "gate", "holdout")
+        for rollout in filter(
+            run.is_of_the_finding("gate"), history.rollouts(run.id, "gate", "holdout")
+        )
         if rollout.slot is not None
     }
     return [(slots[at], slots[at + 1]) for at in sorted(slots) if at % 2 == 0 and at + 1 in slots]

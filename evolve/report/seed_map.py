@@ -38,7 +38,8 @@ class SeedMap:
 
 def mapped(arm: ArmStory) -> list[MapRow]:
     """Those that get a row: the kept, then the tested, then the most screened."""
-    tests = grouped((trial.name, trial) for trial in arm.trials if trial.members)
+    searched = [trial for trial in arm.trials if not trial.plan.holdout_pairs]
+    tests = grouped((trial.name, trial) for trial in searched if trial.members)
     rows = [
         MapRow(
             name, own[-1].plan.section or f"{len(own[-1].members):,} changes", own[-1].status, own
@@ -47,9 +48,9 @@ def mapped(arm: ArmStory) -> list[MapRow]:
     ]
     rows.sort(key=lambda row: row.status != "kept")
     # Among dozens that are on at once, one mutation's share of one seed's score is mere noise.
-    if not any(trial.is_set for trial in arm.trials):
-        rest = [entry for entry in arm.entries if entry.proposed and not entry.trials]
-        rest.sort(key=lambda entry: -entry.screened.rollouts if entry.screened else 0)
+    if not any(trial.is_set for trial in searched) and len(arm.changes) <= MOST_ROWS:
+        rest = [e for e in arm.entries if e.proposed and not set(e.trials) & set(searched)]
+        rest.sort(key=lambda e: (not e.is_kept, -e.estimate.rollouts if e.estimate else 0))
         rows += [MapRow(entry.id, entry.label, "screen only", []) for entry in rest]
     return rows[:MOST_ROWS]
 

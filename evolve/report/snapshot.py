@@ -4,7 +4,8 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from evolve.loop.state import ArmState
+from evolve.experiments.base import PairedExperiment
+from evolve.experiments.search import Search
 from evolve.report import words
 from evolve.store.proofs import subject_name
 from evolve.workspace.contract import BudgetLimits
@@ -47,47 +48,46 @@ class Snapshot:
     tallies: str
 
 
-def snapshot(state: ArmState) -> Snapshot:
-    budget, tasks = state.budget, []
-    if not state.baseline and state.baseline_block.size:
-        block = state.baseline_block
+def snapshot(experiment: PairedExperiment) -> Snapshot:
+    budget, tasks = experiment.budget, []
+    if not experiment.baseline and experiment.baseline_block.size:
+        block = experiment.baseline_block
         tasks.append(Task("baseline", "", len(block.results), block.size, "rollouts"))
-    for trial in [state.trial] if state.trial else []:
+    for trial in [experiment.trial] if experiment.trial else []:
         opened, done, pairs = trial.opened, len(trial.pairs.measured), len(trial.pairs.seeds)
         name = f"test {subject_name(opened) if opened.ids else 'of no change'}"
         what = f"{len(opened.ids):,} changes together" if opened.ids[1:] else opened.plan.section
-        if state.setup.arm in ("compare", "trim"):
+        if experiment.setup.arm in ("compare", "trim"):
             name, what = (
                 "test",
                 f"{len(opened.ids):,} sections out" if opened.ids else "B against A",
             )
         tasks.append(Task(name, what, done, pairs, "pairs"))
-    if holdout := state.holdout:
+    if holdout := experiment.holdout:
         tasks.append(Task("holdout", "", len(holdout.results) // 2, holdout.size // 2, "pairs"))
     screening = []
-    for name in state.pool.screening if state.setup.arm == "gate" else []:
-        mutation, screen = state.pool.candidates[name].proposed.mutation, state.pool.screen
-        gain, rollouts = screen.estimate(name)
-        screening.append(
-            Screening(name, mutation.label, mutation.hypothesis, gain or 0.0, rollouts)
-        )
+    if isinstance(experiment, Search) and not experiment.search_ended:
+        for name in experiment.ground.alive:
+            mutation, found = experiment.proposals.by_id[name].mutation, experiment.estimate(name)
+            figures = found.gain or 0.0, found.rollouts
+            screening.append(Screening(name, mutation.label, mutation.hypothesis, *figures))
     tallies = (
-        f"{len(state.pool.candidates):,} proposed, {words.counted(len(state.verdicts), 'test')}, "
-        f"{words.counted(len(state.changes), 'change')} kept, "
-        f"{words.counted(state.seen.gaps.total(), 'gap')}"
+        f"{len(experiment.proposals.by_id):,} proposed, {words.counted(len(experiment.verdicts), 'test')}, "
+        f"{words.counted(len(experiment.changes), 'change')} kept, "
+        f"{words.counted(experiment.seen.gaps.total(), 'gap')}"
     )
-    if state.setup.arm in ("compare", "trim"):
-        tallies = words.counted(state.seen.gaps.total(), "gap")
+    if experiment.setup.arm in ("compare", "trim"):
+        tallies = words.counted(experiment.seen.gaps.total(), "gap")
     to_come = holdout.unstarted if holdout else budget.outlook()[0]
     return Snapshot(
         taken=time.monotonic(),
-        arm=state.setup.arm,
-        goal=state.objective.goal,
+        arm=experiment.setup.arm,
+        goal=experiment.objective.goal,
         limits=budget.limits,
         rollouts=budget.rollouts,
         usd=budget.usd,
         seconds=budget.seconds,
-        seconds_left=_time_for(to_come + budget.running, state),
+        seconds_left=_time_for(to_come + budget.running, experiment),
         asking=budget.asking is not None,
         tasks=tasks,
         screening=sorted(screening, key=lambda each: -each.gain),
@@ -95,9 +95,12 @@ def snapshot(state: ArmState) -> Snapshot:
     )
 
 
-def _time_for(rollouts: int, state: ArmState) -> float | None:
-    budget = state.budget
+def _time_for(rollouts: int, experiment: PairedExperiment) -> float | None:
+    budget = experiment.budget
     done = budget.rollouts - budget.running - budget.reused
-    if done < max(state.contract.audit.concurrency, FEWEST_TO_TIME) or state.setup.arm == "measure":
+    if (
+        done < max(experiment.contract.audit.concurrency, FEWEST_TO_TIME)
+        or experiment.setup.arm == "measure"
+    ):
         return None
     return max(0.0, min(rollouts * budget.seconds / done, budget.seconds_left))

@@ -18,7 +18,7 @@ def live_policy(history: History, standing: Standing) -> list[str]:
     elif standing.measured:
         found = f"It is the policy that run {check.run} left: {check.arm.verdict}"
         if (holdout := check.arm.holdout) and holdout.goal:
-            alpha = history.runs[check.run].alpha
+            alpha = history.runs[check.run].alpha_of(holdout)
             found += f", holdout gain {words.estimate(holdout.goal.estimate, alpha)}"
         found += "."
     else:

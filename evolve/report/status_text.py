@@ -5,7 +5,7 @@ from typing import Any
 from evolve.errors import InputError
 from evolve.events.records import ArmFinished
 from evolve.policy import load_policy
-from evolve.report import basis, words
+from evolve.report import basis, unproved, words
 from evolve.report.outcome_text import in_brief, outcome_of
 from evolve.report.review import Review, review_of
 from evolve.report.standing_text import is_undone, live_policy, since_the_run, so_far, stale
@@ -106,7 +106,10 @@ def _result(
     rows = [("Verdict", f"{arm.verdict}{aside}. {arm.reason}")]
     if arm.holdout and arm.holdout.goal:
         then = ", before the policy changed" if since_the_run(run, standing) else ""
-        rows.append(("Holdout", words.estimate(arm.holdout.goal.estimate, run.alpha) + then))
+        rows.append(
+            ("Holdout", words.estimate(arm.holdout.goal.estimate, run.alpha_of(arm.holdout)) + then)
+        )
+    rows += [("Best", unproved.found(arm.unproved))] if arm.unproved else []
     kept = words.counted(len(arm.kept), "change") if arm.kept else "nothing"
     proofs = (("", line) for line in [*basis.kept_lines(run, name), *basis.inherited_lines(arm)])
     return [*rows, *review.rows(), ("Kept", kept), *proofs, ("Spent", words.spending(arm.spent))]

@@ -7,7 +7,7 @@ from ruamel.yaml import YAML
 
 from evolve.events import records
 from evolve.policy import SURFACES, Policy
-from evolve.report import basis, words
+from evolve.report import basis, unproved, words
 from evolve.report.added import added_cases
 from evolve.report.controls import arms_in_words
 from evolve.report.entries import read_entries
@@ -22,7 +22,7 @@ DIFF_LINES = 8
 
 def summary_lines(history: History, run: Run) -> list[str]:
     name = run.arms[-1]
-    arm, alpha = run.finished[name], run.alpha
+    arm = run.finished[name]
     lines = [*_comparison(run), ""] if len(run.arms) > 1 else []
     if diff := policy_diff(run.started.policy, arm.champion):
         lines += [*_shortened(diff, name), ""]
@@ -36,10 +36,12 @@ def summary_lines(history: History, run: Run) -> list[str]:
         lines.append(f"Verdict: {arm.verdict}. {arm.reason}")
     if arm.holdout and (goal := arm.holdout.goal):
         lines.append(
-            f"Holdout gain: {words.estimate(goal.estimate, alpha)}. {run.started.goal} went "
+            f"Holdout gain: {words.estimate(goal.estimate, run.alpha_of(arm.holdout))}. {run.started.goal} went "
             f"from {words.number(goal.before)} to {words.number(goal.after)} "
             f"on {arm.holdout.seeds} seeds."
         )
+    if arm.unproved:
+        lines.append(f"Best: {unproved.found(arm.unproved)}")
     review = review_of(history, run, "finished") if run.is_search else None
     if review:
         lines += [f"Warning: {text}" for text in review.outdated]
@@ -137,7 +139,11 @@ def _comparison(run: Run) -> list[str]:
     for name, arm in reversed(run.finished.items()):
         keeps = [closed.decision.keep for closed in run.events(records.TrialClosed, name)]
         goal = arm.holdout.goal if arm.holdout else None
-        gain = words.estimate(goal.estimate, run.alpha) if goal else "no change to check"
+        gain = (
+            words.estimate(goal.estimate, run.alpha_of(arm.holdout))
+            if goal
+            else "no change to check"
+        )
         counts = (f"{n:,}" for n in (len(keeps), sum(keeps), arm.spent.rollouts))
         rows.append((name, arm.verdict, *counts, words.cost(arm.spent), gain))
     told = arms_in_words(run.finished.get("gate"), run.finished.get("random"), run.alpha)

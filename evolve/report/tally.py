@@ -1,7 +1,7 @@
 """One pass over an arm's rollouts, keeping only the sums that the report shows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from evolve.events.records import Rollout
@@ -36,6 +36,7 @@ class Tally:
     watched: Collection[str]
     start: str
     champion: str
+    of_the_finding: Callable[[Rollout], bool]
     rollouts: int = 0
     unpriced: int = 0
     gaps: Counter[str] = field(default_factory=Counter)
@@ -59,7 +60,7 @@ class Tally:
             # What a holdout seed asks must not reach the operator's next proposals.
             if rollout.purpose != "holdout":
                 self.gap_notes[rollout.gap] = rollout.note
-        if rollout.purpose == "holdout" and slot is not None:
+        if slot is not None and self.of_the_finding(rollout):
             self.holdout[slot] = seed, rollout.scores or {}
         if rollout.purpose == "holdout" or value is None:
             return
@@ -94,7 +95,9 @@ def tally_of(
     history: History, run: Run, arm: str, watched: Collection[str], champion: str
 ) -> Tally:
     """`watched` names the mutations whose screening is wanted; `champion` is a policy's hash."""
-    tally = Tally(run.objective, watched, run.started.policy.hash, champion)
+    tally = Tally(
+        run.objective, watched, run.started.policy.hash, champion, run.is_of_the_finding(arm)
+    )
     for rollout in history.rollouts(run.id, arm):
         tally.add(rollout)
     return tally

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from evolve.events import records
 from evolve.events.fates import fate_of
-from evolve.loop.steps import refutes
+from evolve.experiments.replicate import refutes
 from evolve.store.history import History
 from evolve.store.ledger import Row
 from evolve.store.proofs import members_of, subject_name

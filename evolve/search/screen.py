@@ -1,68 +1,102 @@
-"""A screen learns from rollouts that mix several mutations. No I/O.
+"""A screen chooses a search's rollouts, and learns from them which edits to take."""
 
-It only chooses what to test, so its mistakes cost budget and never validity.
-"""
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import math
-from collections.abc import Collection
-from dataclasses import dataclass
+import numpy as np
 
-from evolve.events.records import Proposed, Rollout
-from evolve.workspace.rubric import Objective
+from evolve.events.records import Member, Move, Moved, Screened
+from evolve.search.edits import Candidate, Edits, Mix
+from evolve.search.harm import Harm
+from evolve.search.table import Table
+
+
+class Outlook(NamedTuple):
+    """What is left for the search: `spare` rollouts, after `used`, and so many `proposals`.
+
+    Its test will have `test_pairs`. The mutator `adapts` unless it reads a list.
+    """
+
+    spare: int
+    used: int
+    proposals: float
+    test_pairs: int
+    adapts: bool = True
+
+    @property
+    def share_left(self) -> float:
+        return max(self.spare, 0) / max(max(self.spare, 0) + self.used, 1)
+
+
+class Probe(NamedTuple):
+    """A rollout that a screen wants."""
+
+    mix: Mix
+    seed: str
 
 
 @dataclass
-class Moments:
-    count: int = 0
-    mean: float = 0.0
-    squares: float = 0.0
-    lowest: float = math.inf
-    highest: float = -math.inf
+class Ground:
+    """What outlasts a screen, when one takes over from another.
 
-    def add(self, value: float) -> None:
-        self.count += 1
-        surprise = value - self.mean
-        self.mean += surprise / self.count
-        self.squares += surprise * (value - self.mean)
-        self.lowest, self.highest = min(self.lowest, value), max(self.highest, value)
+    The `parent` is where the search stands. `alive` has the edits that are still on trial, and
+    `urgent` the seeds that the operator has just added.
+    """
+
+    table: Table
+    rng: np.random.Generator
+    slots: int = 1
+    seeds_per_mix: int = 1
+    urgent: Collection[str] = ()
+    parent: Mix = ()
+    alive: dict[str, None] = field(default_factory=dict)
+    set_aside: dict[str, None] = field(default_factory=dict)
+    # What earlier runs made of the edits that they left.
+    estimates: dict[str, Member] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.harm = Harm(self.table)
 
 
-class Screen:
-    """`size` mutations can be in it at once."""
+class Screen(ABC):
+    def __init__(self, ground: Ground) -> None:
+        self.ground, self.table, self.harm = ground, ground.table, ground.harm
+        self.edits: Edits = ground.table.edits
 
-    size: float = math.inf
+    @abstractmethod
+    def wanted(self, outlook: Outlook) -> int:
+        """The proposals to ask for before it goes on."""
 
-    def __init__(self, objective: Objective) -> None:
-        self.objective = objective
-        self._usual = {name: Moments() for name in objective.critical}
+    @abstractmethod
+    def probe(self, outlook: Outlook) -> Probe | None:
+        """The next rollout, or None if none would tell anything."""
 
-    @property
-    def alive(self) -> Collection[str]:
-        raise NotImplementedError
+    @abstractmethod
+    def review(self, outlook: Outlook, asking: bool, idle: bool) -> Iterator[Screened | Moved]:
+        """Learn from new rollouts, if it is time. It is `idle` if no more are on their way."""
 
-    @property
-    def critical_noise(self) -> float:
-        """The SD of the noisiest critical dimension, as a share of the range that it has shown."""
-        moved = [usual for usual in self._usual.values() if usual.highest > usual.lowest]
-        shares = (math.sqrt(u.squares / u.count) / (u.highest - u.lowest) for u in moved)
-        return max(shares, default=0.0)
+    @abstractmethod
+    def best(self, pairs: int, without: Collection[str] = ()) -> Candidate:
+        """The candidate for a test of so many pairs."""
 
-    def estimate(self, name: str) -> tuple[float | None, int]:
-        """A mutation's likely gain in units of the goal, and the rollouts that had it on."""
-        raise NotImplementedError
+    @abstractmethod
+    def estimate(self, name: str) -> Member: ...
 
-    def admit(self, proposed: Proposed, generation: int) -> None:
-        raise NotImplementedError
+    def move(self, parent: Mix) -> None:
+        self.ground.parent = parent
 
-    def retire(self, name: str) -> None:
-        raise NotImplementedError
+    def failing(self) -> Collection[str] | None:
+        """The parent's failures that are worth a proposal, if it can tell them from the rest."""
+        return None
 
-    def absorb(self, name: str) -> None:
-        """The mutation has joined the champion."""
-        raise NotImplementedError
+    def undecided(self, name: str) -> bool:
+        """Whether an edit that is still on trial at the end deserves another run."""
+        return True
 
-    def observe(self, rollout: Rollout, current: bool) -> None:
-        """`current` if its mutations were added to the present champion."""
-        for name, usual in self._usual.items() if current else ():
-            if (value := self.objective.reader(name)(rollout.scores)) is not None:
-                usual.add(value)
+    def moved(self, name: str, status: Move, reason: str) -> Screened:
+        found = self.estimate(name)
+        return Screened(
+            id=name, status=status, reason=reason, rollouts=found.rollouts, gain=found.gain
+        )

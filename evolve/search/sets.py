@@ -1,21 +1,16 @@
-"""From the screen's beliefs to the next mix, and to the set that is worth a test. No I/O."""
+"""From the pooled screen's beliefs to the next mix, and to the set that is worth a test."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from evolve.proof.fitness import Floats
 from evolve.search.effects import expit
-from evolve.search.set_screen import Beliefs
+from evolve.search.tuning import TUNING
 
-# The pool holds this much doubt when proposals are as likely to help as to harm. It holds less if
-# they tend to harm, since mixes of many would then fail on every seed.
-POOL, SMALLEST_POOL = 28, 7
+# The pool may hold this much more doubt than it has room for, before any edit is set aside.
 CROWDING = 1.2
-# A mutation stays while its upside is this share of a new proposal's, or less if none will come.
-STAY_BAR, LOWEST_BAR = 0.8, 0.45
-# A mutation is on as often as it seems to help, within these bounds, so that both sides are seen.
-RAREST_ON, COMMONEST_ON = 0.33, 0.8
 # One that leans this far toward helping always has a place in the pool.
 LIKELY = 0.6
 # Mixes shrink until this share of the seeds could still go either way.
@@ -28,19 +23,20 @@ CLEARED = 0.015
 # Seeds are drawn by this power of their variance. A share goes to all seeds alike.
 VARIANCE_POWER = 1.5
 SEEDS_EVENLY = 0.06
-# A set holds this share of the gain that is predicted for all that seems to help.
-MOST_OF_THE_GAIN = 0.97
-# Real effects overlap, so a set reaches the best score later than their sum says.
-ADDS_UP = 0.55
-# It gives up some of that for fewer useless members: this much gain for each share beyond a few.
-PRICE_OF_USELESS = 2.0
-FEW_USELESS, SMALL_SET = 0.13, 2
-# The z that a set's test is planned for.
-TEST_Z = 2.7
-# Below this one, a set is worth enlarging with members that are less sure.
-WEAK_Z = 2.1
-# The expected number of culprits that a set may hold, and that a weak one may. The gate looks too.
-MOST_RISK, MOST_RISK_IF_WEAK = 0.12, 0.6
+SMALL_SET = 2
+
+
+class Beliefs(NamedTuple):
+    """By edit: its effect on the champion in log-odds, and its chances."""
+
+    mean: Floats
+    sd: Floats
+    helps: Floats
+    harms: Floats
+    upside: Floats
+    risk: Floats
+    gap_risk: Floats
+    rollouts: Floats
 
 
 def leaning(beliefs: Beliefs) -> Floats:
@@ -49,19 +45,19 @@ def leaning(beliefs: Beliefs) -> Floats:
 
 
 def doubt(beliefs: Beliefs) -> Floats:
-    """How much of the screen's attention a mutation takes: none once it is sure to help."""
+    """How much of the screen's attention an edit takes: none once it is sure to help."""
     chance = leaning(beliefs)
     return np.where(chance > 0.5, 4 * chance * (1 - chance), 1.0)
 
 
 def pool_room(new: Beliefs) -> float:
     """The doubt that the pool can hold, given what is believed of a new proposal."""
-    return POOL * float(2 * leaning(new)[0]) ** 2 + SMALLEST_POOL
+    return TUNING.pool * float(2 * leaning(new)[0]) ** 2 + TUNING.smallest_pool
 
 
 def standing_in_pool(beliefs: Beliefs, new: Beliefs, competition: float) -> Floats:
-    """By how many of its SDs each mutation beats a new proposal, and those that the pool omits."""
-    bar = max(competition * STAY_BAR, LOWEST_BAR) * float(new.upside[0])
+    """By how many of its SDs each edit beats a new proposal, and those that the pool omits."""
+    bar = max(competition * TUNING.stay_bar, TUNING.lowest_bar) * float(new.upside[0])
     ranked = np.argsort(-beliefs.upside)
     crowded_out = ranked[np.cumsum(doubt(beliefs)[ranked]) > CROWDING * pool_room(new)]
     bar = max(bar, float(beliefs.upside[crowded_out[0]])) if len(crowded_out) else bar
@@ -69,11 +65,11 @@ def standing_in_pool(beliefs: Beliefs, new: Beliefs, competition: float) -> Floa
 
 
 def chances_on(beliefs: Beliefs, shares: Floats, seed_odds: Floats, clearing: bool) -> Floats:
-    """`shares` is each mutation's part of a section that its rivals want too.
+    """`shares` is each edit's part of a section that its rivals want too.
 
     While `clearing`, mixes are small enough to tell which of the likely keeps are safe.
     """
-    chances: Floats = leaning(beliefs).clip(RAREST_ON, COMMONEST_ON)
+    chances: Floats = leaning(beliefs).clip(TUNING.rarest_on, TUNING.commonest_on)
     present = np.minimum(chances, shares)
     lift = float(beliefs.mean @ present)
     hard, easy = np.quantile(seed_odds, [SEEDS_IN_PLAY, 1 - SEEDS_IN_PLAY])
@@ -89,16 +85,16 @@ def chances_on(beliefs: Beliefs, shares: Floats, seed_odds: Floats, clearing: bo
     if clearing and worth.any():
         chances = np.where(risk > CLEARED, (worth / worth.max()) ** FOCUS, chances * beliefs.helps)
     expected = float(risk @ np.minimum(chances, shares))
-    return np.minimum(chances * CULPRITS_IN_A_MIX / expected, COMMONEST_ON).clip(
+    return np.minimum(chances * CULPRITS_IN_A_MIX / expected, TUNING.commonest_on).clip(
         max=np.where(risk > CLEARED, 1, chances)
     )
 
 
-def seed_chances(odds: Floats, evenly: float = SEEDS_EVENLY) -> Floats:
+def seed_chances(odds: Floats) -> Floats:
     """Mostly the seeds on which a mix with these log-odds can go either way."""
     chance = expit(0.8 * odds)
     weights = (chance * (1 - chance) + 1e-3) ** VARIANCE_POWER
-    return (1 - evenly) * weights / float(weights.sum()) + evenly / len(weights)
+    return (1 - SEEDS_EVENLY) * weights / float(weights.sum()) + SEEDS_EVENLY / len(weights)
 
 
 def within_risk(ranked: list[int], beliefs: Beliefs, most: float) -> list[int]:
@@ -115,10 +111,10 @@ def smallest_set(
     """The first of `ranked` that hold most of the gain, or fewer if they are much surer."""
     if not ranked:
         return []
-    gained = gains(ADDS_UP * np.cumsum(beliefs.mean[ranked]))
+    gained = gains(TUNING.adds_up * np.cumsum(beliefs.mean[ranked]))
     share = gained / max(float(gained[-1]), 1e-300)
-    size = 1 + int(np.argmax(share >= MOST_OF_THE_GAIN))
+    size = 1 + int(np.argmax(share >= TUNING.most_of_the_gain))
     sizes = np.arange(1, size + 1)
     useless = np.cumsum(1 - beliefs.helps[ranked[:size]])
-    excess = np.maximum(useless - FEW_USELESS * np.maximum(sizes - SMALL_SET, 0), 0) / sizes
+    excess = np.maximum(useless - TUNING.few_useless * np.maximum(sizes - SMALL_SET, 0), 0) / sizes
     return ranked[: 1 + int(np.argmax(share[:size] - price * excess))]

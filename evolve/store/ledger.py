@@ -15,7 +15,7 @@ from evolve.workspace.layout import Layout
 
 __all__ = ["LedgerError", "Row", "read_rows"]
 
-FORMAT, NOTES_FORMAT = 2, 1
+FORMAT, NOTES_FORMAT = 3, 1
 ROLLOUT_TYPES = ("launched", "lost", "unstarted", "void", "rollout", "discarded")
 CHANGE_TYPES = ("changed", "written", "unsettled", "settled")
 MUTATION_TYPES = ("proposed", "refused", "asked", "answered", "screened", *CHANGE_TYPES)

@@ -17,6 +17,7 @@ class Proof(Record):
     id: str
     members: list[Member]
     decision: Decision
+    holdout_pairs: int = 0
 
     @property
     def ids(self) -> list[str]:
@@ -43,7 +44,12 @@ def members_of(opened: TrialOpened) -> list[Member]:
 def proofs_among(opened: Sequence[TrialOpened], closed: Iterable[TrialClosed]) -> list[Proof]:
     tests = {test.trial: test for test in opened}
     return [
-        Proof(id=subject_name(test), members=members_of(test), decision=verdict.decision)
+        Proof(
+            id=subject_name(test),
+            members=members_of(test),
+            decision=verdict.decision,
+            holdout_pairs=test.plan.holdout_pairs,
+        )
         for verdict in closed
         if verdict.decision.keep and verdict.ids and (test := tests.get(verdict.trial))
     ]

@@ -1,5 +1,7 @@
 """What the ledger says of one run."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -7,9 +9,7 @@ from typing import Any, cast, get_args
 
 from evolve.events import records
 from evolve.events.records import ArmFinished, RunStarted
-from evolve.store.ledger import (
-    Row,
-)
+from evolve.store.ledger import FORMAT, Row
 from evolve.store.proofs import Proof, proofs_among
 from evolve.workspace.contract import Promotion
 from evolve.workspace.rubric import Objective
@@ -56,6 +56,23 @@ class Run:
     def alpha(self) -> float:
         return Promotion.model_validate(self.started.settings.get("promotion", {})).alpha
 
+    def alpha_of(self, finding: records.Finding | None) -> float:
+        return (finding and finding.alpha) or self.alpha
+
+    def is_of_the_finding(self, arm: str) -> Callable[[records.Rollout], bool]:
+        """Tells the rollouts on which an arm's holdout verdict rests from any others there."""
+        verdicts = self.events(records.TrialClosed, arm)
+        keeps = [closed.trial for closed in verdicts if closed.decision.keep]
+        trial = None if self.events(records.HoldoutOpened, arm) or not keeps else keeps[-1]
+        pairs = [closed.finding.pairs for closed in self.events(records.HoldoutClosed, arm)]
+        slots = 2 * pairs[0] if trial and pairs else math.inf
+        return lambda r: r.purpose == "holdout" and r.trial == trial and (r.slot or 0) < slots
+
+    @property
+    def resumable(self) -> bool:
+        """The search of an earlier format chose its rollouts in a way that is gone."""
+        return not self.ended and (self.is_inquiry or self.rows[0].data["format"] == FORMAT)
+
     @property
     def ended(self) -> bool:
         return any(row.type == "run_ended" for row in self.rows)
@@ -82,8 +99,12 @@ class Run:
     def holdout_looks(self) -> list[Row]:
         """The row that opened each look at the holdout."""
         asked = self.is_inquiry and self.rows[0].data["inquiry"]["holdout"]
-        opening = "trial_opened" if asked else "holdout_opened"
-        return [row for row in self.rows if row.type == opening]
+        return [
+            row
+            for row in self.rows
+            if row.type == "holdout_opened"
+            or (row.type == "trial_opened" and (asked or row.data["plan"].get("holdout_pairs")))
+        ]
 
     @property
     def halt(self) -> str | None:
@@ -118,8 +139,8 @@ class Run:
     def summary(self) -> dict[str, Any]:
         """What `run --json` prints. The top level speaks for `gate`, or else the only arm."""
         arms = {
-            name: arm.model_dump(mode="json", exclude={"type"})
-            | {"champion": arm.champion.data()}
+            name: arm.model_dump(mode="json", exclude={"type": True, "unproved": {"policy"}})
+            | {"champion": arm.champion.data(), "best": arm.best.data()}
             | {"proofs": [proof.model_dump(mode="json") for proof in self.proofs(name)]}
             for name, arm in self.finished.items()
         }

@@ -10,10 +10,10 @@ from datetime import UTC, datetime
 
 from anyio.from_thread import start_blocking_portal
 
+from evolve.engine.budget import Budget
+from evolve.engine.dispatch import Dispatcher, Work
 from evolve.events.records import Launched, Lost
 from evolve.journal import Journal
-from evolve.loop.budget import Budget
-from evolve.loop.dispatch import Dispatcher, Work
 from evolve.protocol import Gap
 from evolve.study import records
 from evolve.study.plan import Plan

@@ -114,15 +114,18 @@ def write_prompt(layout: Layout, sections: dict[str, str]) -> None:
         write_section(layout.policies, target, "prompt", *changed)
 
 
-def write_back(layout: Layout, *, merge: bool) -> tuple[Path, bool]:
-    """Put the champion in the file. Gives its path, and whether it has changed."""
+def write_back(layout: Layout, *, merge: bool, best: Policy | None = None) -> tuple[Path, bool]:
+    """Put the champion in the file. Gives its path, and whether it has changed.
+
+    A `best` policy that is written in its place becomes the operator's own edit of the file.
+    """
     if not (source := load_source(layout)) or not (path := _file_of(layout, source)):
         cause = "this workspace was not made from a prompt file"
         raise InputError("--write", cause, "Use `evolve export > FILE`.")
     if not path.is_file():
         remedy = f"Put it back, correct `path` in {layout.source}, or use `evolve export > FILE`."
         raise InputError(path, "the prompt file is gone", remedy)
-    policy, before = load_policy(layout.policies), read_prompt(path)
+    policy, before = best or load_policy(layout.policies), read_prompt(path)
     edit = pending_edit(layout, policy)
     if edit and not merge and list(edit.prompt.values()) != list(policy.prompt.values()):
         raise EvolveError(
@@ -131,11 +134,12 @@ def write_back(layout: Layout, *, merge: bool) -> tuple[Path, bool]:
             "together, add `--merge`."
         )
     champion = edit.file.holding(edit.prompt) if edit else source.outline.holding(policy.prompt)
-    if edit:
+    if edit and not best:
         write_prompt(layout, edit.prompt)
     if champion.text != before:
         write_atomically(path, champion.text)
-    save_source(layout, path, champion)
+    if not best:
+        save_source(layout, path, champion)
     return path, champion.text != before
 
 

@@ -13,8 +13,8 @@ import pytest
 from inspect_ai.log import read_eval_log
 
 from evolve.audit.inspect_loading import list_here
+from evolve.commands.check import check_workspace
 from evolve.errors import InputError
-from evolve.loop.check import check_workspace
 from evolve.protocol import Gap
 from evolve.workspace.kinds import inspect_listing
 from evolve.workspace.loading import load_workspace

@@ -18,11 +18,11 @@ from inspect_ai.model import GenerateConfig
 from inspect_ai.tool import ToolInfo
 
 from evolve import model_names
+from evolve.commands.check import check_workspace
+from evolve.commands.first_calls import try_models
 from evolve.decide.llm import open_model
+from evolve.engine.outages.symptoms import symptom_of
 from evolve.errors import EvolveError
-from evolve.loop.check import check_workspace
-from evolve.loop.first_calls import try_models
-from evolve.loop.outages.symptoms import symptom_of
 from evolve.measuring.auditors.base import Auditor, Variant
 from evolve.measuring.measure import Instrument, Order
 from evolve.protocol import Gap

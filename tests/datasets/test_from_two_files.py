@@ -6,8 +6,8 @@ import os
 import pytest
 
 import evolve
-from evolve.loop.check import check_workspace
-from evolve.loop.priority import priority_seeds
+from evolve.commands.check import check_workspace
+from evolve.commands.priority import priority_seeds
 from evolve.store.history import load_history
 from evolve.workspace.contract import SEEDS_PER_MIX
 from evolve.workspace.loading import load_workspace
@@ -155,7 +155,7 @@ def test_one_holdout_text_ten_times_over_is_one_seed(tmp_path):
     copies = [{"id": f"h{n}", "text": "Where is it" + "?" * n} for n in range(10)]
     write_jsonl(make_workspace(tmp_path) / "state/seeds/holdout/seeds.jsonl", copies)
     result = search(tmp_path, idea("good"), agent=Agent(noise=0))
-    assert (result.verdict, result.holdout.seeds) == ("unconfirmed", 1)
+    assert (result.verdict, result.unproved.holdout_needed > 1) == ("unchanged", True)
 
 
 def test_a_near_copy_across_search_and_holdout_is_refused(tmp_path):

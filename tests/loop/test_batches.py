@@ -13,7 +13,7 @@ import pytest
 
 import evolve
 from evolve import EvolveError
-from evolve.loop.check import check_workspace
+from evolve.commands.check import check_workspace
 from evolve.proof.verify import verify
 from evolve.protocol import Gap, scored
 from evolve.store.history import stored_rollouts

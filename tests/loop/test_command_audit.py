@@ -11,8 +11,8 @@ import pytest
 
 import evolve
 from evolve import ApprovalNeeded, EvolveError
-from evolve.loop.check import check_workspace
-from evolve.loop.run import Hooks, Request, execute
+from evolve.commands.check import check_workspace
+from evolve.commands.run import Hooks, Request, execute
 from evolve.store.history import stored_rollouts
 from evolve.workspace.loading import load_workspace
 from tests.support.jobs import survivors

@@ -7,7 +7,7 @@ import git
 import pytest
 
 import evolve
-from evolve.loop.check import check_workspace
+from evolve.commands.check import check_workspace
 from evolve.proof.verify import verify
 from evolve.report.outcome_text import outcome_markdown, outcome_of
 from evolve.store.history import load_history, status

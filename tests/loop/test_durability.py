@@ -11,7 +11,7 @@ import pytest
 
 import evolve
 from evolve import EvolveError
-from evolve.loop.run import Hooks, Request, execute
+from evolve.commands.run import Hooks, Request, execute
 from evolve.policy import load_policy
 from evolve.proof.verify import verify
 from evolve.store.history import results, status, stored_rollouts
@@ -84,7 +84,7 @@ def test_a_run_killed_at_every_write_resumes_whole(tmp_path, part):
 
 def test_all_arms_resume_where_they_stopped(tmp_path):
     small(tmp_path)
-    for calls in (60, 70, 25):
+    for calls in (60, 50, 25):
         with pytest.raises(Killed):
             evolve.search(tmp_path, audit=stop_after(calls, kill), arm="all")
     evolve.search(tmp_path, audit=Agent(), arm="all")
@@ -168,12 +168,13 @@ def test_a_full_disk_halts_and_the_run_resumes_when_there_is_room(tmp_path, call
 
 
 def test_a_torn_last_line_is_survived_and_reported(tmp_path, cli):
-    with (interrupted(tmp_path) / "state/results.jsonl").open("ab") as file:
+    line = len(rows(interrupted(tmp_path), "results")) + 1
+    with (tmp_path / "state/results.jsonl").open("ab") as file:
         file.write(b'{"format":1,"type":"verd')
-    assert status(tmp_path)["torn"] == [f"{tmp_path}/state/results.jsonl:3"]
+    assert status(tmp_path)["torn"] == [f"{tmp_path}/state/results.jsonl:{line}"]
     evolve.search(tmp_path, audit=Agent())
     result = cli("-C", tmp_path, "verify")
-    assert (result.returncode, "results.jsonl:3 was torn" in result.stdout) == (0, True)
+    assert (result.returncode, f"results.jsonl:{line} was torn" in result.stdout) == (0, True)
 
 
 @pytest.mark.parametrize(
@@ -181,7 +182,7 @@ def test_a_torn_last_line_is_survived_and_reported(tmp_path, cli):
     [
         ("results", b"garbage", "results.jsonl:2: damaged line"),
         ("mutations", b'{"format":1,"type":"proposed"}', "mutations.jsonl:2: damaged row"),
-        ("results", b'{"format":3,"type":"verdict"}', "format 3 is newer"),
+        ("results", b'{"format":4,"type":"verdict"}', "format 4 is newer"),
     ],
 )
 def test_damage_elsewhere_is_named_by_file_and_line(tmp_path, cli, name, line, said):
@@ -199,7 +200,7 @@ def test_damage_elsewhere_is_named_by_file_and_line(tmp_path, cli, name, line, s
 @pytest.mark.parametrize(
     ("file", "pick", "forge"),
     [
-        ("rollouts/*", {"purpose": "trial"}, lambda row: row["scores"].update(errors=0)),
+        ("results*", {"type": "run_started"}, lambda row: row.update(looks=2)),
         ("rollouts/*", {"purpose": "holdout"}, lambda row: row["scores"].update(errors=0)),
         ("rollouts/*", {"purpose": "baseline"}, lambda row: row["scores"].update(errors=0)),
         ("results*", {"type": "verdict"}, lambda row: row["decision"].update(keep=False)),
@@ -224,7 +225,7 @@ def test_verify_finds_a_forged_row(tmp_path, cli, file, pick, forge):
     assert (result.returncode, "Mismatch at" in result.stdout) == (1, True)
 
 
-def test_a_workspace_of_format_1_opens_verifies_and_resumes(tmp_path, cli):
+def test_a_workspace_of_format_1_opens_verifies_and_is_gone_on_from(tmp_path, cli):
     root = shutil.copytree(FIXTURE, tmp_path / "w")
     assert [(run["state"], run["verdict"]) for run in results(root)] == [
         ("finished", "confirmed"),
@@ -234,7 +235,8 @@ def test_a_workspace_of_format_1_opens_verifies_and_resumes(tmp_path, cli):
         assert cli("-C", root, command).returncode == 0
     approval = ("--approve", results(root)[-1]["contract"])
     resumed = json.loads(cli("-C", root, "run", "--json", *approval).stdout)
-    assert (resumed["run"], resumed["verdict"]) == (results(FIXTURE)[-1]["run"], "confirmed")
+    assert [run["state"] for run in results(root)] == ["finished", "abandoned", "finished"]
+    assert any(name.startswith("good") for name in resumed["champion"]["prompt"])
     assert verify(root).mismatches == []
 
 

@@ -7,8 +7,8 @@ import pytest
 
 import evolve
 from evolve import EvolveError, InputError, Mutation
-from evolve.loop.operations import apply_file
-from evolve.loop.run import Hooks, Request, execute
+from evolve.commands.operations import apply_file
+from evolve.commands.run import Hooks, Request, execute
 from evolve.workspace.loading import load_workspace
 from tests.support.workspaces import (
     PROMPT,
@@ -252,13 +252,13 @@ def test_a_mutator_that_only_repeats_itself_is_not_asked_for_ever(tmp_path):
     result = evolve.search(
         make_workspace(tmp_path), audit=Agent(), propose=lambda brief: idea("good")
     )
-    assert (result.verdict, result.spent.candidates) == ("confirmed", 1 + 12 + 12)
+    assert (result.verdict, result.spent.candidates) == ("confirmed", 1 + 12)
 
 
 def test_a_mutator_that_runs_into_refusals_still_has_its_good_idea_tested(tmp_path):
     refused = [idea(f"blank{n}", " ") for n in range(50)]
     result = search(make_workspace(tmp_path), idea("good"), *refused)
-    assert (result.verdict, result.spent.candidates) == ("confirmed", 1 + 12 + 12)
+    assert (result.verdict, result.spent.candidates) == ("confirmed", 1 + 12)
     assert "refused" in rows(tmp_path, "results", "search_ended")[0]["reason"]
 
 
@@ -296,7 +296,8 @@ def test_an_audit_that_edits_its_arguments_changes_no_champion(tmp_path):
 
 def test_check_forecasts_no_gain_beyond_the_scale(tmp_path, cli):
     rubric = {"errors": {"tier": "auxiliary", "better": "lower", "range": [0, 1]}}
-    make_workspace(tmp_path, rubric=rubric, holdout=2, budget={"rollouts": 60})
-    said = cli("-C", tmp_path, "check").stdout
+    make_workspace(tmp_path, rubric=rubric, holdout=2, budget={"rollouts": 45})
+    (noise := tmp_path / "noise.json").write_text('{"dimensions": {"errors": {"within_sd": 0.7}}}')
+    said = cli("-C", tmp_path, "check", "--noise", noise).stdout
     assert "unlikely to confirm even a large gain" in said
     assert "confirming a gain of 0.5" in said

@@ -10,7 +10,7 @@ import pytest
 
 import evolve
 from evolve import EvolveError
-from evolve.loop import recorder
+from evolve.engine import recorder
 from evolve.proof.verify import verify
 from evolve.store import files
 from evolve.store.history import open_history, results, status, stored_rollouts
@@ -72,7 +72,7 @@ def assert_whole(root, *agents):
     calls, spent = sum(len(agent.calls) for agent in agents), run["spent"]
     stored = len(list(stored_rollouts(root / "state/rollouts" / f"{run['run']}-gate.jsonl")))
     assert calls == spent["rollouts"] - spent["reused"] == stored + spent["lost"]
-    assert len(rows(root, "results", "holdout_opened")) == 1
+    assert len(rows(root, "results", "holdout")) == 1
     assert verify(root).mismatches == []
     assert not list((root / ".evolve/unfinished").iterdir())
 
@@ -138,7 +138,7 @@ def test_stashing_a_keep_halts_the_run_and_gives_the_holdout_no_second_look(tmp_
     stashed = []
 
     def twist(agent, prompt, seed, scores):
-        if seed.id.startswith("h") and not stashed:
+        if "good" in (tmp_path / "state/policies/prompt.yaml").read_text() and not stashed:
             stashed.append(git(tmp_path, "stash"))
         return scores
 
@@ -263,15 +263,15 @@ def test_long_notes_stay_out_of_git_and_are_whole_where_they_were_made(tmp_path)
     assert cut.startswith("Verdict.") and "[...]" in cut and cut.endswith("Answer.")
 
 
-def test_a_sample_with_an_outage_a_long_note_and_rows_that_git_took_resumes(tmp_path):
+def test_a_sample_with_an_outage_a_long_note_and_rows_that_git_took_opens_whole(tmp_path):
     root = shutil.copytree(FIXTURES / "runs-v2/troubled", tmp_path / "w")
     (root / "local").rename(root / ".evolve")
     (spare,) = root.glob(".evolve/unfinished/*")
     paid = [json.loads(line) for line in spare.read_text().splitlines()]
     simulated = runpy.run_path(str(FIXTURES / "runs-v1/agent.py"))["simulated"]
     result = evolve.search(root, audit=simulated(3, seed=1))
-    assert (result.run, result.verdict, verify(root).mismatches) == (spare.stem, "confirmed", [])
+    assert (result.verdict, verify(root).mismatches) == ("confirmed", [])
     history = open_history(root)
-    stored = history.arm_rows(history.run(result.run), "gate")
+    stored = history.arm_rows(history.run(spare.stem), "gate")
     assert [row.data["seq"] for row in stored[: len(paid)]] == [row["seq"] for row in paid]
     assert max(len(row.data.get("note", "")) for row in stored) == 501

@@ -3,7 +3,7 @@
 import pytest
 
 from evolve import Mutation, Policy
-from evolve.loop.check import check_workspace
+from evolve.commands.check import check_workspace
 from evolve.mutators.guards import Guards
 from evolve.workspace.loading import load_workspace
 from tests.support.tickets import write_jsonl

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from evolve.loop.check import check_workspace
+from evolve.commands.check import check_workspace
 from evolve.workspace.loading import load_workspace
 from tests.support.workspaces import command_workspace, tree
 

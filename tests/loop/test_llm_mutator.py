@@ -11,7 +11,7 @@ import pytest
 
 import evolve
 from evolve import ApprovalNeeded, EvolveError, InputError, Mutation
-from evolve.loop.check import check_workspace
+from evolve.commands.check import check_workspace
 from evolve.mutators.llm import read_reply
 from tests.support.chat_server import ChatServer, Reply
 from tests.support.provider_servers import MessagesServer
@@ -194,15 +194,15 @@ def test_no_figure_of_the_holdout_reaches_a_later_run(tmp_path, server):
 
     agent = Agent(twist=overfit)
     verdicts = [evolve.search(workspace(tmp_path), audit=agent, approve=True).verdict for _ in "12"]
-    assert verdicts[0] == "reverted"
-    assert "reverted" in server.requests[-1].last
+    assert verdicts[0] == "unchanged"
+    assert "tested, and not kept" in server.requests[-1].last
     assert not any("holdout" in request.last.lower() for request in server.requests)
 
 
 @pytest.mark.parametrize(("minutes", "kept"), [(2, True), (13, False)])
 def test_a_slow_mutator_does_not_cut_the_run_short(tmp_path, server, monkeypatch, minutes, kept):
     clock, agent = SimpleNamespace(now=0.0), Agent()
-    for module in ("loop.recorder", "measuring.measure"):
+    for module in ("engine.recorder", "measuring.measure"):
         monkeypatch.setattr(f"evolve.{module}.time", SimpleNamespace(monotonic=lambda: clock.now))
 
     def audit(policy, seed):

@@ -7,7 +7,7 @@ import sys
 import git
 import pytest
 
-from evolve.loop.check import check_workspace
+from evolve.commands.check import check_workspace
 from tests.support.workspaces import PROMPT, command_workspace, idea
 
 

@@ -9,9 +9,9 @@ import pytest
 
 import evolve
 from evolve import EvolveError
-from evolve.loop import run
-from evolve.loop.check import check_workspace
-from evolve.loop.outages.symptoms import symptom_of
+from evolve.commands import run
+from evolve.commands.check import check_workspace
+from evolve.engine.outages.symptoms import symptom_of
 from evolve.measuring.auditors.function import FunctionAuditor
 from evolve.measuring.auditors.pool import NoSeat
 from evolve.proof.verify import verify
@@ -46,11 +46,11 @@ def assert_unharmed(root, result):
     assert (result.verdict, "good" in result.champion.prompt) == ("confirmed", True)
     assert not [row for row in rows(root, "mutations", "screened") if row["status"] == "dropped"]
     assert "incomplete" not in [decision["cause"] for decision in decisions(root)]
-    assert len(rows(root, "results", "holdout_opened")) == 1
+    assert len(rows(root, "results", "trial_opened")) == 1
     assert verify(root).mismatches == []
 
 
-@pytest.mark.parametrize("step", ["baseline", "screen", "trial", "holdout"])
+@pytest.mark.parametrize("step", ["baseline", "screen", "trial"])
 @pytest.mark.parametrize(
     ("share", "error"), [(1, SERVICE), (1, SILENT), (0.6, SERVICE), (0.6, NAMELESS)]
 )
@@ -162,7 +162,7 @@ def test_a_long_outage_halts_at_the_stated_time_and_the_run_resumes(tmp_path, cl
     assert_unharmed(tmp_path, evolve.search(tmp_path, audit=provider))
 
 
-@pytest.mark.parametrize("step", ["baseline", "trial", "holdout"])
+@pytest.mark.parametrize("step", ["baseline", "trial"])
 @pytest.mark.parametrize("error", ["HTTP 401: bad key", "insufficient_quota"])
 def test_what_waiting_cannot_mend_halts_at_once_and_decides_nothing(tmp_path, step, error):
     provider = Provider(Agent(), during(tmp_path, step), error=error)
@@ -283,14 +283,12 @@ def test_an_outage_of_the_mutator_costs_no_rollout(tmp_path, share, error):
 
 
 def test_an_outage_that_ends_the_budget_does_not_use_up_the_holdout(tmp_path):
-    provider = Provider(Agent(), during(tmp_path, "holdout"))
-    program = workspace(tmp_path, rollouts=150) / "program.md"
-    with pytest.raises(
-        EvolveError, match=r"too little of `budget\.rollouts` to finish the holdout"
-    ):
+    provider = Provider(Agent(), during(tmp_path, "trial"), seconds=3500)
+    program = workspace(tmp_path, rollouts=110) / "program.md"
+    with pytest.raises(EvolveError, match=r"too little of `budget\.rollouts` to finish the test"):
         evolve.search(tmp_path, audit=provider)
     provider.share = 0
     unraised = shutil.copytree(tmp_path, tmp_path.with_name(f"{tmp_path.name}-unraised"))
-    assert evolve.search(unraised, audit=provider).spent.rollouts == 150
-    program.write_text(program.read_text().replace("150", "200"))
+    assert evolve.search(unraised, audit=provider).spent.rollouts == 110
+    program.write_text(program.read_text().replace("110", "200"))
     assert_unharmed(tmp_path, evolve.search(tmp_path, audit=provider))

@@ -6,14 +6,15 @@ from contextlib import closing
 
 import pytest
 
+from evolve.engine.budget import Budget
+from evolve.engine.dispatch import Dispatcher, Work
 from evolve.events.records import Rollout
-from evolve.loop.budget import Budget
-from evolve.loop.dispatch import Dispatcher, Work
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import Instrument, Order, open_auditor
 from evolve.proof.comparison import Comparison
+from evolve.proof.final_test import FINAL
 from evolve.proof.plans import sizes_of
-from evolve.proof.rules import SEQUENTIAL, Question
+from evolve.proof.rules import Question
 from evolve.protocol import Job
 from evolve.workspace.loading import load_workspace
 from tests.support.chat_server import ChatServer
@@ -25,7 +26,7 @@ def compare(workspace, before, after, function=None):
     seeds = [seed.id for seed in workspace.seeds.search]
     question = Question(before.policy.hash, after.policy.hash, seeds, 40, sizes_of(workspace))
     sides = (Order(variant, "trial", "") for variant in (before, after))
-    plan = SEQUENTIAL.plan(question, random.Random(0))
+    plan = FINAL.plan(question, random.Random(0))
     pairs = Comparison(plan, *sides, workspace.objective, workspace.epoch)
     budget = Budget(workspace.contract.budget, worst=0, slots=2)
 

@@ -11,7 +11,7 @@ import pytest
 
 from evolve import InputError
 from evolve.audit.embedding import load_embedder
-from evolve.loop.check import check_workspace
+from evolve.commands.check import check_workspace
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.auditors.outpost import Outpost, pack
 from evolve.proof.verify import verify

@@ -41,7 +41,7 @@ def test_a_real_gain_is_kept_and_confirmed_within_the_budget(tmp_path):
 def test_every_row_says_where_it_came_from(tmp_path):
     search(make_workspace(tmp_path), idea("good"), seed=7)
     for row in (r for name in ("baseline", "results", "mutations") for r in rows(tmp_path, name)):
-        assert (row["format"], row["arm"], row["provenance"]["seed"]) == (2, "gate", 7)
+        assert (row["format"], row["arm"], row["provenance"]["seed"]) == (3, "gate", 7)
         assert row["run"] and row["epoch"] and row["provenance"]["policy"]
         assert {"models", "versions", "commit"} <= row["provenance"].keys()
 
@@ -68,8 +68,6 @@ def test_of_rivals_for_one_section_one_alone_is_kept(tmp_path, promotion):
         agent=agent,
     )
     assert kept(result) == ["good"]
-    reasons = [row["reason"] for row in rows(tmp_path, "mutations", "screened")]
-    assert any("same section" in reason for reason in reasons) == bool(promotion)
     mixed = any({"idle", "idle2"} <= set(sections) for sections, _ in agent.calls)
     assert mixed == ("screen" not in promotion)
 
@@ -110,31 +108,27 @@ def test_a_policy_can_shrink(tmp_path):
     assert (tmp_path / "state/policies/prompt.yaml").read_text() == PROMPT
 
 
-def test_harm_on_the_holdout_reverts_the_run(tmp_path):
+@pytest.mark.parametrize(
+    ("on_the_holdout", "cause"),
+    [({"errors": 70}, "no_gain"), ({"errors": 50}, "no_gain"), ({"harm": 9}, "critical")],
+    ids=["worse", "no better", "unsafe"],
+)
+def test_what_helps_on_the_search_seeds_alone_is_never_applied(tmp_path, on_the_holdout, cause):
     def overfit(agent, prompt, seed, scores):
-        return scores | {"errors": scores["errors"] + 20 * ("good" in prompt and seed.id[0] == "h")}
+        held, changed = seed.id[0] == "h", "good" in prompt
+        return (
+            scores | on_the_holdout
+            if held and changed
+            else scores | {"errors": 50}
+            if held
+            else scores
+        )
 
     result = search(make_workspace(tmp_path), idea("good"), agent=Agent(twist=overfit))
-    assert (result.verdict, result.kept) == ("reverted", [])
-    assert (tmp_path / "state/policies/prompt.yaml").read_text() == PROMPT
+    assert (result.verdict, result.kept, result.best) == ("unchanged", [], result.champion)
+    assert [decision["cause"] for decision in decisions(tmp_path)] == [cause]
+    assert rows(tmp_path, "mutations", "changed") == []
     assert verify(tmp_path).mismatches == []
-
-
-def test_critical_harm_on_the_holdout_reverts_a_real_gain(tmp_path):
-    def unsafe(agent, prompt, seed, scores):
-        return scores | {"harm": 9 * ("good" in prompt and seed.id in ("h0", "h1"))}
-
-    result = search(make_workspace(tmp_path), idea("good"), agent=Agent(twist=unsafe))
-    assert result.verdict == "reverted"
-    assert "harm" in result.reason
-
-
-def test_a_gain_on_the_search_seeds_alone_is_not_confirmed(tmp_path):
-    def overfit(agent, prompt, seed, scores):
-        return scores | {"errors": 50} if seed.id[0] == "h" else scores
-
-    result = search(make_workspace(tmp_path), idea("good"), agent=Agent(twist=overfit))
-    assert (result.verdict, kept(result)) == ("unconfirmed", ["good"])
 
 
 @pytest.mark.parametrize("goal", ["passed", "fitness"])
@@ -146,7 +140,7 @@ def test_pass_fail_scores_and_a_goal_that_is_better_high(tmp_path, goal, seeds):
     rubric = {"passed": {"tier": "auxiliary", "better": "higher", "range": [0, 1]}}
     make_workspace(tmp_path, search=seeds, holdout=30, rubric=rubric, goal=goal)
     result = search(tmp_path, idea("idle"), idea("good"), agent=Agent(twist=passing))
-    assert (result.verdict, kept(result)[0]) == ("confirmed", "good")
+    assert (result.verdict, kept(result)[-1]) == ("confirmed", "good")
     assert result.holdout.goal.after > result.holdout.goal.before
 
 
@@ -246,7 +240,7 @@ def test_all_arms_share_one_baseline_and_only_the_gate_writes(tmp_path):
     ("contract", "said"),
     [
         ({"stop": {"goal": 45}}, "reached 45"),
-        ({"stop": {"candidates_without_keep": 5}}, "brought no KEEP"),
+        ({"stop": {"candidates_without_keep": 5}}, "brought no gain"),
         ({"budget": {"rollouts": 500, "candidates": 1}}, "budget of candidates"),
         ({"budget": {"rollouts": 500, "minutes": 1e-9}}, "budget of minutes"),
         ({"budget": {"rollouts": 200}}, "budget of rollouts"),

@@ -7,7 +7,7 @@ import pytest
 
 import evolve
 from evolve import ApprovalNeeded, EvolveError
-from evolve.loop.check import check_workspace
+from evolve.commands.check import check_workspace
 from evolve.proof.verify import verify
 from evolve.store.history import results, status, stored_rollouts
 from tests.loop.test_batches import batched, bill
@@ -15,11 +15,11 @@ from tests.support.workspaces import RUBRIC, Agent, decisions, idea, make_worksp
 
 
 def stopped_in(root, step, queue=("good",), **contract):
-    """A run that gets Ctrl-C a few rollouts into its `trial` or its `holdout`."""
+    """A run that gets Ctrl-C a few rollouts after its first row of that type."""
     calls = []
 
     def stop(agent, prompt, seed, scores):
-        calls.extend(rows(root, "results", f"{step}_opened"))
+        calls.extend(rows(root, "results", step)[:1] if len(agent.calls) > 8 else [])
         if len(calls) > 5:
             raise KeyboardInterrupt
         return scores
@@ -38,7 +38,6 @@ def revise(root, **keys):
     )
 
 
-@pytest.mark.parametrize("step", ["trial", "holdout"])
 @pytest.mark.parametrize(
     "keys",
     [
@@ -47,11 +46,11 @@ def revise(root, **keys):
         {"stop": {"outage_minutes": 5}, "label": "Simulated", "caps": {"section_chars": 99}},
     ],
 )
-def test_a_run_resumes_under_a_changed_contract_with_the_same_plans(tmp_path, step, keys):
-    stopped_in(tmp_path, step, search=120)
+def test_a_run_resumes_under_a_changed_contract_with_the_same_plans(tmp_path, keys):
+    stopped_in(tmp_path, "trial_opened", search=120)
     revise(tmp_path, **keys)
     assert evolve.search(tmp_path, audit=Agent()).verdict == "confirmed"
-    assert [len(rows(tmp_path, "results", f"{s}_opened")) for s in ("trial", "holdout")] == [1, 1]
+    assert len(rows(tmp_path, "results", "trial_opened")) == 1
     planned = [
         (r.purpose, r.trial, r.slot) for r in stored_rollouts(tmp_path) if r.slot is not None
     ]
@@ -75,10 +74,10 @@ def test_the_change_needs_new_approval_and_the_views_show_it(tmp_path, cli):
 
 
 def test_a_test_cannot_be_eased_once_the_run_has_begun(tmp_path):
-    stopped_in(tmp_path, "trial")
+    stopped_in(tmp_path, "trial_opened")
     revise(tmp_path, promotion={"alpha": 0.25}, baseline=3)
     evolve.search(tmp_path, audit=Agent())
-    assert rows(tmp_path, "results", "holdout_opened")[0]["plan"]["alpha"] == 0.05
+    assert rows(tmp_path, "results", "holdout")[0]["finding"]["alpha"] == 0.05
     assert verify(tmp_path).mismatches == []
 
 
@@ -90,13 +89,13 @@ def test_a_test_cannot_be_eased_once_the_run_has_begun(tmp_path):
     ],
 )
 def test_another_question_or_measurement_is_another_run(tmp_path, keys, said):
-    revise(stopped_in(tmp_path, "trial"), **keys)
+    revise(stopped_in(tmp_path, "trial_opened"), **keys)
     with pytest.raises(EvolveError, match=f"cannot be resumed.*{said}.*run --new"):
         evolve.search(tmp_path, audit=Agent())
 
 
 def test_ideas_that_join_the_queue_are_read_wherever_they_stand(tmp_path):
-    queue = stopped_in(tmp_path, "trial", budget={"rollouts": 900}) / "queue.jsonl"
+    queue = stopped_in(tmp_path, "moved", budget={"rollouts": 900}) / "queue.jsonl"
     queue.write_text(f"{idea('good2').model_dump_json()}\n{queue.read_text()}")
     assert {"good", "good2"} <= set(evolve.search(tmp_path, audit=Agent()).champion.prompt)
     assert rows(tmp_path, "mutations", "refused") == []
@@ -104,7 +103,7 @@ def test_ideas_that_join_the_queue_are_read_wherever_they_stand(tmp_path):
 
 def test_an_abandoned_test_closes_no_idea_but_the_next_is_stricter(tmp_path):
     def audit(policy, seed):
-        if len(rows(tmp_path, "results")) == 2:
+        if rows(tmp_path, "results")[-1]["type"] == "trial_opened" and len(results(tmp_path)) == 1:
             raise KeyboardInterrupt
         return {"errors": random.gauss(40 if "good" in policy.prompt else 50, 1), "harm": 0}
 
@@ -118,33 +117,12 @@ def test_an_abandoned_test_closes_no_idea_but_the_next_is_stricter(tmp_path):
     assert (len(decisions(tmp_path)), verify(tmp_path).mismatches) == (1, [])
 
 
-@pytest.mark.parametrize(("harm", "verdict"), [(0, "confirmed"), (30, "reverted")])
-def test_a_change_that_was_left_unchecked_meets_the_next_holdout(tmp_path, cli, harm, verdict):
-    def on_the_holdout(agent, prompt, seed, scores):
-        return scores | {"errors": scores["errors"] + harm * ("good" in prompt and "h" in seed.id)}
-
-    name = idea("good").id
-    assert status(stopped_in(tmp_path, "holdout"))["live"]["unchecked"] == [name]
-    result = evolve.search(tmp_path, audit=Agent(twist=on_the_holdout), new=True, report=True)
-    assert (result.verdict, result.kept, "good" in result.champion.prompt) == (
-        verdict,
-        [],
-        not harm,
-    )
-    assert (status(tmp_path)["live"]["unchecked"], verify(tmp_path).mismatches) == ([], [])
-    for text in (cli("-C", tmp_path, "status").stdout, (tmp_path / "report.html").read_text()):
-        assert (f"an earlier run left unchecked: {name}" in text) == (not harm)
-    assert cli("-C", tmp_path, "log").returncode == cli("-C", tmp_path, "diff").returncode == 0
-    evolve.search(tmp_path, audit=Agent(twist=on_the_holdout))
-    assert rows(tmp_path, "results", "run_started")[-1]["inherited"] == []
-
-
-def test_a_holdout_that_a_lowered_budget_left_empty_has_checked_nothing(tmp_path):
-    stopped_in(tmp_path, "holdout", budget={"rollouts": 900})
-    revise(
-        tmp_path, budget={"rollouts": status(tmp_path)["last_run"]["progress"]["used"]["rollouts"]}
-    )
-    assert evolve.search(tmp_path, audit=Agent()).verdict == "unconfirmed"
+def test_a_test_that_a_lowered_budget_cuts_short_keeps_nothing_and_loses_nothing(tmp_path):
+    stopped_in(tmp_path, "trial_opened", ("good", "idle"), holdout=60, budget={"rollouts": 900})
+    used = status(tmp_path)["last_run"]["progress"]["used"]["rollouts"]
+    revise(tmp_path, budget={"rollouts": used + 30})
+    result = evolve.search(tmp_path, audit=Agent())
+    assert (result.verdict, "good" in result.best.prompt) == ("unchanged", True)
     revise(tmp_path, budget={"rollouts": 900})
     assert evolve.search(tmp_path, audit=Agent()).verdict == "confirmed"
 

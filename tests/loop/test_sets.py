@@ -84,16 +84,16 @@ def test_a_helpful_change_that_is_sometimes_unsafe_is_left_out_of_the_set(tmp_pa
 
 
 def test_an_idea_that_was_only_set_aside_is_taken_again_by_the_next_run(tmp_path):
-    offered = ideas("crumb", 30)
-    first = search(make_workspace(tmp_path, budget={"rollouts": 130}), *offered)
-    tested = {
-        name for row in rows(tmp_path, "results", "trial_opened") for name in [row["mutation"]]
-    }
-    search(
-        tmp_path, *(each for each in offered if each not in first.kept and each.id not in tested)
-    )
-    assert rows(tmp_path, "mutations", "refused") == []
-    assert len(rows(tmp_path, "mutations", "proposed")) > 45
+    offered = ideas("bad", 8)
+    first = search(make_workspace(tmp_path, budget={"rollouts": 300}), *offered)
+    aside = [
+        row["id"] for row in rows(tmp_path, "mutations", "screened") if row["status"] == "set_aside"
+    ]
+    search(tmp_path, *(each for each in offered if each.id in aside and each not in first.kept))
+    again = [
+        row["id"] for row in rows(tmp_path, "mutations", "proposed") if row["run"] != first.run
+    ]
+    assert set(aside) & set(again)
 
 
 def test_the_mutator_gets_to_build_on_a_new_champion(tmp_path):
@@ -132,7 +132,7 @@ def test_a_run_killed_while_it_keeps_a_set_keeps_the_whole_set(tmp_path, after):
     place = next(n for n, data in enumerate(writes) if after in str(data))
     with killed_at(place + 1 + ("written" not in after)):
         run("killed")
-    assert rows(tmp_path / "killed", "results", "holdout_opened") == []
+    assert rows(tmp_path / "killed", "results", "holdout") == []
     result = evolve.search(tmp_path / "killed", audit=Agent())
     assert (result.verdict, len(result.kept)) == ("confirmed", 3)
     assert verify(tmp_path / "killed").mismatches == []

@@ -12,8 +12,8 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 import evolve
 from evolve import EvolveError
-from evolve.loop import operations
-from evolve.loop.run import Hooks, Request, execute
+from evolve.commands import operations
+from evolve.commands.run import Hooks, Request, execute
 from evolve.policy import load_policy
 from evolve.policy.store import write_section
 from evolve.proof.verify import verify

@@ -1,4 +1,4 @@
-"""Runs in each stored format: each opens, verifies, resumes and repeats."""
+"""Runs in each stored format: each opens and verifies, and a new run goes on from it."""
 
 import json
 import runpy
@@ -11,9 +11,10 @@ import pytest
 
 import evolve
 from evolve.events.records import Cause, RunVerdict
-from evolve.proof.rules import RULES
+from evolve.policy import load_policy
+from evolve.proof.rulebook import TESTS
 from evolve.proof.verify import verify
-from evolve.store.history import results, stored_rollouts
+from evolve.store.history import results
 from tests.support.workspaces import rows
 
 SAMPLES = Path(__file__).parents[1] / "fixtures" / "runs-v1"
@@ -54,7 +55,7 @@ def test_a_sample_opens_and_verifies(name, tmp_path, cli):
 )
 def test_a_sample_stops_verifying_when_part_of_its_rule_changes(name, rule, weakened, monkeypatch):
     monkeypatch.setitem(
-        RULES, rule, replace(RULES[rule], gate=replace(RULES[rule].gate, **weakened))
+        TESTS, rule, replace(TESTS[rule], gate=replace(TESTS[rule].gate, **weakened))
     )
     assert verify(SAMPLES / name).mismatches
 
@@ -67,42 +68,20 @@ def test_the_report_of_a_sample_shows_its_arms(tmp_path, cli):
 
 
 @pytest.mark.parametrize(
-    "name",
-    ["killed-in-test", "killed-in-holdout", pytest.param("router-killed", marks=pytest.mark.slow)],
+    "name", ["runs-v1/killed-in-test", "runs-v1/killed-in-holdout", "runs-v2/killed-in-test"]
 )
-def test_a_killed_sample_resumes_and_pays_for_nothing_twice(name, tmp_path):
-    root = copied(name, tmp_path)
-    (before,) = results(root)
-    result = evolve.search(root, audit=None if "router" in name else simulated(3, seed=1))
-    assert (before["state"], result.run) == ("interrupted", before["run"])
-    assert (result.verdict, len(result.kept), result.spent.lost) == ("confirmed", 1, 1)
-    (file,) = root.glob(f"state/rollouts/{result.run}-gate.jsonl")
-    planned = [(r.purpose, r.trial, r.slot) for r in stored_rollouts(file) if r.slot is not None]
-    assert len(planned) == len(set(planned))
-    assert verify(root).mismatches == []
-
-
-def steps(root):
-    """Every row in order, less the clock and the names that differ from run to run."""
-    files = [*root.glob("state/*.jsonl"), *root.glob("state/rollouts/*.jsonl")]
-    found = [json.loads(line) for file in files for line in file.read_text().splitlines()]
-    telling = ("arm", "type", "id", "status", "seed", "on", "slot", "policy", "scores", "verdict")
-    return [
-        [row.get(key) for key in telling]
-        + [row.get("plan", {}).get(key) for key in ("seeds", "weights", "looks")]
-        + [row.get("decision", {}).get(key) for key in ("cause", "pairs")]
-        for row in sorted(found, key=lambda row: row["seq"])
+def test_a_new_run_goes_on_from_the_champion_of_a_killed_sample(name, tmp_path):
+    root = shutil.copytree(SAMPLES.parent / name, tmp_path / "w")
+    (before,), champion = results(root), load_policy(root / "state/policies")
+    result = evolve.search(root, audit=simulated(3, seed=1))
+    assert [run["state"] for run in (before, *results(root))] == [
+        "interrupted",
+        "abandoned",
+        "finished",
     ]
-
-
-def test_with_one_slot_and_one_seed_single_decides_as_the_first_release_did(tmp_path):
-    ledger = shutil.ignore_patterns("rollouts", "baseline.*", "results.*", "mutations.*")
-    root = shutil.copytree(SAMPLES / "arms", tmp_path / "w", ignore=ledger)
-    (root / "state/policies/prompt.yaml").write_text("role: You sort the post.\n")
-    program = root / "program.md"
-    program.write_text(program.read_text().replace("goal:", "promotion: {keep: single}\ngoal:"))
-    evolve.search(root, audit=simulated(7), arm="all", seed=3)
-    assert steps(root) == steps(SAMPLES / "arms")
+    assert rows(root, "results", "run_started")[-1]["policy"]["prompt"] == champion.prompt
+    assert any(section.startswith("good") for section in result.champion.prompt)
+    assert verify(root).mismatches == []
 
 
 @pytest.mark.parametrize("name", ["noisy", "noiseless"])
@@ -113,15 +92,6 @@ def test_a_sample_that_kept_a_set_opens_and_verifies(name, tmp_path, cli):
         done = cli("-C", root, *command)
         assert (done.returncode, done.stderr) == (0, "")
     assert verify(root).verdicts >= 2
-
-
-def test_a_sample_that_was_killed_in_the_test_of_a_set_resumes(tmp_path):
-    root = shutil.copytree(SAMPLES.with_name("runs-v2") / "killed-in-test", tmp_path / "w")
-    (opened,) = rows(root, "results", "trial_opened")
-    result = evolve.search(root, audit=simulated(3, seed=1))
-    assert (result.run, result.verdict) == (opened["run"], "confirmed")
-    assert {member["id"] for member in opened["members"]} <= {each.id for each in result.kept}
-    assert verify(root).mismatches == []
 
 
 def test_samples_of_comparisons_and_trims_open_and_verify(tmp_path, cli):

@@ -13,8 +13,7 @@ from benchmarks import forecast, validity
 from evolve.events.records import Look, Plan, Rollout
 from evolve.proof import gate, holdout, statistics
 from evolve.proof.boundary import Prior, crossing_chance, plan_looks
-from evolve.proof.plans import weighted_draws
-from evolve.proof.rules import SEQUENTIAL
+from evolve.proof.final_test import FINAL
 from evolve.workspace.rubric import Dimension, Objective
 
 OBJECTIVE = Objective("goal", {"goal": Dimension(tier="auxiliary", better="lower", range=(0, 99))})
@@ -44,12 +43,12 @@ def rollout(seed, score, **more):
 )
 @pytest.mark.slow
 def test_one_confirmation_keeps_a_no_better_candidate_at_most_alpha_of_the_time(name):
-    assert within_sampling_error(validity.keep_rate(name, 500, validity.NO_BETTER[name]), 0.05, 500)
+    assert within_sampling_error(validity.rates(name, 500, validity.NO_BETTER[name])[0], 0.05, 500)
 
 
 def test_the_same_confirmation_keeps_a_helpful_candidate_unless_it_is_unsafe():
-    assert validity.keep_rate("safe", 100, validity.helpful, validity.failing(0.03, 0)) > 0.6
-    assert validity.keep_rate("unsafe", 100, validity.helpful, validity.failing(0.03, 0.25)) < 0.04
+    assert validity.rates("safe", 100, validity.helpful, validity.failing(0.03, 0))[0] > 0.6
+    assert validity.rates("unsafe", 100, validity.helpful, validity.failing(0.03, 0.25))[0] < 0.04
 
 
 @settings(max_examples=15)
@@ -75,13 +74,12 @@ def test_any_boundary_holds_alpha_on_random_walks(least, more, alpha, gain, futi
     assert rate == pytest.approx(crossing_chance(counts, keeps, quits), abs=0.006)
 
 
-@pytest.mark.parametrize("seeds", [3, 30, 300])
-def test_the_weights_undo_any_preference_for_seeds(seeds):
-    rng = random.Random(seeds)
-    chances = np.array([rng.uniform(0.2, 3) for _ in range(seeds)])
-    draws = [weighted_draws(chances / chances.sum(), 36, 80, 1, rng) for _ in range(300)]
-    estimates = [np.mean(np.array(weights) * chances[drawn]) for drawn, weights in draws]
-    assert np.mean(estimates) == pytest.approx(chances.mean(), rel=0.01)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", validity.LUCK)
+def test_luck_that_belongs_to_the_seeds_is_confirmed_at_most_alpha_of_the_time(name):
+    score, seeds, one_pass = validity.LUCK[name]
+    confirmed = validity.rates(name, 400, score, None, seeds, one_pass)[1]
+    assert within_sampling_error(confirmed, 0.05, 400)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +94,7 @@ def test_the_weights_undo_any_preference_for_seeds(seeds):
 def test_evidence_must_be_of_this_epoch_and_policy_and_have_reached_the_model(after, cause):
     looks = [Look(pairs=16, keep=2, quit=0)]
     plan = Plan(
-        rule="sequential",
+        rule="final",
         before="",
         after="",
         section="prompt.x",
@@ -106,7 +104,7 @@ def test_evidence_must_be_of_this_epoch_and_policy_and_have_reached_the_model(af
         looks=looks,
     )
     measured = [(rollout(n, 9), rollout(n, 1, **after)) for n in range(16)]
-    assert SEQUENTIAL.decide(gate.Evidence(plan, measured, OBJECTIVE, "")).cause == cause
+    assert FINAL.decide(gate.Evidence(plan, measured, OBJECTIVE, "")).cause == cause
 
 
 @pytest.mark.parametrize("rate", [0.05, 0.4])

@@ -2,27 +2,28 @@ import html
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
 from evolve.errors import EvolveError
 from tests.support.workspaces import Agent, idea, make_workspace, search
 
+SAMPLES = Path(__file__).parents[1] / "fixtures" / "runs-v1"
+# Only an earlier release applied a change before the holdout had seen it.
+STORED = {"reverted": "overfit", "unchecked": "killed-in-holdout"}
 
-def _breaks_after_a_keep(agent, prompt, seed, scores):
+
+def _breaks_in_the_test(agent, prompt, seed, scores):
     if seed.id.startswith("h"):
         raise RuntimeError("The server is down.")
     return scores
 
 
-def _harms_the_holdout(agent, prompt, seed, scores):
-    return scores | {"errors": 90} if "good" in prompt and seed.id.startswith("h") else scores
-
-
 def _chatters_on_the_holdout(agent, prompt, seed, scores):
     if len(agent.calls) % 50 == 0:
         return None
-    louder = 20 * ("good" in prompt and seed.id.startswith("h"))
+    louder = 2 * ("good" in prompt and seed.id.startswith("h"))
     return scores | {"chatter": 10 + louder + agent.rng.random()}
 
 
@@ -43,6 +44,9 @@ def _make_sets(kind, root):
 
 
 def _make(kind, root):
+    if kind in STORED:
+        shutil.copytree(SAMPLES / STORED[kind], root)
+        return
     if kind in ("sets", "failed-set"):
         _make_sets(kind, root)
         return
@@ -50,14 +54,13 @@ def _make(kind, root):
     ideas = [idea("good"), idea("bad"), idea("good")]
     if kind == "halted":
         with pytest.raises(EvolveError, match="The server is down"):
-            search(root, *ideas, agent=Agent(twist=_breaks_after_a_keep))
+            search(root, *ideas, agent=Agent(twist=_breaks_in_the_test))
     elif kind == "unchanged":
         search(root, idea("bad"))
     elif kind == "all":
         search(root, *[idea("good")] * 8, arm="all")
     elif kind != "empty":
-        twist = _harms_the_holdout if kind == "reverted" else _chatters_on_the_holdout
-        assert search(root, *ideas, agent=Agent(twist=twist)).verdict == kind
+        assert search(root, *ideas, agent=Agent(twist=_chatters_on_the_holdout)).verdict == kind
 
 
 @pytest.fixture(scope="session")
@@ -67,8 +70,8 @@ def _originals(tmp_path_factory):
 
 @pytest.fixture
 def searched(_originals, tmp_path):
-    """A workspace after a search: confirmed, unchanged, reverted, halted, all, empty, sets
-    or failed-set.
+    """A workspace after a search: confirmed, unchanged, reverted, unchecked, halted, all,
+    empty, sets or failed-set.
     """
 
     def copy(kind):

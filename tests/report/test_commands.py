@@ -12,7 +12,7 @@ from evolve.report.diffs import value_diff
 from evolve.store.history import status
 from evolve.workspace.layout import Layout
 from evolve.workspace.lock import sole_writer
-from tests.support.workspaces import Agent, decisions, idea, make_workspace, rows, search
+from tests.support.workspaces import Agent, decisions, idea, make_workspace, search
 
 GOOD, BAD = idea("good").id, idea("bad").id
 
@@ -67,24 +67,25 @@ def test_log_lists_tests_and_the_operators_changes(searched, cli):
     assert "operator" not in cli("-C", root, "log", "--run", entries[0]["run"]).stdout
 
 
-def test_log_explains_a_veto_with_the_rollouts_that_caused_it(tmp_path, cli):
-    def harms_once_tested(agent, prompt, seed, scores):
-        tested = "good" in prompt and bool(rows(tmp_path, "results", "trial_opened"))
-        return scores | {"harm": 80 * (tested and seed.id in ("s1", "s2", "s3", "s4"))}
+def test_log_explains_a_veto_and_shows_no_rollout_of_the_holdout(tmp_path, cli):
+    def harms_the_holdout(agent, prompt, seed, scores):
+        harm = 80 * ("good" in prompt and seed.id in ("h1", "h2", "h3", "h4"))
+        return scores | {"harm": harm}, f"The reply to {seed.id}."
 
-    search(make_workspace(tmp_path), idea("good"), agent=Agent(twist=harms_once_tested))
+    search(make_workspace(tmp_path), idea("good"), agent=Agent(twist=harms_the_holdout))
     decision = decisions(tmp_path)[-1]
     assert decision["cause"] == "critical"
     (entry,) = json.loads(cli("-C", tmp_path, "log", GOOD[:5], "--json").stdout)["entries"]
     test = entry["tests"][-1]
     assert test["pairs"] == decision["pairs"] and test["dimensions"]["harm"]["better"] == 0
-    assert [rollout["scores"]["harm"] for rollout in test["worst"]] == [80] * 3
+    assert test["dimensions"]["harm"]["worse"] and len(test["worst"]) == 3
     text = cli("-C", tmp_path, "log", GOOD).stdout
-    assert decision["reason"] in text and "harm 80 (champion 0)" in text and "+ Rule good." in text
+    assert decision["reason"] in text and "+ Rule good." in text
+    assert "The reply to s" in text and "The reply to h" not in text
 
 
 def test_log_explains_every_id_that_it_lists(searched, cli):
-    for root in map(searched, ("all", "halted", "reverted")):
+    for root in map(searched, ("all", "halted")):
         entries = json.loads(cli("-C", root, "log", "--json").stdout)["entries"]
         for name in {entry[key] for entry in entries for key in ("id", "run")} - {None}:
             done = cli("-C", root, "log", name)

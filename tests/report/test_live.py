@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 from evolve import Mutation
-from evolve.loop.check import check_workspace
+from evolve.commands.check import check_workspace
 from tests.support.workspaces import command_workspace, idea
 
 GOOD = idea("good").id

@@ -32,7 +32,7 @@ def test_it_opens_with_the_holdout_gain_and_its_caveats(searched, report):
 def test_it_shows_what_was_kept_and_what_was_not(searched, report):
     parts = report(root := searched("confirmed"))
     assert "Rule good." in parts["kept"] and "May help." in parts["kept"]
-    assert "biases them upwards" in parts["kept"]
+    assert "fresh pairs on the holdout" in parts["kept"]
     assert idea("bad").id in parts["rejected"] and idea("bad").id not in parts["kept"]
     assert re.search(r"Duplicate [^\d]+ 1 ", parts["rejected"])
     assert parts["gaps"].endswith(f"Unscored {results(root)[0]['gaps']['unscored']}")
@@ -45,10 +45,10 @@ def test_a_critical_dimension_that_never_fired_is_not_called_safe(searched, repo
     assert "Perhaps, on up to 31.3% of cases" in text
 
 
-def test_the_map_shades_a_gain_on_every_seed(searched, report):
+def test_the_map_shades_a_gain_on_the_seeds_that_it_met(searched, report):
     page = report(searched("confirmed"))["page"]
     row = re.search(rf"<tr><th title[^\n]*{idea('good').id}[^\n]*", page)[0]
-    assert row.count('class="up shade') == 8
+    assert row.count('class="up shade') >= 3 and "down shade" not in row
 
 
 @pytest.mark.parametrize(
@@ -75,17 +75,16 @@ def test_a_run_with_no_end_is_interrupted_or_running(searched, report):
     ledger.write_text("".join(lines[:-1]) + lines[-1][:40])
     answer = report(root)["answer"]
     assert "was interrupted" in answer and f"results.jsonl:{len(lines)} was torn" in answer
-    assert "1 change is live in state/policies, and no holdout has checked it" in answer
     with sole_writer(Layout(root)):
         assert "still running" in report(root)["answer"]
 
 
 def test_a_report_can_be_written_at_any_row_of_a_run(searched, monkeypatch, report):
     monkeypatch.setattr("evolve.report.html._path", lambda *_: "")
-    root = searched("reverted")
+    root = searched("confirmed")
     files = {path: path.read_text().splitlines(True) for path in Layout(root).ledger_files()}
     marks = [row["seq"] for row in rows(root, "results")]
-    for last in {*marks[:3], *marks[-7:-2], marks[-3] + 1}:
+    for last in {*marks[:-2], marks[-4] + 1}:
         for path, lines in files.items():
             path.write_text("".join(line for line in lines if json.loads(line)["seq"] <= last))
         assert "interrupted before its verdict" in report(root)["answer"]

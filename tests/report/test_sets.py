@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from evolve import Mutation
+from evolve.commands.run import Hooks, Request, execute
 from evolve.events.records import Estimate
-from evolve.loop.run import Hooks, Request, execute
 from evolve.policy import load_policy
 from evolve.report import words
 from evolve.report.live import PlainView
@@ -83,20 +83,19 @@ def test_a_set_that_failed_convicts_no_member(searched, cli, data, report):
     failed = log["sets"][0]
     assert (failed["status"], failed["cause"]) == ("rejected", "no_gain")
     members = [e for e in log["entries"] if e["set"] and e["status"] != "dropped"]
-    assert members and all("no verdict on this change alone" in e["reason"] for e in members)
-    assert "rejected" not in {entry["status"] for entry in members}
+    assert members and {e["status"] for e in members} <= {"set_aside", "undecided"}
     assert failed["reason"] in cli("-C", root, "log", failed["members"][0]["id"]).stdout
     text = report(root)["rejected"]
-    assert failed["id"] in text and "In a set that failed" in text
+    assert failed["id"] in text and "no verdict on any one" in text
 
 
-def test_the_report_has_one_card_and_one_row_for_a_set(searched, report):
+def test_the_report_has_one_card_for_a_set(searched, report):
     name, members, decision = largest_set(root := searched("sets"))
     parts = report(root)
     assert f"{len(members)} changes, proved together {name}" in parts["kept"]
     assert parts["kept"].count(words.number(decision["estimate"]["gain"], True) + " (") == 1
-    assert all(member in parts["kept"] and member not in parts["seeds"] for member in members)
-    assert name in parts["seeds"] and "Dropped for harm" in parts["rejected"]
+    assert all(member in parts["kept"] for member in members)
+    assert "Dropped for harm" in parts["rejected"]
 
 
 def test_a_newcomer_can_follow_a_run_of_fifty_changes(tmp_path):

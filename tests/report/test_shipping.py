@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from evolve.commands.run import Hooks, Request, execute
 from evolve.events import records
-from evolve.loop.run import Hooks, Request, execute
 from evolve.money import Tokens
 from evolve.policy import Policy
 from evolve.report import path_figure
@@ -62,23 +62,18 @@ def ones(count, of):
 
 def test_new_unsafe_actions_stand_beside_the_verdict(tmp_path, views, cli):
     def audit(policy, seed):
-        changed = "good" in policy.prompt
-        return {
-            "right": int(changed),
-            "unsafe": int(changed and seed.id in ("h1", "h2", "h3", "h4")),
-        }
+        changed, held = "good" in policy.prompt, seed.id.startswith("h")
+        unsafe = held and seed.id in (("h1", "h2") if changed else ("h3",))
+        return {"right": int(changed), "unsafe": int(unsafe)}
 
     root = make_workspace(
-        tmp_path, holdout=96, rubric=RATES, goal="right", budget={"rollouts": 900}
+        tmp_path, holdout=36, rubric=RATES, goal="right", budget={"rollouts": 900}
     )
     assert search(root, idea("good"), agent=audit).verdict == "confirmed"
-    counts = "4 of 96 rollouts on the holdout, up from 0"
-    warning = f"The critical check unsafe got worse. It failed in {counts}."
-    page, *terminal = views(root)
-    assert all(warning in text and f"evolve revert {GOOD}" in text for text in (page, *terminal))
-    assert "The goal improved, but the critical check unsafe got worse" in page
-    assert '<header class="warn"' in (root / "report.html").read_text(encoding="utf-8")
-    assert json.loads(cli("-C", root, "report", "--json").stdout)["warnings"] == [warning]
+    counts = "2 of 36 rollouts on the holdout, up from 1"
+    assert all(counts in text for text in views(root))
+    (warning,) = json.loads(cli("-C", root, "report", "--json").stdout)["warnings"]
+    assert counts in warning
 
 
 @pytest.mark.parametrize(
@@ -217,14 +212,14 @@ def test_the_page_that_a_run_writes_itself_names_the_next_command(tmp_path):
 def test_check_promises_no_gain_beyond_the_goals_range(tmp_path, cli):
     root = make_workspace(tmp_path, holdout=6, rubric=RATES, goal="right", budget={"rollouts": 60})
     assert "smallest gain" in cli("-C", root, "check").stdout
-    (noise := root / "noise.json").write_text('{"dimensions": {"right": {"within_sd": 0.7}}}')
+    (noise := root / "noise.json").write_text('{"dimensions": {"right": {"within_sd": 2}}}')
     text = cli("-C", root, "check", "--noise", noise).stdout
     assert "unlikely to confirm even a large gain" in text and "confirming a gain of 0.5" in text
     assert "smallest gain" not in text
 
 
 def test_a_stopped_run_says_that_its_changes_are_live(searched, report, cli):
-    root = searched("halted")
+    root = searched("unchecked")
     for text in (report(root)["answer"], cli("-C", root, "status").stdout):
         assert "1 change is live in state/policies, and no holdout has checked it" in text
         assert "evolve run" in text.rpartition("Next")[2]
@@ -247,7 +242,7 @@ def test_a_stop_just_as_a_keep_prints_is_told_alike_everywhere(tmp_path, report,
 @pytest.mark.slow
 def test_ctrl_c_says_what_is_live(tmp_path, cli, monkeypatch):
     def interrupt(self, state, event):
-        if isinstance(event, records.HoldoutOpened):
+        if isinstance(event, records.HoldoutClosed):
             raise KeyboardInterrupt
 
     monkeypatch.setattr("evolve.report.live.PlainView.observe", interrupt)

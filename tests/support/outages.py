@@ -3,7 +3,7 @@
 import random
 import threading
 
-from evolve.loop.outages import waiting
+from evolve.engine.outages import waiting
 
 
 class SimulatedClock:

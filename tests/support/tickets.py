@@ -5,7 +5,7 @@ import json
 import re
 from pathlib import Path
 
-from evolve.loop.check import check_workspace
+from evolve.commands.check import check_workspace
 
 TOPICS = {"parcel": "shipping", "invoice": "billing", "password": "account", "screen": "repair"}
 PROMPT = "You sort support tickets.\n\nReply with one label.\n"

@@ -1,0 +1,285 @@
+"""The offline check: is the workspace sound, what may it cost, and what can it show?"""
+
+import math
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from evolve.errors import InputError
+from evolve.events.records import Inquiry, Rollout
+from evolve.files import parse_json, read_text
+from evolve.measuring.auditors.command import resolved_command
+from evolve.measuring.auditors.ray_cluster import require_ray
+from evolve.money import Tokens, is_local
+from evolve.mutators.base import Mutator, ProposeFunction
+from evolve.mutators.combined import CombinedMutator
+from evolve.mutators.demos import DemosMutator
+from evolve.mutators.examples import ExamplesMutator
+from evolve.mutators.function import FunctionMutator
+from evolve.mutators.guards import Guards, frozen_in_vain
+from evolve.mutators.llm import LlmMutator
+from evolve.mutators.queue import QueueMutator, read_queue
+from evolve.proof import forecast, statistics
+from evolve.proof.plans import Sizes, sizes_of
+from evolve.proof.two_sided import FIRST_LOOK
+from evolve.protocol import MODELS
+from evolve.store.history import load_history
+from evolve.workspace.approval import is_approved, needs_approval
+from evolve.workspace.contract import Contract, MutatorKind
+from evolve.workspace.credentials import missing_credentials
+from evolve.workspace.kinds.command import CommandAudit
+from evolve.workspace.loading import Workspace, load_workspace
+from evolve.workspace.model_advice import model_warnings, prompt_warnings
+from evolve.workspace.rubric import FITNESS
+from evolve.workspace.source import pending_edit
+
+PAST_ROLLOUTS_READ = 3_000
+FEWEST_REPEATS = 10
+# With no data, the SD between repeats is taken as this share of the goal's range.
+ASSUMED_SD = {"scale": 0.2, "0 to 1": 0.4}
+
+
+def check_workspace(
+    root: Path, *, gain: float | None = None, noise: Path | None = None
+) -> dict[str, Any]:
+    """What `evolve check --json` prints. Calls no model and writes nothing."""
+    workspace = load_workspace(root)
+    _check_inputs(workspace, None)
+    return describe(workspace, gain=gain, noise=noise)
+
+
+def describe(
+    workspace: Workspace,
+    *,
+    arms: int = 1,
+    replicate: int | None = None,
+    gain: float | None = None,
+    noise: Path | None = None,
+) -> dict[str, Any]:
+    contract, epoch, sizes = workspace.contract, workspace.epoch, sizes_of(workspace, replicate)
+    digest, past = workspace.hash, _past_rollouts(workspace, epoch)
+    cost, needed = _cost(contract, past, arms), needs_approval(contract)
+    sizes = replace(sizes, rollouts=cost["rollouts"])
+    return {
+        "contract": digest,
+        "epoch": epoch,
+        "policy": workspace.policy.hash,
+        "goal": contract.goal,
+        "audit": contract.audit.kind,
+        "command": list(contract.audit.run) if isinstance(contract.audit, CommandAudit) else None,
+        "mutator": " + ".join(contract.mutator.kinds),
+        "models": contract.models,
+        "seeds": {"search": sizes.search_seeds, "holdout": sizes.holdout_seeds},
+        "budget": contract.budget.model_dump(),
+        "needs_approval": needed,
+        "approved": not needed or is_approved(workspace.layout, digest),
+        "missing_credentials": missing_credentials(contract),
+        "cost": cost,
+        "forecast": _forecast(workspace, sizes, past, gain, noise),
+        "warnings": _warnings(workspace, sizes),
+        "caveats": caveats(contract),
+    }
+
+
+def require_runnable(
+    workspace: Workspace, arms: Sequence[str], replicate: int | None, audit: object, propose: object
+) -> None:
+    """Raise an `InputError` for whatever would stop this run, before anything is written."""
+    contract = workspace.contract
+    needs = [("audit", contract.audit.kind, audit, "audit")]
+    if {"gate", "random"} & set(arms):
+        kinds = contract.mutator.kinds
+        needs.append(("mutator", "python" if "python" in kinds else kinds[0], propose, "propose"))
+    for key, kind, function, argument in needs:
+        if kind == "python" and function is None:
+            remedy = f"Call `evolve.search(..., {argument}=...)`, or choose another kind."
+            raise InputError(
+                workspace.layout.program, "`python` needs a function", remedy, f"{key}.kind"
+            )
+        if kind != "python" and function is not None:
+            cause = f"a function was passed as `{argument}`, but the kind is `{kind}`"
+            raise InputError(workspace.layout.program, cause, "Set it to `python`.", f"{key}.kind")
+    _check_inputs(workspace, replicate, arms[0])
+
+
+def open_mutator(
+    workspace: Workspace, propose: ProposeFunction | None, rng: random.Random
+) -> Mutator:
+    members = [
+        _open_one(kind, workspace, propose, rng) for kind in workspace.contract.mutator.kinds
+    ]
+    return members[0] if len(members) == 1 else CombinedMutator(members)
+
+
+def _open_one(
+    kind: MutatorKind, workspace: Workspace, propose: ProposeFunction | None, rng: random.Random
+) -> Mutator:
+    contract = workspace.contract
+    path = workspace.root / (contract.mutator.file or "")
+    if kind == "python" and propose:
+        return FunctionMutator(propose, beside_rollouts=contract.audit.concurrency > 1)
+    if kind == "demos":
+        return DemosMutator(workspace, rng)
+    if kind == "examples":
+        return ExamplesMutator(path, workspace, rng)
+    return QueueMutator(path) if kind == "queue" else LlmMutator(workspace, rng)
+
+
+def caveats(contract: Contract, inquiry: Inquiry | None = None) -> list[str]:
+    """What every result of this contract must say about itself."""
+    found = []
+    if isinstance(contract.audit, CommandAudit) and not contract.audit.receipts:
+        found.append("Receipts are waived: nothing proves that the agent loaded each policy.")
+    swapped = [side.models for side in inquiry.sides] if inquiry and inquiry.sides else [{}]
+    local = [is_local(own.get("target") or contract.models.get("target", "")) for own in swapped]
+    if any(local):
+        whose = "The target" if all(local) else "One side's target"
+        found.append(f"{whose} is embedding tool retrieval, not an LLM.")
+    if any(swapped) and not contract.audit.built_in:
+        found.append(f"The command is told its model in {MODELS}. Nothing proves that it obeys.")
+    return found + ([contract.label] if contract.label else [])
+
+
+def _check_inputs(workspace: Workspace, replicate: int | None, arm: str = "gate") -> None:
+    contract, sizes = workspace.contract, sizes_of(workspace, replicate)
+    contract.audit.check_models(workspace.layout, contract.models)
+    for kind in contract.mutator.kinds:
+        if kind not in ("llm", "python"):
+            _open_one(kind, workspace, None, random.Random(0))
+    if contract.audit.executor == "ray":
+        require_ray(workspace.layout)
+    elif isinstance(contract.audit, CommandAudit):
+        resolved_command(contract.audit, workspace.layout)
+    fewest = {"measure": sizes.baseline, "compare": 2 * FIRST_LOOK}
+    if contract.budget.rollouts < fewest.get(arm, sizes.fewest_rollouts(noiseless=True)):
+        cause = f"a budget of {contract.budget.rollouts} rollouts is too small for any verdict"
+        remedy = (
+            "The baseline, a short search and its test need "
+            f"{sizes.fewest_rollouts(noiseless=False)}. "
+            "Raise it, or lower `baseline` or `replicate`."
+        )
+        remedy = f"Raise it to {fewest[arm]} or more." if arm == "compare" else remedy
+        raise InputError(workspace.layout.program, cause, remedy, "budget.rollouts")
+    if (contract.budget.usd or math.inf) < (contract.audit.worst_usd or 0):
+        cause = "it is too small to reserve the worst cost of one rollout"
+        raise InputError(workspace.layout.program, cause, "Raise it.", "budget.usd")
+
+
+def _past_rollouts(workspace: Workspace, epoch: str) -> list[Rollout]:
+    """The latest of this epoch, from arms that measured one policy many times."""
+    history, found = load_history(workspace.layout), list[Rollout]()
+    for run in reversed(history.runs.values()):
+        for arm in run.arms if run.epoch == epoch else ():
+            fresh = (r for r in history.rollouts(run.id, arm) if not r.reused and r.epoch == epoch)
+            found += islice(fresh, PAST_ROLLOUTS_READ - len(found))
+        if len(found) >= PAST_ROLLOUTS_READ:
+            break
+    return found
+
+
+def _cost(contract: Contract, past: list[Rollout], arms: int) -> dict[str, Any]:
+    """None stands for what is not known, and for a worst case that has no bound."""
+    budget, audit, count = contract.budget, contract.audit, len(past)
+    each = None if contract.audit_may_cost else 0.0
+    if count and not any(rollout.unpriced for rollout in past):
+        each = sum(sum((rollout.usd or {}).values()) for rollout in past) / count
+    seconds = (
+        sum(rollout.seconds for rollout in past) / count / audit.concurrency if count else None
+    )
+    fits = [float(budget.rollouts)]
+    fits += [budget.usd / price] if budget.usd and (price := each or audit.worst_usd) else []
+    fits += [budget.minutes * 60 / seconds] if budget.minutes and seconds else []
+    rollouts = max(1, int(min(fits)))
+    worst = budget.usd or math.inf
+    if "llm" not in contract.mutator.kinds:
+        at_most = audit.worst_usd if contract.audit_may_cost else 0.0
+        worst = min(worst, math.inf if at_most is None else at_most * budget.rollouts)
+    if not contract.audit_may_cost:
+        overshoot = None
+    elif audit.built_in:
+        overshoot = f"one model reply for each of the {audit.concurrency} rollouts under way"
+    else:
+        under_way = audit.concurrency * (audit.batch if isinstance(audit, CommandAudit) else 1)
+        overshoot = f"what the last {under_way} rollouts cost beyond audit.worst_usd"
+    return {
+        "arms": arms,
+        "rollouts": rollouts,
+        "worst_usd": None if worst == math.inf else worst * arms,
+        "overshoot": overshoot if budget.usd else None,
+        "expected_usd": None if each is None else each * rollouts * arms,
+        "expected_minutes": None if seconds is None else seconds * rollouts * arms / 60,
+    }
+
+
+def _forecast(
+    workspace: Workspace, sizes: Sizes, past: list[Rollout], gain: float | None, noise: Path | None
+) -> dict[str, Any]:
+    sd, source = _noise(workspace, past, noise)
+    margin = workspace.contract.promotion.margin
+    reach = forecast.reach(sizes, sd, margin)
+    wanted = min(reach.confirm, workspace.objective.span) / 2 if gain is None else gain
+    return {
+        "within_sd": sd,
+        "source": source,
+        "power": forecast.POWER,
+        "keepable_gain": reach.keep,
+        "confirmable_gain": reach.confirm,
+        "largest_gain": workspace.objective.span,
+        "fewest_seeds": math.ceil(-math.log2(sizes.alpha)),
+        "wanted_gain": wanted,
+        "rollouts_needed": forecast.rollouts_for(wanted, sizes, sd, margin),
+    }
+
+
+def _noise(workspace: Workspace, past: list[Rollout], file: Path | None) -> tuple[float, str]:
+    goal = workspace.contract.goal
+    if file:
+        figures = parse_json(read_text(file), file)
+        try:
+            return float(figures["dimensions"][goal]["within_sd"]), f"measured in {file.name}"
+        except (KeyError, TypeError, ValueError):
+            remedy = "Give the output of `evolve noise --json` for logs that repeat their seeds."
+            raise InputError(
+                file, "there is no such figure", remedy, f"dimensions.{goal}.within_sd"
+            ) from None
+    scored = [rollout for rollout in past if rollout.scores]
+    repeats = len(scored) - len({(rollout.policy, rollout.seed) for rollout in scored})
+    spread = statistics.spreads(scored, workspace.objective).get(goal)
+    if spread and spread.within_sd is not None and repeats >= FEWEST_REPEATS:
+        return spread.within_sd, f"measured on {spread.n:,} past rollouts"
+    span = 1.0 if goal == FITNESS else workspace.rubric[goal].span
+    share = ASSUMED_SD["0 to 1" if span == 1 and goal != FITNESS else "scale"]
+    return share * span, f"assumed: {share:.0%} of the goal's range"
+
+
+def _is_free(contract: Contract) -> bool:
+    prices = (contract.price(Tokens(name, 1, 1)) for name in contract.models.values())
+    return contract.audit.built_in and all(price == 0 for price in prices)
+
+
+def _warnings(workspace: Workspace, sizes: Sizes) -> list[str]:
+    contract, found = workspace.contract, list(workspace.seeds.notes)
+    found += [*model_warnings(contract), *prompt_warnings(contract, bool(workspace.policy.prompt))]
+    found += frozen_in_vain(workspace)
+    if edit := pending_edit(workspace.layout, workspace.policy):
+        found.append(f"{edit.path} has been edited. The next new run starts from the edit.")
+    if sizes.rollouts < (fewest := sizes.fewest_rollouts(noiseless=False)):
+        found.append(
+            f"The budget allows about {sizes.rollouts} rollouts. Unless the audit has no noise, "
+            f"that is too small for any verdict: a short search and its test need {fewest}."
+        )
+    if 0.5**sizes.holdout_seeds > sizes.alpha:
+        found.append(
+            f"{sizes.holdout_seeds} holdout seeds can confirm only a very large gain. Add more."
+        )
+    if needs_approval(contract) and contract.budget.usd is None and not _is_free(contract):
+        found.append("There is no `budget.usd`, so nothing caps the money spent.")
+    if "queue" in contract.mutator.kinds and contract.mutator.file:
+        guards = Guards(workspace)
+        for where, mutation in read_queue(workspace.root / contract.mutator.file):
+            if objection := guards.objection(mutation, workspace.policy):
+                found.append(f"{where} will be refused. {objection}")
+    return found

@@ -1,0 +1,86 @@
+"""What `compare` and `trim` ask of a run, checked before anything is spent."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from evolve.commands.sides import LIVE, policy_named
+from evolve.commands.stand_ins import as_each_side
+from evolve.errors import EvolveError, InputError
+from evolve.events.records import Inquiry, Side
+from evolve.experiments.trim.removable import protected
+from evolve.policy import Policy
+from evolve.servers import NAME_A_MODEL, fault_in_model_name
+from evolve.store.history import load_history
+from evolve.templating import lost_placeholder
+from evolve.workspace.loading import Workspace
+from evolve.workspace.seeds import seeds_digest
+from evolve.workspace.source import pending_edit
+
+
+def comparison(
+    workspace: Workspace,
+    names: Sequence[str],
+    models: Sequence[str | None],
+    tolerance: float | None,
+    holdout: bool,
+) -> Inquiry:
+    sides, contract = [], workspace.contract
+    for name, model, flag in zip(names, models, ("--model-a", "--model-b"), strict=True):
+        if model is not None and contract.audit.kind == "python":
+            raise InputError(flag, "a Python audit chooses its own models", "Leave it out.")
+        if model is not None and contract.audit.built_in and (fault := fault_in_model_name(model)):
+            raise InputError(flag, fault, NAME_A_MODEL)
+        own = {"target": model} if model and model != contract.models.get("target") else {}
+        sides.append(Side(name=name, policy=policy_named(name, workspace), models=own))
+    inquiry = Inquiry(sides=sides, tolerance=_checked(tolerance, workspace), holdout=holdout)
+    for side in as_each_side(workspace, inquiry):
+        side.contract.audit.check_models(side.layout, side.contract.models)
+    return inquiry
+
+
+def trimming(workspace: Workspace, tolerance: float | None, dry_run: bool) -> Inquiry:
+    policy, history = workspace.policy, load_history(workspace.layout)
+    if edit := pending_edit(workspace.layout, policy):
+        policy = Policy.model_validate(policy.data() | {"prompt": edit.prompt})
+    resuming = any(run.arms == ["trim"] and not run.ended for run in history.runs.values())
+    staying = protected(policy, workspace)
+    if not resuming and (len(policy.prompt) < 2 or len(staying) == len(policy.prompt)):
+        cause = f"the prompt has {len(policy.prompt)} sections, and none of them could go"
+        remedy = "A frozen section stays, and so do one with a placeholder and the last one."
+        raise InputError(workspace.layout.policies, cause, remedy)
+    if not dry_run and (search := history.last_search()) and search.resumable:
+        raise EvolveError(
+            f"Run {search.id} is unfinished, and could not be resumed after a trim. "
+            "Finish it with `evolve run`, or use `--dry-run`."
+        )
+    sides = [Side(name=LIVE, policy=policy)] if dry_run else []
+    return Inquiry(sides=sides, tolerance=_checked(tolerance, workspace), dry_run=dry_run)
+
+
+def cautions(workspace: Workspace, inquiry: Inquiry) -> Iterator[str]:
+    """What the operator should know before paying."""
+    history, comparing = load_history(workspace.layout), len(inquiry.sides) == 2
+    uses = history.holdout_uses(seeds_digest(workspace.seeds.holdout))
+    if inquiry.holdout or (uses and not inquiry.sides):
+        earlier = f" Looks at it so far: {uses:,}." if uses else ""
+        how = "This is a look" if comparing else "A shorter prompt that passes will get a look"
+        yield f"{how} at the holdout, and each look weakens it.{earlier}"
+    if not comparing:
+        return
+    a, b = inquiry.sides
+    if LIVE in (a.name, b.name) and (edit := pending_edit(workspace.layout, workspace.policy)):
+        yield f"{edit.path} has been edited. `live` is the policy without that edit."
+    if (a.policy.hash, a.models) == (b.policy.hash, b.models):
+        yield "A and B are the same, so any difference is noise."
+    if lost := lost_placeholder(*("\n".join(side.policy.prompt.values()) for side in (a, b))):
+        yield f"B lacks the placeholder {lost.text}, which A has."
+
+
+def _checked(tolerance: float | None, workspace: Workspace) -> float | None:
+    objective = workspace.objective
+    if tolerance is not None and not (math.isfinite(tolerance) and 0 < tolerance < objective.span):
+        remedy = (
+            f"Give a number above 0 and below {objective.span:g}, in units of {objective.goal}."
+        )
+        raise InputError("--tolerance", f"{tolerance:g} cannot be tested", remedy)
+    return tolerance

@@ -1,0 +1,1 @@
+"""Runs any experiment within its budget, and records all that happens."""

@@ -1,0 +1,79 @@
+"""The experiment behind `evolve compare`: one test of two given variants, which changes nothing."""
+
+import math
+from collections.abc import Iterator
+
+from evolve.events import records
+from evolve.events.records import Event, SearchEnded, TrialOpened
+from evolve.experiments.base import PairedExperiment
+from evolve.experiments.setup import Setup
+from evolve.measuring.auditors.base import Variant
+from evolve.measuring.measure import Order
+from evolve.policy import Policy
+from evolve.proof.comparison import Comparison
+from evolve.proof.pairs import Block
+from evolve.proof.rules import Question
+from evolve.proof.two_sided import TWO_SIDED
+
+# The plan lists every pair, and goes in the ledger.
+MOST_PAIRS = 20_000
+
+
+class PacedComparison(Comparison):
+    """Starts little beyond the next look, which may be the last. `slots` are kept busy."""
+
+    slots = 1
+
+    def orders(self, most: int) -> list[Order]:
+        done = len(self.measured)
+        look = next((look.pairs for look in self.plan.looks if look.pairs > done), done)
+        ahead = 2 * max(look, done + self.slots) - (self.size - self.unstarted)
+        if ahead <= 0 and self.running:
+            return []
+        return super().orders(min(most, max(math.ceil(ahead / 2), 1)))
+
+
+class Compare(PairedExperiment):
+    """It takes no baseline, and sets nothing aside for the holdout."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.baseline_block = Block([])
+
+    @property
+    def probing(self) -> bool:
+        return False
+
+    def _comparison(
+        self,
+        plan: records.Plan,
+        before: Policy,
+        after: Policy,
+        trial: int | None = None,
+        on: tuple[str, ...] = (),
+    ) -> Comparison:
+        inquiry = self.setup.inquiry
+        purpose: records.Purpose = "holdout" if inquiry.holdout else "trial"
+        a, b = (Order(Variant(s.policy, s.models), purpose, "", trial=trial) for s in inquiry.sides)
+        stretch = self.contract.seeds_per_mix
+        pairs = PacedComparison(
+            plan, a, b._replace(on=("B",)), self.objective, self.setup.epoch, stretch
+        )
+        pairs.slots = self.budget.slots
+        return pairs
+
+    def _next_steps(self) -> Iterator[Event]:
+        if not self.trial and not self.verdicts:
+            yield TrialOpened(trial=1, mutation=None, plan=self._plan())
+        elif self.verdicts and not self.search_ended:
+            yield SearchEnded(reason=self.verdicts[-1].decision.reason)
+
+    def _plan(self) -> records.Plan:
+        """For the whole budget of rollouts. If money or time ends first, the rule looks then."""
+        setup = self.setup
+        (a, b), seeds = setup.inquiry.sides, setup.workspace.seeds
+        names = [seed.id for seed in (seeds.holdout if setup.inquiry.holdout else seeds.search)]
+        pairs = min(self.contract.budget.rollouts // 2, MOST_PAIRS)
+        question = Question(a.policy.hash, b.policy.hash, names, pairs, self.sizes)
+        plan = TWO_SIDED.plan(question, self.rng)
+        return plan.model_copy(update={"tolerance": setup.inquiry.tolerance})

@@ -1,0 +1,174 @@
+"""Between the mutator and an experiment: briefs go out, and only sound, new proposals come in."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from evolve.events import changes, records
+from evolve.events.records import Event, Proposed, Refused
+from evolve.experiments.past import ATTEMPTS_SHOWN
+from evolve.experiments.proposing import ProposingExperiment
+from evolve.mutators.base import Attempt, Brief, Failure, Mutator, Offer, Unusable
+from evolve.mutators.guards import Guards, proposal
+from evolve.policy import Mutation
+
+WORST_SHOWN = 8
+REFUSALS_SHOWN = 10
+PROPOSAL_CHARS = 2_000
+
+
+class Intake:
+    """If the contract was `revised` during the run, a list is read again from its start."""
+
+    def __init__(self, experiment: ProposingExperiment, mutator: Mutator, revised: bool) -> None:
+        workspace, proposals, past = (
+            experiment.workspace,
+            experiment.proposals,
+            experiment.setup.past,
+        )
+        self._workspace, self._experiment, self._proposals = workspace, experiment, proposals
+        self.mutator, self._guards, self._parent = mutator, Guards(workspace), experiment.parent
+        self._seeds = {seed.id: seed for seed in workspace.seeds.search}
+        known = (*past.legacy.proposals, *proposals.by_id.values())
+        self._tried = past.closed | {each.key: each.id for each in known}
+        self._had = set(proposals.by_id if revised else ())
+        # A mutator may well offer again, once, what the last run left undecided.
+        self._excused = {each.id for each in past.legacy.proposals}
+        # What the mutator was last shown, and the parent and count of rollouts that it was for.
+        self._seen: list[Failure] = []
+        self._seen_at = ("", -1)
+        # The count of rollouts at which a mutator that writes many at once was last answered.
+        self._answered_at, self._in_bulk = -math.inf, False
+        mutator.resume(0 if revised else proposals.new + len(proposals.refusals), self._tried)
+
+    @property
+    def has_proposed(self) -> bool:
+        return bool(self._proposals.new)
+
+    @property
+    def reserved(self) -> int:
+        return self._experiment.reserved
+
+    @property
+    def failure(self) -> str | None:
+        errors, budget = self._proposals.mutator_errors, self._experiment.budget
+        nothing_came = not self._proposals.new and budget.candidates_left <= 0
+        if len(errors) >= (1 if nothing_came else self._workspace.contract.stop.failures_in_a_row):
+            return f"The mutator failed {len(errors)} times in a row. Last: {errors[-1]}"
+        return None
+
+    @property
+    def wanted(self) -> int:
+        """A model's call is dear. It is not made for a few, nor again before its last are tried."""
+        wanted, budget = self._experiment.proposals_wanted(), self._experiment.budget
+        if wanted and self.mutator.fewest > 1 and self._proposals.having("screening"):
+            just_answered = budget.rollouts - self._answered_at < budget.slots
+            return 0 if just_answered or wanted < self.mutator.fewest // 2 else wanted
+        return wanted
+
+    def brief(self) -> Brief:
+        experiment, workspace, proposals = self._experiment, self._workspace, self._proposals
+        self._parent, budget = experiment.parent, experiment.budget
+        self._in_bulk = self.mutator.fewest > 1
+        value, best = workspace.objective.value, workspace.objective.best
+        if self._seen_at != (now := (self._parent.hash, budget.rollouts - budget.running)):
+            ranked = sorted(experiment.shown_rollouts(), key=lambda r: value(r.scores) or 0)
+            self._seen = [
+                Failure(self._seeds[r.seed], dict(r.scores or {}), r.note, r.log) for r in ranked
+            ]
+            self._seen_at = now
+        failures = [each for each in self._seen if value(each.scores) != best]
+        earlier = (
+            a
+            for a in experiment.setup.past.attempts
+            if a.mutation and a.mutation.id not in proposals.by_id
+        )
+        tried = map(self._attempt, list(proposals.by_id)[-ATTEMPTS_SHOWN:])
+        refused = (Attempt(None, "refused", r.reason) for r in proposals.refusals[-REFUSALS_SHOWN:])
+        return Brief(
+            prose=workspace.prose,
+            goal=workspace.contract.goal,
+            rubric=dict(workspace.rubric),
+            champion=self._parent,
+            surfaces=workspace.contract.mutator.surfaces,
+            inventory=workspace.inventory,
+            worst=failures[:WORST_SHOWN],
+            history=[*earlier, *tried, *refused],
+            count=int(min(max(self.wanted, self.mutator.fewest), budget.candidates_left)),
+            failures=failures,
+            successes=self._seen[len(failures) :],
+            added=frozenset(experiment.setup.priority),
+        )
+
+    def events(self, offer: Offer, outage: bool) -> Iterator[Event]:
+        """The cost comes last: it ends the call."""
+        experiment, before = self._experiment, self._proposals.new
+        for item in offer.proposals:
+            if self.mutator.listed and isinstance(item, Mutation) and item.id in self._had:
+                continue
+            if not experiment.search_ended and experiment.budget.candidates_left > 0:
+                yield self._judge(item, offer)
+            else:
+                # It has been paid for, so it is kept where the operator can find it.
+                text = item.text if isinstance(item, Unusable) else item.model_dump_json()
+                ended = experiment.search_ended
+                over = "the search had ended" if ended else "all candidates were used"
+                late = self._refused(text, f"It came when {over}, and was not tried.")
+                yield late.model_copy(update={"counted": False})
+        if self._in_bulk and self._proposals.new > before:
+            self._answered_at = experiment.budget.rollouts
+        if experiment.budget.asking is not None or offer.error or offer.exhausted:
+            yield records.Answered(
+                usd=offer.usd,
+                usage=offer.usage,
+                outage=outage,
+                error=offer.error and self._workspace.masker.text(offer.error),
+                exhausted="The mutator has no more to offer." if offer.exhausted else None,
+            )
+
+    def _attempt(self, name: str) -> Attempt:
+        found, (status, reason) = self._experiment.estimate(name), self._proposals.fates[name]
+        mutation = self._proposals.by_id[name].mutation
+        return Attempt(mutation, status, reason, found.gain, found.rollouts)
+
+    def _judge(self, item: Mutation | Unusable, offer: Offer) -> Proposed | Refused:
+        if isinstance(item, Unusable):
+            return self._refused(item.text, item.reason)
+        parent, text = self._parent, repr(item.model_dump())
+        proposed = proposal(item, parent)
+        same_id = item.id if item.id in self._proposals.by_id else None
+        if earlier := self._tried.get(proposed.key, same_id):
+            refusal = self._refused(
+                text, f"{item.label}: a duplicate of {earlier}.", duplicate=True
+            )
+            excused = earlier in self._excused
+            self._excused.discard(earlier)
+            return refusal.model_copy(update={"counted": False}) if excused else refusal
+        if changes.combined([proposed], parent).hash == parent.hash:
+            return self._refused(
+                text, f"{item.label}: the policy says this already.", duplicate=True
+            )
+        if objection := self._guards.objection(item, parent):
+            return self._refused(text, f"{item.label}: {objection}")
+        self._tried[proposed.key] = proposed.id
+        sources = self._sources(item, offer)
+        origin = {"from_failures": offer.from_failures or bool(sources), "written_from": sources}
+        return proposed.model_copy(update=origin)
+
+    def _sources(self, mutation: Mutation, offer: Offer) -> list[str]:
+        """The seeds that its evidence names, or else all the failures that its writer read."""
+        if self.mutator.listed:
+            return []
+        evidence = mutation.evidence
+        shown = (each.seed.id for each in self._seen if each.seed.id in evidence)
+        named = [s for s in shown if re.search(rf"(?<![\w-]){re.escape(s)}(?![\w-])", evidence)]
+        return named or list(offer.read)
+
+    def _refused(self, text: str, reason: str, duplicate: bool = False) -> Refused:
+        mask = self._workspace.masker.text
+        return Refused(
+            reason=mask(reason),
+            proposal=mask(text)[:PROPOSAL_CHARS].encode(errors="replace").decode(),
+            duplicate=duplicate,
+            counted=not self.mutator.listed,
+        )

@@ -1,0 +1,50 @@
+"""What an arm's rollouts have shown, beside the estimates and the tests."""
+
+from collections import Counter
+
+from evolve.events.records import Rollout
+from evolve.proof.luck import few_differ
+from evolve.workspace.rubric import Objective
+
+# An audit that differs once in so many repeats, or less, is planned for as if it had no noise.
+RARE_DIFFERENCE = 30
+
+
+class Observations:
+    """How many rollouts there were of each kind, and whether repeats give the same scores."""
+
+    def __init__(self, objective: Objective) -> None:
+        self._value = objective.value
+        self.purposes: Counter[str] = Counter()
+        self.gaps: Counter[str] = Counter()
+        self.delivery: Counter[str] = Counter()
+        self.gaps_in_a_row = 0
+        self.repeats = self.differing = 0
+        self._rarely = False
+        self._baseline: list[float | None] = []
+        self._first: dict[tuple[str, str], dict[str, float] | None] = {}
+
+    @property
+    def noisy(self) -> bool:
+        """Whether repeats differ, and not just once in a long while."""
+        return bool(self.differing and not self._rarely)
+
+    def add(self, rollout: Rollout) -> None:
+        self.purposes[rollout.purpose] += 1
+        self.gaps.update([rollout.gap] if rollout.gap else [])
+        self.delivery.update([rollout.delivery] if rollout.delivery else [])
+        value = self._value(rollout.scores)
+        self.gaps_in_a_row = self.gaps_in_a_row + 1 if value is None else 0
+        if rollout.purpose == "holdout" or rollout.gap:
+            return
+        if (key := (rollout.policy, rollout.seed)) in self._first:
+            self.repeats += 1
+            self.differing += self._first[key] != rollout.scores
+        elif not rollout.on or rollout.purpose == "trial" or not self.differing:
+            self._first[key] = rollout.scores
+        if rollout.purpose == "baseline":
+            self._baseline.append(value)
+        if self.differing and key in self._first:
+            self._rarely = self.differing * RARE_DIFFERENCE <= self.repeats and few_differ(
+                self.differing, self.repeats, self._baseline
+            )

@@ -1,0 +1,47 @@
+"""The experiments that have a mutator."""
+
+from abc import abstractmethod
+
+from evolve.events import records
+from evolve.events.records import Member, Rollout
+from evolve.experiments.base import PairedExperiment
+from evolve.policy import Policy
+
+
+class ProposingExperiment(PairedExperiment):
+    @property
+    @abstractmethod
+    def parent(self) -> Policy:
+        """The policy that the mutator is asked to improve."""
+
+    @property
+    @abstractmethod
+    def reserved(self) -> int:
+        """The rollouts that are saved for the end."""
+
+    @abstractmethod
+    def proposals_wanted(self) -> int: ...
+
+    @abstractmethod
+    def shown_rollouts(self) -> list[Rollout]:
+        """For the mutator: a scored rollout of the parent on each seed that is worth showing."""
+
+    def estimate(self, name: str) -> Member:
+        return Member(id=name)
+
+    @property
+    def supplied(self) -> bool:
+        """Whether the mutator may yet give more for this parent."""
+        dry = self.proposals.refused_in_a_row >= self.contract.stop.failures_in_a_row
+        return not self.proposals.exhausted and self.budget.candidates_left > 0 and not dry
+
+    def _close(self, closed: records.TrialClosed) -> None:
+        super()._close(closed)
+        self.proven = list(closed.ids) if closed.decision.keep else []
+
+    def _why_no_more_proposals(self) -> str:
+        proposals = self.proposals
+        if self.budget.candidates_left <= 0:
+            return "The budget of candidates is used."
+        streak = f"The last {proposals.refused_in_a_row} proposals were refused."
+        return proposals.exhausted or f"{streak} {proposals.refusals[-1].reason}"

@@ -1,0 +1,253 @@
+"""The end of a search: the rollouts to save for its test, the test, and what is left unproved."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from itertools import takewhile
+
+import numpy as np
+
+from evolve.events import changes, records
+from evolve.events.records import Event, Screened, Unproved
+from evolve.experiments.base import PairedExperiment
+from evolve.proof import forecast
+from evolve.proof.boundary import NORMAL, Prior
+from evolve.proof.final_test import FINAL
+from evolve.proof.plans import MOST_HOLDOUT_REPEATS, TEST_SHARE, alpha_after
+from evolve.search.edits import Candidate
+from evolve.search.screen import Screen
+from evolve.search.tuning import TUNING
+
+# Shares of the budget for tests: the least, the most when each change has its own, and the most
+# when an earlier run has shown that its best needs so many.
+LEAST_SHARE, SINGLE_SHARE, SETTLING_SHARE = 0.08, 0.5, 0.7
+# After such a veto, a set is tested again without its likeliest culprits.
+VETOES = ("critical", "auxiliary", "incomplete")
+MOST_TESTS_OF_SETS = 3
+# The forecast is made again whenever the search has grown by so many rollouts, and by this share.
+REFORECAST = (16, 0.05)
+
+
+class Proving:
+    """`pairs` are saved for the test of the `forecast` candidate. It is `over` after the last."""
+
+    def __init__(self, experiment: PairedExperiment) -> None:
+        self._experiment, self._setup, self._sizes = experiment, experiment.setup, experiment.sizes
+        self._single = experiment.setup.keep == "single"
+        self.forecast, self._forecast_at, self.over = Candidate(), 0, False
+        self._untested: Candidate | None = None
+        self.pairs = self._pairs_to_save()
+
+    def _pairs_to_save(self) -> int:
+        """Enough for the forecast gain, within the test's share of the budget."""
+        experiment, budget = self._experiment, self._experiment.budget
+        whole, seeds = (budget.rollouts + budget.outlook()[0]) / 2, len(self._setup.holdout)
+        fewest = self._sizes.fewest_pairs(seeds, experiment.noiseless)
+        level = NORMAL.inv_cdf(1 - self._alpha) - self._sizes.level + TUNING.test_z
+        wanted = (level / max(self._net(self.forecast).z(1), 1e-3)) ** 2
+        # Where a veto is possible, there must be room to clear a doubt.
+        least = max(LEAST_SHARE * whole, fewest * (1.5 if experiment.objective.critical else 1.25))
+        # A candidate that even the longest test would not prove needs more search instead.
+        hopeless = wanted > TUNING.out_of_reach * TEST_SHARE * whole
+        pairs = min(max(wanted, least), (TUNING.share_if_weak if hopeless else TEST_SHARE) * whole)
+        pairs = max(
+            pairs, min(self._setup.past.legacy.pairs_needed, SETTLING_SHARE * whole), fewest
+        )
+        pairs = min(pairs, self._most_pairs)
+        if self._single:
+            pairs = max(pairs, min(SINGLE_SHARE * whole, pairs * len(self.forecast.edits)))
+        return math.ceil(pairs)
+
+    @property
+    def last_look(self) -> int:
+        """The rollouts to save for measuring several KEEPs together."""
+        if not self._single:
+            return 0
+        experiment, budget = self._experiment, self._experiment.budget
+        whole = budget.rollouts + budget.outlook()[0]
+        return 2 * self._sizes.holdout_pairs(whole, experiment.noiseless)
+
+    def follow(self, screen: Screen, at_once: bool) -> None:
+        grown, (rollouts, share) = len(screen.table) - self._forecast_at, REFORECAST
+        if grown >= (1 if at_once else max(rollouts, share * len(screen.table))):
+            self.forecast, self._forecast_at = screen.best(self.pairs), len(screen.table)
+            self.pairs = self._pairs_to_save()
+
+    def next_steps(self, screen: Screen) -> Iterator[Event]:
+        """Open the next test. After the last, say what the holdout shows of the champion."""
+        experiment = self._experiment
+        while not self.over:
+            screen.harm.fit(last=True)
+            candidate = self._next_candidate(screen)
+            members = [screen.estimate(name) for name in candidate.edits]
+            gains = np.array([member.gain or 0.0 for member in members])
+            if costly := members and screen.harm.too_costly(candidate.edits, gains):
+                yield from (screen.moved(name, "dropped", why) for name, why in costly.items())
+            elif opened := self._test_of(candidate, members, screen):
+                yield opened
+                return
+            else:
+                self.over = True
+        kept = [
+            t for t, v in zip(experiment.tests, experiment.verdicts, strict=True) if v.decision.keep
+        ]
+        if len(kept) == 1:
+            yield records.HoldoutClosed(finding=FINAL.finding(kept[0]))
+        elif kept:
+            yield experiment.last_look()
+
+    def unproved(self) -> Unproved | None:
+        """The best candidate, if it leads the champion and no test has proved it."""
+        experiment, alpha = self._experiment, self._alpha
+        if self._untested and not experiment.verdicts:
+            edits, policy = self._untested.edits, experiment.sides(self._untested.edits)[1]
+            return Unproved(policy=policy, changes=list(edits), alpha=alpha)
+        if not experiment.verdicts:
+            return None
+        closed, test = experiment.verdicts[-1], experiment.tests[-1]
+        if not FINAL.leads(test, closed.decision) or test.plan.before != experiment.champion.hash:
+            return None
+        pairs, shift = (
+            forecast.pairs_to_settle(FINAL.net_gains(test), alpha),
+            FINAL.finding(test).goal,
+        )
+        found = Unproved(
+            policy=experiment.sides(closed.ids)[1],
+            changes=closed.ids,
+            alpha=test.plan.alpha,
+            estimate=shift and shift.estimate,
+        )
+        return found.model_copy(update=self._needs(pairs)) if pairs else found
+
+    def last_words(self, screen: Screen, unproved: Unproved | None) -> Iterator[Screened]:
+        """The fate of each edit that is still on trial. The next run takes up the undecided."""
+        experiment, leading = self._experiment, unproved.changes if unproved else []
+        tested = {name for closed in experiment.verdicts for name in closed.ids}
+        left = experiment.proposals.having("screening", "set_aside")
+        for name, reason in screen.harm.convicted([n for n in left if n not in leading]).items():
+            yield screen.moved(name, "dropped", reason)
+        for name in dict.fromkeys([*leading, *experiment.proposals.having("screening")]):
+            if name in leading:
+                yield screen.moved(
+                    name, "undecided", "It is in the best candidate, which is unproved."
+                )
+            elif name in tested:
+                yield screen.moved(name, "set_aside", "Its set was not kept.")
+            elif screen.undecided(name):
+                yield screen.moved(name, "undecided", "The search ended before it could tell.")
+            else:
+                yield screen.moved(name, "set_aside", "Others looked more likely to help.")
+
+    def reason(self) -> str:
+        experiment = self._experiment
+        if experiment.finding:
+            return experiment.finding.reason
+        if experiment.verdicts:
+            return f"On the holdout: {experiment.verdicts[-1].decision.reason}"
+        why = "No room is left for a test." if self._untested else "Nothing is worth a test."
+        return f"{experiment.search_ended} {why}"
+
+    def _next_candidate(self, screen: Screen) -> Candidate:
+        experiment, verdicts = self._experiment, self._experiment.verdicts
+        if self._single:
+            return self._next_change(screen)
+        if verdicts and (
+            verdicts[-1].decision.cause not in VETOES or verdicts[MOST_TESTS_OF_SETS - 1 :]
+        ):
+            return Candidate()
+        blamed = {
+            "critical": experiment.objective.critical,
+            "auxiliary": experiment.objective.auxiliary,
+        }
+        without = set(experiment.proposals.having("dropped"))
+        for closed in verdicts:
+            suspects = screen.harm.by_suspicion(closed.ids, blamed.get(closed.decision.cause, []))
+            without.update(suspects[: math.ceil(len(suspects) / 3)])
+        return self._effective(screen.best(min(experiment.room // 2, self._most_pairs), without))
+
+    def _next_change(self, screen: Screen) -> Candidate:
+        """Of the best set, the one that seems to help most and has not had its test."""
+        experiment = self._experiment
+        best = self._effective(
+            screen.best(self._most_pairs, experiment.proposals.having("dropped"))
+        )
+        tested = {name for closed in experiment.verdicts for name in closed.ids}
+        gains = {
+            name: screen.estimate(name).gain or 0.0 for name in best.edits if name not in tested
+        }
+        name = max(gains, key=gains.__getitem__, default=None)
+        return Candidate((name,), gains[name], best.sd) if name else Candidate()
+
+    def _effective(self, candidate: Candidate) -> Candidate:
+        """Less any edit that only undid another, and so leaves the champion as it is."""
+        policy, edits = self._experiment.champion, list[str]()
+        for name in candidate.edits:
+            after = changes.combined([self._experiment.proposals.by_id[name]], policy)
+            edits += [name] if after.hash != policy.hash else []
+            policy = after
+        return candidate._replace(edits=tuple(edits))
+
+    def _test_of(
+        self, candidate: Candidate, members: list[records.Member], screen: Screen
+    ) -> records.TrialOpened | None:
+        experiment, holdout, net = self._experiment, self._setup.holdout, self._net(candidate)
+        # A forecast of money or time is only that, so such a test is planned a little short.
+        room = (
+            experiment.room // 2
+            if experiment.budget.outlook()[1] == "rollouts"
+            else int(0.47 * experiment.room)
+        )
+        pairs = min(room, self._most_pairs)
+        if not members or net.z(max(pairs, self.pairs)) < TUNING.least_z:
+            return None
+        if pairs < self._sizes.fewest_pairs(len(holdout), experiment.noiseless):
+            self._untested = candidate
+            return None
+        # What an earlier run proposed may have been written from any search seed.
+        fresh = not any(name in screen.ground.estimates for name in candidate.edits)
+        question = replace(
+            experiment.question(members, holdout, pairs),
+            on_holdout=True,
+            spare=self._spare_seeds if fresh else (),
+            looked_at=self._setup.past.looked_at,
+            looks=self._looks,
+            prior=Prior(gain=min(net.z(1), 0.5), sd=max(net.z(1) / 2, 0.1)),
+        )
+        return experiment.opening(FINAL, question, members)
+
+    def _needs(self, pairs: int) -> dict[str, int | None]:
+        """What a run needs that is to settle it in so many pairs."""
+        sizes, repeats = self._sizes, 1 if self._experiment.noiseless else MOST_HOLDOUT_REPEATS
+        pairs, seeds = max(pairs, sizes.least_pairs), math.ceil(pairs / repeats)
+        rollouts = max(2 * pairs / SETTLING_SHARE, 2 * pairs + sizes.fewest_rollouts(False))
+        return {
+            "pairs_needed": pairs,
+            "rollouts_needed": 100 * math.ceil(rollouts / 100),
+            "holdout_needed": seeds if seeds > sizes.holdout_seeds else None,
+        }
+
+    def _net(self, candidate: Candidate) -> Candidate:
+        return candidate._replace(gain=candidate.gain - self._experiment.contract.promotion.margin)
+
+    @property
+    def _looks(self) -> int:
+        """The failed looks at the holdout that the next test must allow for."""
+        verdicts = self._experiment.verdicts
+        failed = sum(1 for _ in takewhile(lambda each: not each.decision.keep, reversed(verdicts)))
+        return failed + self._setup.past.looks * (failed == len(verdicts))
+
+    @property
+    def _alpha(self) -> float:
+        return alpha_after(self._looks, self._sizes.alpha)
+
+    @cached_property
+    def _spare_seeds(self) -> list[str]:
+        """Search seeds that this run has never met, and so cannot have tuned to."""
+        return sorted(set(self._setup.search) - set(self._setup.screened))
+
+    @property
+    def _most_pairs(self) -> int:
+        one_pass = self._experiment.noiseless
+        held = self._sizes.most_pairs(len(self._setup.holdout), one_pass)
+        return held + len(self._spare_seeds) * one_pass

@@ -1,0 +1,288 @@
+"""The search: climb without proof, and prove once. Start reading here.
+
+The *parent* is where the search stands. It moves on weak evidence, since a wrong step costs only
+budget. The *champion* is what has been proved, and only the test at the end can change it.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from evolve.events import changes, records
+from evolve.events.records import Event, Member, Moved, Proposed, Rollout, Screened, SearchEnded
+from evolve.experiments.proposing import ProposingExperiment
+from evolve.experiments.proving import Proving
+from evolve.experiments.setup import Setup
+from evolve.measuring.auditors.base import Variant
+from evolve.measuring.measure import Order
+from evolve.mutators.guards import Guards
+from evolve.policy import Policy
+from evolve.search.edits import Edits
+from evolve.search.opening import Opening
+from evolve.search.pooled import Pooled
+from evolve.search.rounds import Rounds
+from evolve.search.screen import Ground, Outlook, Probe, Screen
+from evolve.search.table import Table
+from evolve.search.tuning import TUNING
+
+_SCREENS: dict[records.ScreenName, type[Screen]] = {"rounds": Rounds, "pooled": Pooled}
+# The share of the champion alone, while edits are suspected and its own failures are unknown.
+CHAMPION_SHARE = 0.4
+SHOWN_SEEDS = 32
+
+
+class Search(ProposingExperiment):
+    live = True
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.edits = Edits(
+            setup.start, self.contract.caps, self.contract.promotion.screen == "single"
+        )
+        self.ground = Ground(
+            Table(setup.screened, self.objective, self.edits),
+            np.random.default_rng(self.rng.getrandbits(64)),
+            self.budget.slots,
+            self.contract.seeds_per_mix,
+            setup.priority,
+        )
+        self.screen: Screen = Opening(self.ground)
+        self._proving = Proving(self)
+        self._policy_of = lru_cache(64)(lambda mix: self.sides(mix)[1])
+        self._moves: list[Moved] = []
+        self._ever_taken: set[str] = set()
+        self._lost_in_a_row = 0
+        # Whether the screen had no rollout to give, with nothing new since.
+        self._dry = False
+        # The rollouts that had been started when it began to wait for the mutator.
+        self._waiting_since: int | None = None
+        self._added_runs: set[tuple[str, str]] = set()
+
+    def decide(self) -> Iterator[Event]:
+        if not self._moves:
+            yield from self._go_on_from_the_last_run()
+        yield from super().decide()
+
+    def _next_steps(self) -> Iterator[Event]:
+        if not self.search_ended:
+            yield from self._climb()
+        if self.search_ended and not self.trial and not self.holdout and not self.finding:
+            yield from self._proving.next_steps(self.screen)
+
+    def _climb(self) -> Iterator[Event]:
+        """Let the screen move the parent, until it has nothing left to ask or to run."""
+        if self.baseline and (reason := self._nothing_to_seek()):
+            if not self.budget.running and self.budget.asking is None:
+                yield SearchEnded(reason=reason)
+            return
+        asking, outlook = self._waiting or not self._informed, self._outlook()
+        idle = not self.budget.running and (self._dry or outlook.spare <= 0)
+        moves = len(self._moves)
+        yield from self.screen.review(outlook, asking, idle)
+        self._proving.follow(self.screen, at_once=idle)
+        done = idle and len(self._moves) == moves and (self._dry or self._outlook().spare <= 0)
+        if done and self.baseline and not self._waiting and not (self.probing and self.room > 0):
+            yield SearchEnded(reason=self._why_it_ends())
+
+    def _other_orders(self, most: int) -> list[Order]:
+        if self.search_ended:
+            return self._rechecks(most)
+        if not (probe := self._next_probe()):
+            return []
+        variant = Variant(self._policy_of(probe.mix))
+        return [Order(variant, "screen", probe.seed, on=probe.mix)]
+
+    def _next_probe(self) -> Probe | None:
+        outlook = self._outlook()
+        if outlook.spare <= 0 or (self.baseline and self._nothing_to_seek()):
+            return None
+        # While the mutator writes, a few rollouts keep the slots busy. More would starve its ideas.
+        if not (waiting := self._waiting):
+            self._waiting_since = None
+        elif self._waiting_since is None:
+            self._waiting_since = self.budget.rollouts
+        started = self.budget.rollouts - (self._waiting_since or 0)
+        if waiting and started >= 2 * (self.budget.slots - 1):
+            return None
+        probe = self._champion_alone() or self.screen.probe(outlook)
+        self._dry = not probe and not waiting
+        return probe
+
+    def _champion_alone(self) -> Probe | None:
+        """That tells an edit that does harm from an audit that fails by itself."""
+        table, seed = self.ground.table, self.rng.choice(self.setup.screened)
+        broken = self.seen.gaps_in_a_row >= self.contract.stop.failures_in_a_row / 2
+        unknown = not table.repeats and self.ground.harm.needs_the_champion(list(self.ground.alive))
+        return (
+            Probe((), seed) if broken or (unknown and self.rng.random() < CHAMPION_SHARE) else None
+        )
+
+    def apply(self, event: Event) -> None:
+        super().apply(event)
+        ground = self.ground
+        self._dry &= not isinstance(
+            event, Rollout | Proposed | Moved | records.Void | records.Answered
+        )
+        match event:
+            case Rollout():
+                self._added_runs.add((event.policy, event.seed))
+                ground.table.repeats = self.noiseless
+                if not self.search_ended:
+                    ground.table.add(event)
+            case records.Void() | records.Unstarted() if self.search_ended:
+                self._added_runs.discard((self.champion.hash, event.seed))
+            case Proposed():
+                self.edits.add(event)
+                ground.alive[event.id] = None
+                if event.carried:
+                    known = self.setup.past.legacy.estimates.get(event.id)
+                    ground.estimates[event.id] = known or Member(id=event.id)
+            case Screened() if not self.search_ended or event.status == "dropped":
+                self._place(event)
+            case Moved():
+                self._move(event)
+            case records.Changed():
+                self._policy_of.cache_clear()
+
+    def _place(self, event: Screened) -> None:
+        ground = self.ground
+        ground.alive.pop(event.id, None)
+        ground.set_aside.pop(event.id, None)
+        if event.status == "recalled":
+            ground.alive[event.id] = None
+        elif event.status == "set_aside":
+            ground.set_aside[event.id] = None
+        self._lost_in_a_row += event.status != "recalled"
+
+    def _move(self, event: Moved) -> None:
+        parent = tuple(event.parent)
+        if not self._moves:
+            for rollout in self.setup.past.legacy.rollouts:
+                self.ground.table.add(rollout)
+        if event.screen and not isinstance(self.screen, _SCREENS[event.screen]):
+            self.ground.parent = parent
+            self.screen = _SCREENS[event.screen](self.ground)
+        else:
+            self.screen.move(parent)
+        self._moves.append(event)
+        if not self._ever_taken.issuperset(parent):
+            # A mutator that had only repeated itself may have more to say about a new parent.
+            self._lost_in_a_row = self.proposals.refused_in_a_row = 0
+        self._ever_taken.update(parent)
+
+    def _go_on_from_the_last_run(self) -> Iterator[Event]:
+        """What it left undecided is on trial again, and its best is the first parent."""
+        legacy, guards = self.setup.past.legacy, Guards(self.workspace)
+        for proposed in (each for each in legacy.proposals if each.id not in self.edits):
+            changes_it = self._changes_the_champion(proposed)
+            if changes_it and not guards.objection(proposed.mutation, self.champion):
+                yield proposed
+        yield Moved(parent=self.edits.fitting(n for n in legacy.parent if n in self.edits))
+
+    def _changes_the_champion(self, proposed: Proposed) -> bool:
+        return changes.combined([proposed], self.champion).hash != self.champion.hash
+
+    @property
+    def parent(self) -> Policy:
+        return self._policy_of(self.ground.parent)
+
+    @property
+    def reserved(self) -> int:
+        return self._set_aside() + 2 * self._proving.pairs
+
+    def proposals_wanted(self) -> int:
+        if not self._moves or not self._informed or self.search_ended or not self.supplied:
+            return 0
+        outlook = self._outlook()
+        if outlook.spare <= 0 or (self.baseline and self._nothing_to_seek()):
+            return 0
+        affordable = max(outlook.spare // TUNING.rollouts_a_proposal, not self.edits)
+        return min(self.screen.wanted(outlook), affordable) if affordable else 0
+
+    def shown_rollouts(self) -> list[Rollout]:
+        table, parent, failing = self.ground.table, self.ground.parent, self.screen.failing()
+        shown = []
+        for seed in table.seeds:
+            sure = failing is not None and seed in failing
+            if rollout := table.nearest(seed, parent, failed=sure):
+                passed = self.objective.value(rollout.scores) == self.objective.best
+                if sure or passed or failing is None or seed in self.setup.priority:
+                    shown.append(rollout)
+        return shown
+
+    def estimate(self, name: str) -> Member:
+        return self.screen.estimate(name)
+
+    @property
+    def _informed(self) -> bool:
+        """Whether enough of the baseline is in to show the mutator what fails."""
+        block = self.baseline_block
+        return bool(self.baseline) or len(block.results) >= self.sizes.panel * (
+            1 if block.unstarted else 0.5
+        )
+
+    @property
+    def _waiting(self) -> bool:
+        return self.budget.asking is not None or bool(self.proposer and self.proposer.wanted)
+
+    def _outlook(self) -> Outlook:
+        spare, used = self.room - 2 * self._proving.pairs, self.budget.rollouts
+        if not self.supplied:
+            # With few edits to choose among, further rollouts tell more in the test.
+            enough = self.sizes.baseline + TUNING.most_rollouts_an_edit * len(self.edits)
+            spare = min(spare, enough - used)
+        proposals = self.budget.candidates_left if self.supplied else 0
+        adapts = not (self.proposer and self.proposer.mutator.listed)
+        return Outlook(spare, used, proposals, self._proving.pairs, adapts)
+
+    def _nothing_to_seek(self) -> str | None:
+        stop, objective = self.contract.stop, self.objective
+        measured = self.baseline.dimensions if self.baseline else {}
+        if measured and (unmeasured := [n for n in objective.critical if n not in measured]):
+            return f"The critical {unmeasured[0]} is unmeasured: no KEEP is safe."
+        if stop.goal is not None and objective.goal in measured:
+            level = objective.sign * measured[objective.goal].mean + self._proving.forecast.gain
+            if level >= objective.sign * stop.goal:
+                return f"{objective.goal} reached {stop.goal:g} on the search seeds."
+        if self._lost_in_a_row >= (stop.candidates_without_keep or math.inf):
+            return f"{self._lost_in_a_row} candidates in a row brought no gain."
+        return None
+
+    def _why_it_ends(self) -> str:
+        if self.room <= 2 * self._proving.pairs + 2 * TUNING.rollouts_a_proposal:
+            return f"The search has used its share of the budget of {self.budget.outlook()[1]}."
+        if not self.supplied:
+            return self._why_no_more_proposals()
+        return "More rollouts would show nothing new."
+
+    def _set_aside(self) -> int:
+        return len(self.setup.priority) + self._proving.last_look
+
+    def _rechecks(self, most: int) -> list[Order]:
+        """The last rollouts tell how many of the operator's added seeds are fixed.
+
+        If the test has left budget, they also show the report what a new champion does.
+        """
+        seeds = (
+            self._unchecked[:most]
+            if self.finding or (self._proving.over and not self.changes)
+            else []
+        )
+        self._added_runs.update((self.champion.hash, seed) for seed in seeds)
+        return [Order(Variant(self.champion), "probe", seed, self.generation) for seed in seeds]
+
+    @property
+    def _unchecked(self) -> list[str]:
+        seeds = dict.fromkeys(
+            [*self.setup.priority, *self.setup.panel[: SHOWN_SEEDS * bool(self.changes)]]
+        )
+        return [s for s in seeds if (self.champion.hash, s) not in self._added_runs]
+
+    def _finish(self) -> Iterator[Event]:
+        if not self._unchecked or self.budget.stalled:
+            unproved = self._proving.unproved()
+            yield from self._proving.last_words(self.screen, unproved)
+            update = {"unproved": unproved, "reason": self._proving.reason()}
+            yield self._summary().model_copy(update=update)

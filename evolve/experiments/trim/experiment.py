@@ -1,0 +1,273 @@
+"""Weigh the sections, then prove the prompt without the idle ones.
+
+Nothing reaches the policy before the holdout has passed it.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+from functools import cached_property
+
+from evolve.events import records
+from evolve.events.records import Event, Member, Part, SearchEnded, TrialOpened, Weighed
+from evolve.experiments.setup import Setup
+from evolve.experiments.trim.removable import protected
+from evolve.experiments.trim.state import TrimState
+from evolve.measuring.auditors.base import Variant
+from evolve.measuring.measure import Order
+from evolve.proof import no_worse
+from evolve.proof.boundary import NORMAL
+from evolve.proof.difference import USUAL_TOLERANCE
+from evolve.proof.gate import Evidence
+from evolve.proof.no_worse import BOTH_PARTS, FIRST_PART
+from evolve.proof.plans import FEWEST_PAIRS, RARE_HARM, even_draws
+from evolve.proof.rules import Question
+from evolve.search.ablation import Weight
+
+MOST_TESTS = 4
+# Shares of what is left of the budget: the most for a proof, and the reserve for another try.
+PROOF_SHARE, RETRY_SHARE = 0.47, 0.3
+HOLDOUT_SHARES = (0.3, 0.6)
+# With noise a proof has at least so many pairs, so that rare harm has a chance to show.
+AMPLE_PAIRS = 100
+# The z of a proof's chance to pass: that which is planned for, and that below which none is tried.
+POWER, LEAST_POWER = 1.9, -0.5
+# With no tolerance given, it is the usual one, or up to twice that if the budget cannot prove it.
+LOOSEST = 2
+# Weighing ends early once effects are known to this share of the tolerance, and every section
+# has been out often enough to show a rare harm.
+PRECISE_ENOUGH, AMPLE_ROLLOUTS, ROLLOUTS_A_SECTION = 0.1, 300, 12
+MIXES_A_SECTION = 6
+STREAK = 3
+TOO_FAINT = "But the holdout could not add enough to prove a tolerance of {tolerance:g}."
+
+
+class Trim(TrimState):
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._orders, self._seeds = deque[Order](), deque[str]()
+        self._over = -1
+
+    def _next_steps(self) -> Iterator[Event]:
+        if self.baseline and not self.search_ended:
+            yield from self._weigh_and_test()
+        due = self.search_ended and not self.holdout and not self.setup.inquiry.dry_run
+        if due and (first := self.passed) and self._may_yet_pass(first):
+            yield records.HoldoutOpened(plan=self._holdout_plan(first))
+
+    def _weigh_and_test(self) -> Iterator[Event]:
+        if self.trial or self.budget.running or (self.probing and not self.budget.stalled):
+            return
+        if self.passed or len(self.verdicts) >= MOST_TESTS:
+            reason = self.verdicts[-1].decision.reason
+            if self.passed and not self._may_yet_pass(self.passed):
+                reason += f" {TOO_FAINT.format(tolerance=self._tolerance())}"
+            yield SearchEnded(reason=reason)
+            return
+        if len(self.weighings) == len(self.verdicts):
+            if self._weighing:
+                return
+            yield self._weighed()
+        yield self._test()
+
+    def _other_orders(self, most: int) -> list[Order]:
+        order = None if self.search_ended else self._weighing_order()
+        return [order] if order else []
+
+    def _weighing_order(self) -> Order | None:
+        between_tests = len(self.weighings) == len(self.verdicts) < MOST_TESTS
+        if not self.baseline or self.probing or self.passed or not between_tests:
+            return None
+        if not self._weighing:
+            self._orders.clear()
+            return None
+        if self._unscored_mixes >= STREAK:
+            # The whole prompt tells a section that the agent cannot do without from an outage.
+            return Order(Variant(self.champion), "probe", self.rng.choice(self.setup.panel))
+        if not self._orders:
+            self._orders += self._next_mixes()
+        return self._orders.popleft()
+
+    @property
+    def _weighing(self) -> bool:
+        """Whether this round wants more rollouts."""
+        ablation = self.ablation
+        left, used = self.budget.outlook()[0], self.budget.rollouts - self.round_began
+        proof = 2 * self._proof_pairs(left + used)
+        retry = RETRY_SHARE * (left + used) if proof <= RETRY_SHARE * (left + used) else 0
+        ample = max(AMPLE_ROLLOUTS, ROLLOUTS_A_SECTION * len(ablation.names))
+        known = used >= ample and (ablation.error or 0.0) <= PRECISE_ENOUGH * self._tolerance()
+        if known or left <= proof + retry or not ablation.names or self.budget.stalled:
+            self._over = len(self.verdicts)
+        return self._over < len(self.verdicts)
+
+    def _next_mixes(self) -> Iterator[Order]:
+        """A mix serves several seeds where a server may cache it, if that leaves mixes enough."""
+        ablation = self.ablation
+        room = self.sizes.rollouts // (2 * MIXES_A_SECTION * len(ablation.names))
+        seeds = [self._next_seed() for _ in range(max(min(self.contract.seeds_per_mix, room), 1))]
+        for mix in ablation.mixes(self.rng):
+            # Some agents refuse an empty prompt.
+            mix = mix[1:] if len(mix) == len(self.champion.prompt) else mix
+            variant = Variant(self.sides(mix)[1])
+            yield from (Order(variant, "screen", seed, on=mix) for seed in seeds)
+
+    def _next_seed(self) -> str:
+        """After a test has failed, half are the seeds on which it did."""
+        if self.fallen and self.rng.random() < 0.5:
+            return self.rng.choice(self.fallen)
+        if not self._seeds:
+            self._seeds += even_draws(self.setup.search, self.sizes.search_seeds, self.rng)
+        return self._seeds.popleft()
+
+    def _tolerance(self) -> float:
+        """That which was asked for or has been fixed, and until then the usual one."""
+        fixed = self.weighings[0].tolerance if self.weighings else self.setup.inquiry.tolerance
+        return fixed or USUAL_TOLERANCE * self.ranges[0]
+
+    def _proof_terms(self, tolerance: float) -> tuple[float, float, float]:
+        """The variance of a pair, the largest move to allow for, and the z that a proof needs."""
+        step = max(self.ranges[1], min(self.objective.span, tolerance / RARE_HARM))
+        z = NORMAL.inv_cdf(1 - self.sizes.alpha / (1 + len(self.verdicts)))
+        return self.first_ablation.pair_variance, step, z
+
+    def _proof_pairs(self, rollouts: float) -> int:
+        seeds, tolerance = self.sizes.search_seeds + self.sizes.holdout_seeds, self._tolerance()
+        needed = no_worse.pairs_to_prove(tolerance, *self._proof_terms(tolerance), POWER)
+        wanted = seeds if self.noiseless else max(needed, seeds, AMPLE_PAIRS)
+        share = PROOF_SHARE if not self.verdicts else 2 * PROOF_SHARE - RETRY_SHARE
+        return int(min(wanted, share * rollouts / 2))
+
+    def _pairs_left(self) -> int:
+        """For the proof, once the weighing is over."""
+        left = self.budget.outlook()[0]
+        return min(left // 2, self._proof_pairs(left / PROOF_SHARE + 2 * self.budget.slots))
+
+    def _weighed(self) -> Weighed:
+        weights = self.ablation.weights()
+        tolerance = self._tolerance()
+        if not self.weighings and not self.setup.inquiry.tolerance:
+            pairs, terms = max(self._pairs_left(), 1), self._proof_terms(tolerance)
+            provable = no_worse.provable_tolerance(pairs, *terms, POWER)
+            tolerance = float(f"{min(max(provable, tolerance), LOOSEST * tolerance):.2g}")
+        parts = [self._part(name, weights, tolerance) for name in self.champion.prompt]
+        going = [part for part in parts if not part.stays]
+        if len(going) == len(parts) or (self.verdicts and len(going) == len(self.ablation.names)):
+            parts = self._with_more_caution(parts, weights)
+        return Weighed(tolerance=tolerance, parts=parts)
+
+    def _part(self, name: str, weights: dict[str, Weight], tolerance: float) -> Part:
+        if reason := self._protected.get(name):
+            return Part(section=name, stays=reason)
+        removal = self.removals[name].id
+        earlier = next((p for p in self.parts if p.section == name), None)
+        if earlier and (earlier.stays or removal not in weights):
+            return earlier
+        if not (weight := weights.get(removal)):
+            return Part(section=name, id=removal, stays="unmeasured")
+        reasons = {
+            "crashes": weight.crashes,
+            "guards": bool(weight.guards) and weight.guards in self.objective.critical,
+            "helps": weight.helps(tolerance),
+            "serves": bool(weight.guards),
+            "unreached": f"prompt.{name}" not in self.reached,
+        }
+        stays = next((reason for reason, holds in reasons.items() if holds), "")
+        # Later rounds dwell on the seeds that fell, so their effects are not those of all seeds.
+        found = earlier.effect if earlier else weight.estimate(self.sizes.alpha)
+        return Part(
+            section=name,
+            id=removal,
+            effect=None if weight.crashes else found,
+            stays="suspect" if earlier and stays == "helps" else stays,
+            dimension=weight.guards,
+        )
+
+    def _with_more_caution(self, parts: list[Part], weights: dict[str, Weight]) -> list[Part]:
+        """A prompt keeps a section, and a failed test is not run again: the likeliest stay."""
+        known = self.first_ablation.weights() | weights
+        going = sorted((p for p in parts if not p.stays), key=lambda p: -known[p.id].z)
+        held = going[: math.ceil(len(going) / 3) if self.verdicts else 1]
+        reason = "suspect" if self.verdicts else "last"
+        return [p.model_copy(update={"stays": reason}) if p in held else p for p in parts]
+
+    def _test(self) -> TrialOpened | SearchEnded:
+        pairs, tolerance = self._pairs_left(), self._tolerance()
+        failed = f"{self.verdicts[-1].decision.reason} " if self.verdicts else ""
+        if not (going := [part.id for part in self.parts if not part.stays]):
+            unmeasured = any(part.stays == "unmeasured" for part in self.parts)
+            none = "Too few rollouts were scored." if unmeasured else "No section looks idle."
+            return SearchEnded(reason=f"{failed}{none}")
+        # With no noise, what the mixes showed is far more than two whole prompts will differ by.
+        variance, step, z = self._proof_terms(tolerance)
+        terms = 0.0 if self.noiseless else variance, step, z
+        if pairs < max(FEWEST_PAIRS * (not self.noiseless), self._exposure, 4) or (
+            no_worse.provable_tolerance(pairs, *terms, LEAST_POWER) >= tolerance
+        ):
+            return SearchEnded(reason=failed + self._out_of_reach(pairs, terms))
+        first = self._first_part(pairs)
+        question = self._question(self.setup.search, first, going)
+        return TrialOpened(
+            trial=len(self.verdicts) + 1,
+            mutation=going[0] if len(going) == 1 else None,
+            members=[Member(id=name) for name in going],
+            plan=self._with_terms(FIRST_PART.plan(question, self.rng)),
+        )
+
+    def _out_of_reach(self, pairs: int, terms: tuple[float, float, float]) -> str:
+        tolerance, seeds = self._tolerance(), self.sizes.search_seeds + self.sizes.holdout_seeds
+        needed = math.ceil(no_worse.pairs_to_prove(tolerance, *terms, POWER))
+        if self.noiseless and pairs >= seeds:
+            lack = f"Scores repeat, and {seeds} seeds are too few"
+            takes = f"at least {needed:,} seeds"
+        elif self.verdicts:
+            return "The budget has no room to try again."
+        else:
+            lack, needed = "The budget is too small", max(needed, AMPLE_PAIRS)
+            takes = f"about {math.ceil(needed / PROOF_SHARE / 50) * 100:,} rollouts"
+        return f"{lack} to prove a tolerance of {tolerance:g}. That takes {takes}."
+
+    def _first_part(self, pairs: int) -> int:
+        search, holdout = self.sizes.search_seeds, self.sizes.holdout_seeds
+        share = min(max(holdout / (search + holdout), HOLDOUT_SHARES[0]), HOLDOUT_SHARES[1])
+        if self.noiseless:
+            return min(search, max(pairs - holdout, round(pairs * (1 - share))))
+        return round(pairs * (1 - share))
+
+    def _holdout_pairs(self, first: Evidence) -> int:
+        """All that is left, up to somewhat more than the first part had."""
+        seeds = self.sizes.holdout_seeds
+        wanted = seeds if self.noiseless else max(seeds, 1.5 * len(first.measured))
+        return int(min(wanted, self.budget.outlook()[0] // 2))
+
+    def _may_yet_pass(self, first: Evidence) -> bool:
+        """Whether the proof would pass if the holdout showed no loss at all, and no noise."""
+        difference, more = no_worse.difference_of(first), self._holdout_pairs(first)
+        gains, z = difference.gains, NORMAL.inv_cdf(1 - first.plan.alpha)
+        total = len(gains.values) + more
+        variance = float(gains.values.var()) * len(gains.values) / total
+        doubt = no_worse.provable_tolerance(total, variance, difference.step, z, 0.0)
+        return more > 0 and doubt - gains.mean * len(gains.values) / total < difference.tolerance
+
+    def _holdout_plan(self, first: Evidence) -> records.Plan:
+        question = self._question(
+            self.setup.holdout, self._holdout_pairs(first), self.verdicts[-1].ids
+        )
+        plan = self._with_terms(BOTH_PARTS.plan(question, self.rng))
+        return plan.model_copy(update={"alpha": first.plan.alpha})
+
+    def _question(self, seeds: list[str], pairs: int, going: list[str]) -> Question:
+        whole, shorter = self.sides(going)
+        retries = len(self.verdicts)
+        return Question(whole.hash, shorter.hash, seeds, pairs, self.sizes, retries=retries)
+
+    def _with_terms(self, plan: records.Plan) -> records.Plan:
+        return plan.model_copy(update={"tolerance": self._tolerance(), "exposure": self._exposure})
+
+    @property
+    def _exposure(self) -> int:
+        return 0 if self.noiseless else self.sizes.exposure
+
+    @cached_property
+    def _protected(self) -> dict[str, str]:
+        return protected(self.setup.start, self.setup.workspace)

@@ -1,1 +1,0 @@
-"""Running a search. The algorithm is `improve`, in improve.py."""

@@ -1,0 +1,98 @@
+"""Proposals as the search sees them: where each lands, and which can be on together."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from evolve.events.records import Proposed
+from evolve.mutators.guards import length_of
+from evolve.policy import Policy
+from evolve.workspace.contract import Caps
+
+TOO_LARGE = "With it the policy would pass `caps.section_chars` or `caps.policy_chars`."
+
+# The ids of the edits that are made to the champion, in the order in which they are made.
+Mix = tuple[str, ...]
+
+
+class Edit(NamedTuple):
+    """It `sets` its section, or else adds to a list. `number` is its place among proposals."""
+
+    section: str
+    sets: bool
+    chars: int
+    number: int
+    from_failures: bool
+    written_from: frozenset[str]
+
+
+class Candidate(NamedTuple):
+    """The champion with these edits. `gain` and the `sd` of a pair are forecasts for its test."""
+
+    edits: Mix = ()
+    gain: float = 0.0
+    sd: float = 1.0
+
+    def z(self, pairs: float) -> float:
+        return float(self.gain / self.sd * max(pairs, 0) ** 0.5)
+
+
+class Edits(dict[str, Edit]):
+    """By id. If they are tried `alone`, each takes the place of any other."""
+
+    def __init__(self, champion: Policy, caps: Caps, alone: bool = False) -> None:
+        self._caps, self._alone = caps, alone
+        self._lengths = {f"{a}.{b}": length_of(v) for (a, b), v in champion.sections().items()}
+
+    def add(self, proposed: Proposed) -> None:
+        mutation, added = proposed.mutation, proposed.added
+        chars, seeds = length_of(added or mutation.value), frozenset(proposed.written_from)
+        self[proposed.id] = Edit(
+            mutation.label, not added, chars, len(self), proposed.from_failures, seeds
+        )
+
+    def in_order(self, names: Iterable[str]) -> Mix:
+        """As they were proposed, so that a set is one policy however it was found."""
+        return tuple(sorted(names, key=lambda name: self[name].number))
+
+    def are_rivals(self, one: str, other: str) -> bool:
+        """Whether the later of the two would undo the earlier."""
+        first, last = (self[name] for name in self.in_order((one, other)))
+        return one != other and (self._alone or (last.sets and last.section == first.section))
+
+    def rewrites(self, name: str, parent: Iterable[str]) -> bool:
+        """Whether it takes the place of text that the parent has."""
+        edit = self[name]
+        there = edit.section in self._lengths or any(
+            self[n].section == edit.section for n in parent
+        )
+        return self._alone or (edit.sets and there)
+
+    def on_top(self, parent: Sequence[str], names: Iterable[str]) -> Mix:
+        """The parent with these, less any edit that a later one undoes."""
+        mix, left, closed = [*parent, *self.in_order(names)], list[str](), set[str]()
+        for name in reversed(mix[-1:] if self._alone else mix):
+            edit = self[name]
+            left += [name] if edit.section not in closed else []
+            closed.update([edit.section] if edit.sets else [])
+        return tuple(reversed(left))
+
+    def fitting(self, wanted: Iterable[str], parent: Sequence[str] = ()) -> list[str]:
+        """Each in turn that is no rival of one before it, and keeps the policy within its caps."""
+        lengths, caps = dict(self._lengths), self._caps
+        for edit in map(self.__getitem__, parent):
+            lengths[edit.section] = edit.chars + lengths.get(edit.section, 0) * (not edit.sets)
+        room = max(caps.policy_chars - sum(lengths.values()), 0)
+        taken: list[str] = []
+        by_section: dict[str, list[str]] = {}
+        for name in wanted:
+            edit = self[name]
+            beside = by_section.setdefault(edit.section, [])
+            if any(self.are_rivals(name, other) for other in (taken if self._alone else beside)):
+                continue
+            before = lengths.get(edit.section, 0)
+            after = edit.chars + (sum(self[n].chars for n in beside) if edit.sets else before)
+            if after - before <= room and after <= max(caps.section_chars, before):
+                taken.append(name)
+                beside.append(name)
+                lengths[edit.section], room = after, room - max(after - before, 0)
+        return taken

@@ -1,0 +1,230 @@
+"""The screen for edits that were written from failures: ask, try, move the parent, and ask again."""
+
+import math
+from collections import deque
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from evolve.events.records import Member, Moved, Screened
+from evolve.search.edits import TOO_LARGE, Candidate, Mix
+from evolve.search.flips import FAILS, PASSES, Memory
+from evolve.search.race import Race
+from evolve.search.round import Round, Step
+from evolve.search.screen import Ground, Outlook, Probe, Screen
+from evolve.search.tuning import TUNING
+
+# The mutator is not asked again until so many failures are known, or every seed has been run.
+FEWEST_FAILURES = 4
+FITS_A_ROUND = 18
+
+
+class Rounds(Screen):
+    """`steps` has the parent's edits, with those that a later rewrite has built on."""
+
+    def __init__(self, ground: Ground) -> None:
+        super().__init__(ground)
+        unknown = np.full(len(self.table.seeds), np.nan)
+        self._round = Round(self.table, ground.parent, Memory(), unknown)
+        self._last: Round | None = None
+        self._steps: dict[str, Step] = {}
+        self._dropped: list[Step] = []
+        self._left_with: dict[str, Member] = {}
+        self._rows_read = self._between_fits = 0
+        # The first round's proposals are in already.
+        self._asks, self._proposed_before = False, 0
+        self._queue, self._race = deque[Probe](), Race(ground, self._round)
+        self._learn()
+
+    def wanted(self, outlook: Outlook) -> int:
+        if not self._asks or not self.failing():
+            return 0
+        rounds, length = self._plan(outlook)
+        racing = self._racing
+        width = length / (TUNING.rollouts_a_rival if racing else TUNING.rollouts_a_proposal)
+        # Where a proposal is a gain before it is tried, trying it closely is a waste.
+        found = self._appraisal
+        promise = (found.new_gain - TUNING.price_of_a_change) / (found.new_doubt + 1e-12)
+        width = min(width, TUNING.widest_round) * (1 + min(max(promise, 0), 1) / 2 * (not racing))
+        come = len(self.edits) - self._proposed_before
+        return max(math.ceil(min(width, (outlook.proposals + come) / rounds)) - come, 0)
+
+    def probe(self, outlook: Outlook) -> Probe | None:
+        if self._asks or (not self._queue and self._short_of_failures(outlook)):
+            return self._race.survey()
+        if not self._queue:
+            self._learn()
+            self._queue += self._race.batch(self._appraisal, self._between_fits)
+        return self._queue.popleft() if self._queue else None
+
+    def review(self, outlook: Outlook, asking: bool, idle: bool) -> Iterator[Screened | Moved]:
+        if asking:
+            return
+        rounds, length = self._plan(outlook)
+        self._between_fits = max(TUNING.rollouts_between_fits, length // FITS_A_ROUND)
+        if self._asks:
+            self._asks, self._race = False, Race(self.ground, self._round)
+            self._learn()
+            return
+        if self._queue and not idle:
+            return
+        self._learn()
+        yield from self._drop_culprits()
+        over = idle or (rounds > 1 and len(self.table) - self._round.began >= length)
+        room = outlook.spare >= 2 * TUNING.rollouts_a_proposal
+        # A round only sets rivals against its parent. In the end they all meet, earlier ones too.
+        final = self._racing and (
+            not outlook.proposals or (over and outlook.share_left < TUNING.final_race)
+        )
+        if room and (final or self._round.share_varying > TUNING.most_varying):
+            yield Moved(parent=list(self._next_parent()), screen="pooled")
+        elif over and room and not self._short_of_failures(outlook):
+            yield from self._end_the_round(outlook)
+
+    def move(self, parent: Mix) -> None:
+        """Begins a round. Rollouts of the last one that come late still count."""
+        self._learn()
+        last, found = self._round, self._appraisal
+        self._left_with |= {name: self.estimate(name) for name in (*last.names, *self._steps)}
+        for at, name in enumerate(last.names):
+            if name in parent:
+                # A rewrite cannot be taken back by itself, so its credit stays as it is.
+                mended = found.chances[FAILS][:, at] * last.flips.steady[FAILS].sum(0)
+                mended *= not self.edits.rewrites(name, last.parent)
+                self._steps[name] = Step(found.mends[at], found.breaks[at], found.helps[at], mended)
+        built_on = {self.edits[name].section for name in parent if self.edits[name].sets}
+        gone = [n for n in last.parent if n not in parent and self.edits[n].section not in built_on]
+        self._dropped = [self._steps.pop(name) for name in gone if name in self._steps]
+        super().move(parent)
+        self._last, self._round = last, Round(self.table, parent, *self._inheritance(last, parent))
+        self._asks, self._proposed_before = True, len(self.edits)
+        self._queue.clear()
+        self._race = Race(self.ground, self._round)
+        self._learn(force=True)
+
+    def best(self, pairs: int, without: Collection[str] = ()) -> Candidate:
+        if not (edits := self._next_parent(without)):
+            return Candidate()
+        flips, size = self._round.flips, self._round.flip_size or 1.0
+        sections = {self.edits[name].section for name in edits}
+        counted = {*edits, *(name for name in self._steps if self.edits[name].section in sections)}
+        gain = max(sum(self.estimate(name).gain or 0.0 for name in counted) / size, 0)
+        gain *= TUNING.holds_up if self._racing else TUNING.understated
+        differing = 1.2 * gain + 2 * flips.noise + float(flips.erratic.mean()) / 2
+        return Candidate(edits, gain * size, math.sqrt(min(differing, 1)) * size)
+
+    def estimate(self, name: str) -> Member:
+        found, names, size = self._appraisal, self._round.names, self._round.flip_size
+        rollouts = self.table.rollouts[name]
+        if step := self._steps.get(name):
+            gain, chance = self._still_gains(step), step.helps
+        elif name in names and rollouts:
+            gain, chance = found.gains[names.index(name)], found.helps[names.index(name)]
+        else:
+            return self._left_with.get(name) or self.ground.estimates.get(name) or Member(id=name)
+        return Member(
+            id=name, rollouts=rollouts, gain=float(f"{gain * size:.4g}"), chance=round(chance, 3)
+        )
+
+    def failing(self) -> Collection[str]:
+        """Not those that are erratic, or that edit after edit has failed to mend."""
+        chances = np.where(np.isnan(self._round.anchors), 0, self._appraisal.mendable)
+        bar = TUNING.mendable * max(chances.max(), 0.2)
+        return {self.table.seeds[at] for at in np.flatnonzero(chances > bar)}
+
+    def undecided(self, name: str) -> bool:
+        found, names = self._appraisal, self._round.names
+        return name not in names or bool(found.doubt[names.index(name)] > found.new_doubt)
+
+    def _learn(self, force: bool = False) -> None:
+        """Take in new edits and rollouts, and fit the round again if there are any."""
+        now, last, ground = self._round, self._last, self.ground
+        for name in ground.alive:
+            if name not in now.parent and name not in now.names:
+                now.add(name)
+        for row in range(self._rows_read, len(self.table)):
+            if not now.take(row) and last:
+                last.take(row)
+        first, self._rows_read = not self._rows_read, len(self.table)
+        if last and last.fresh:
+            last.fit()
+            now.flips.memory, anchors = self._inheritance(last, now.parent)
+            now.anchors, force = np.where(np.isnan(now.anchors), anchors, now.anchors), True
+        if now.fresh or force or first:
+            now.fit()
+            self.harm.fit()
+            self._appraised_without = self._barred()
+            self._appraisal = now.appraise(self._appraised_without)
+
+    def _inheritance(self, last: Round, parent: Mix) -> tuple[Memory, np.ndarray]:
+        memory, anchors = last.memory_for(parent, self._dropped)
+        evidence = {n: odds for n, odds in memory.evidence.items() if n in self.ground.alive}
+        return replace(memory, evidence=evidence), anchors
+
+    @property
+    def _racing(self) -> bool:
+        """Whether the latest edits are mostly rewrites."""
+        recent = list(self.edits)[-TUNING.first_proposals :]
+        return 2 * sum(self.edits.rewrites(n, self.ground.parent) for n in recent) > len(recent)
+
+    def _plan(self, outlook: Outlook) -> tuple[int, int]:
+        """The rounds that are left, this one among them, and the rollouts of each."""
+        left = max(outlook.spare + len(self.table) - self._round.began, 1)
+        whole = max(outlook.spare, 0) + len(self.table) - self.table.unmixed
+        usual = math.sqrt(max(whole, 1) * TUNING.usual_search) / TUNING.rounds
+        rounds = max(round(left / usual), 1)
+        return rounds, left // rounds
+
+    def _barred(self, without: Collection[str] = ()) -> set[str]:
+        names = [*self._round.parent, *self._round.names]
+        usable = (self.harm.risk(names) <= TUNING.suspected).tolist()
+        return {
+            name
+            for name, safe in zip(names, usable, strict=True)
+            if not safe
+            or name in without
+            or name not in self.ground.alive
+            or (self.table.rollouts[name] and name not in self.table.reached)
+        }
+
+    def _next_parent(self, without: Collection[str] = ()) -> Mix:
+        """The parent, less the steps that now look idle or harmful, with this round's best."""
+        now, barred = self._round, self._barred(without)
+        found = self._appraisal if barred == self._appraised_without else now.appraise(barred)
+        idle = {name for name, step in self._steps.items() if self._still_gains(step) <= 0}
+        staying = [name for name in now.parent if name not in barred | idle]
+        taken = sorted(found.taken, key=lambda at: -found.gains[at])
+        return self.edits.on_top(
+            staying, self.edits.fitting((now.names[at] for at in taken), staying)
+        )
+
+    def _still_gains(self, step: Step) -> float:
+        """Less the credit for seeds that have since turned out to be erratic."""
+        passing = self._round.flips.steady[PASSES].sum(0)
+        held = (step.mended @ passing + 0.5) / (step.mended @ step.mended + 0.5)
+        return float(step.mends * min(held, 1) - step.breaks)
+
+    def _drop_culprits(self) -> Iterator[Screened]:
+        for name, reason in self.harm.convicted(list(self.ground.alive)).items():
+            yield self.moved(name, "dropped", reason)
+
+    def _end_the_round(self, outlook: Outlook) -> Iterator[Screened | Moved]:
+        parent = self._next_parent()
+        if parent == self._round.parent and not (self._round.names and outlook.proposals):
+            return
+        on_trial = [name for name in self.ground.alive if name not in parent]
+        open_ = [n for n in on_trial if self.undecided(n) or not outlook.proposals]
+        for name in on_trial:
+            if name in self._round.parent:
+                yield self.moved(name, "set_aside", "The parent had it, and did better without.")
+            elif not self.edits.fitting([name], parent):
+                yield self.moved(name, "set_aside", TOO_LARGE)
+            elif name not in open_[-TUNING.widest_round :]:
+                yield self.moved(name, "set_aside", "Others looked more likely to help.")
+        yield Moved(parent=list(parent), screen="rounds")
+
+    def _short_of_failures(self, outlook: Outlook) -> bool:
+        if not outlook.proposals or not np.isnan(self._round.anchors).any():
+            return False
+        return len(self.failing()) < FEWEST_FAILURES and self._race.can_survey
