@@ -1,4 +1,4 @@
-"""evolve beside GEPA, on proposals that come from failures: `python -m benchmarks.reflection -h`."""
+"""evolve beside GEPA, on proposals written from failures: `python -m benchmarks.reflection -h`."""
 
 import argparse
 import json

@@ -20,8 +20,8 @@ from evolve.workspace.source import load_source, pending_edit, spacing_of
 def unproved_best(root: Path) -> Unproved | None:
     """The last search's best candidate, if it leads the policy that is live now."""
     history = open_history(root)
-    searches = [run for run in history.runs.values() if "gate" in run.arms]
-    arm = searches[-1].finished.get("gate") if searches else None
+    ends = (run.finished.get("gate") for run in reversed(history.runs.values()))
+    arm = next(filter(None, ends), None)
     live = load_policy(history.layout.policies)
     return arm.unproved if arm and arm.champion.hash == live.hash else None
 

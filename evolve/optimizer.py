@@ -94,23 +94,29 @@ def optimize(
     is_async = any(map(inspect.iscoroutinefunction, (evaluate, type(evaluate).__call__)))
     settings = {
         "goal": SCORE,
-        "audit": {"kind": "python", "concurrency": concurrency or (ASYNC_CALLS if is_async else 1)},
-        "promotion": {"seeds_per_mix": seeds_per_mix},
         **settings,
     }
     settings["mutator"] |= {"surfaces": ["prompt"], "frozen": list(frozen)}
     files |= {Path("state/rubric.yaml"): _RUBRIC} | seed_files(split)
-    # A call with another budget is the same search, and must allow for its looks at the holdout.
-    source = AuditIdentity(evaluate).source
-    name = digest([prompt, settings, sorted(map(str, files.items())), source, seed])
-    files[Path("program.md")] = program_text(settings | {"budget": {"rollouts": rollouts}}, _PROSE)
+    # A call that differs only in how it runs is the same search, with the same holdout.
+    name = digest(
+        [prompt, settings, sorted(map(str, files.items())), AuditIdentity(evaluate).source]
+    )
+    settings |= {
+        "audit": {"kind": "python", "concurrency": concurrency or (ASYNC_CALLS if is_async else 1)},
+        "budget": {"rollouts": rollouts},
+        "promotion": {"seeds_per_mix": seeds_per_mix},
+    }
+    files[Path("program.md")] = program_text(settings, _PROSE)
     root = _workspace(Path(folder), name[:12], files, outline, new)
+    last = load_history(Layout(root)).last_search()
     try:
         result = search(
             root,
             audit=_audit(evaluate, outline, cases),
             propose=_proposer(propose) if callable(propose) else None,
             seed=seed,
+            new=new or bool(last and seed not in (None, last.started.seed)),
             approve=True,
             report=report,
             same_audit=same_audit,
@@ -219,15 +225,15 @@ def _audit(
 def _workspace(
     folder: Path, name: str, files: dict[Path, str], outline: Outline, new: bool
 ) -> Path:
-    """That of the same call, until it has kept a change. Otherwise a new one, which appears whole."""
+    """That of the same call, until it has kept a change. Or a new one, which appears whole."""
     folder = (folder / "optimize").resolve()
     roots = (folder / f"{name}-{number}" for number in count(1))
     last, root = None, next(roots)
     while root.exists():
         last, root = root, next(roots)
-    if last and not new:
+    if last:
         runs = load_history(Layout(last)).runs.values()
-        if not any(run.ended and run.live_proofs for run in runs):
+        if not any(run.live_proofs and (run.ended or new) for run in runs):
             write_atomically(Layout(last).program, files[Path("program.md")])
             return last
     folder.mkdir(parents=True, exist_ok=True)

@@ -86,3 +86,5 @@ def _write_back(root: Path, merge: bool, as_json: bool, best: "Policy | None") -
     else:
         what = "the best candidate" if best else "the champion"
         say(f"Wrote {what} to {path}." if changed else f"{path} holds {what} already.")
+        if best:
+            say("It now counts as your own edit: the next run starts from it, untested.")

@@ -1,4 +1,4 @@
-"""What the experiments share: a baseline, tests in pairs, changes of the champion, and a summary."""
+"""What the experiments share: a baseline, paired tests, changes of the champion, a summary."""
 
 import math
 import random

@@ -52,7 +52,7 @@ class Intake:
     @property
     def failure(self) -> str | None:
         errors, budget = self._proposals.mutator_errors, self._experiment.budget
-        nothing_came = not self._proposals.new and budget.candidates_left <= 0
+        nothing_came = not self._proposals.by_id and budget.candidates_left <= 0
         if len(errors) >= (1 if nothing_came else self._workspace.contract.stop.failures_in_a_row):
             return f"The mutator failed {len(errors)} times in a row. Last: {errors[-1]}"
         return None

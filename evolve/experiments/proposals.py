@@ -28,7 +28,7 @@ class Proposals:
             case records.Refused():
                 self.refusals.append(event)
                 # Once the mutator has shown that it works, refusals mean that it has run dry.
-                if event.counted and (event.duplicate or self.new):
+                if event.counted and (event.duplicate or self.by_id):
                     self.refused_in_a_row += 1
                 elif event.counted:
                     self.mutator_errors.append(event.reason)

@@ -11,6 +11,7 @@ import numpy as np
 from evolve.events import changes, records
 from evolve.events.records import Event, Screened, Unproved
 from evolve.experiments.base import PairedExperiment
+from evolve.mutators.guards import oversized
 from evolve.proof import forecast
 from evolve.proof.boundary import NORMAL, Prior
 from evolve.proof.final_test import FINAL
@@ -25,6 +26,9 @@ LEAST_SHARE, SINGLE_SHARE, SETTLING_SHARE = 0.08, 0.5, 0.7
 # After such a veto, a set is tested again without its likeliest culprits.
 VETOES = ("critical", "auxiliary", "incomplete")
 MOST_TESTS_OF_SETS = 3
+# Where each change has its own test, room is saved for so many, and each after the first is of a
+# change that is at least so likely to help.
+FEWEST_SINGLE_TESTS, WORTH_A_FURTHER_TEST = 3, 0.8
 # The forecast is made again whenever the search has grown by so many rollouts, and by this share.
 REFORECAST = (16, 0.05)
 
@@ -56,8 +60,13 @@ class Proving:
         )
         pairs = min(pairs, self._most_pairs)
         if self._single:
-            pairs = max(pairs, min(SINGLE_SHARE * whole, pairs * len(self.forecast.edits)))
-        return math.ceil(pairs)
+            pairs = max(
+                pairs,
+                min(
+                    SINGLE_SHARE * whole, pairs * max(len(self.forecast.edits), FEWEST_SINGLE_TESTS)
+                ),
+            )
+        return math.ceil(pairs / self._reliance**2)
 
     @property
     def last_look(self) -> int:
@@ -78,7 +87,7 @@ class Proving:
         """Open the next test. After the last, say what the holdout shows of the champion."""
         experiment = self._experiment
         while not self.over:
-            screen.harm.fit(last=True)
+            screen.catch_up()
             candidate = self._next_candidate(screen)
             members = [screen.estimate(name) for name in candidate.edits]
             gains = np.array([member.gain or 0.0 for member in members])
@@ -124,6 +133,7 @@ class Proving:
         """The fate of each edit that is still on trial. The next run takes up the undecided."""
         experiment, leading = self._experiment, unproved.changes if unproved else []
         tested = {name for closed in experiment.verdicts for name in closed.ids}
+        screen.catch_up()
         left = experiment.proposals.having("screening", "set_aside")
         for name, reason in screen.harm.convicted([n for n in left if n not in leading]).items():
             yield screen.moved(name, "dropped", reason)
@@ -160,45 +170,47 @@ class Proving:
             "critical": experiment.objective.critical,
             "auxiliary": experiment.objective.auxiliary,
         }
-        without = set(experiment.proposals.having("dropped"))
+        without = dropped = set(experiment.proposals.having("dropped"))
         for closed in verdicts:
             suspects = screen.harm.by_suspicion(closed.ids, blamed.get(closed.decision.cause, []))
-            without.update(suspects[: math.ceil(len(suspects) / 3)])
+            likeliest = set(suspects[: math.ceil(len(suspects) / 3)])
+            # If the rest has failed as well, those that were left out may have been innocent.
+            without = dropped | likeliest if len(suspects) == 1 else without | likeliest
         return self._effective(screen.best(min(experiment.room // 2, self._most_pairs), without))
 
     def _next_change(self, screen: Screen) -> Candidate:
-        """Of the best set, the one that seems to help most and has not had its test."""
-        experiment = self._experiment
-        best = self._effective(
-            screen.best(self._most_pairs, experiment.proposals.having("dropped"))
-        )
+        """The one that seems to help most, has not had its test, and undoes no KEEP."""
+        experiment, edits = self._experiment, screen.edits
         tested = {name for closed in experiment.verdicts for name in closed.ids}
-        gains = {
-            name: screen.estimate(name).gain or 0.0 for name in best.edits if name not in tested
-        }
-        name = max(gains, key=gains.__getitem__, default=None)
-        return Candidate((name,), gains[name], best.sd) if name else Candidate()
+        taken = {edits[change.id].section for change in experiment.changes}
+        undoing = (name for name, edit in edits.items() if edit.sets and edit.section in taken)
+        best = screen.best(
+            self._most_pairs, {*tested, *undoing, *experiment.proposals.having("dropped")}
+        )
+        for member in sorted(map(screen.estimate, best.edits), key=lambda m: -(m.gain or 0.0)):
+            alone = self._effective(Candidate((member.id,), member.gain or 0.0, best.sd))
+            if alone.edits and (not tested or (member.chance or 0.0) >= WORTH_A_FURTHER_TEST):
+                return alone
+        return Candidate()
 
     def _effective(self, candidate: Candidate) -> Candidate:
-        """Less any edit that only undid another, and so leaves the champion as it is."""
-        policy, edits = self._experiment.champion, list[str]()
+        """Less any edit that only undid another, or that fitted the caps only beside another."""
+        experiment, edits = self._experiment, list[str]()
+        policies = [experiment.champion]
         for name in candidate.edits:
-            after = changes.combined([self._experiment.proposals.by_id[name]], policy)
-            edits += [name] if after.hash != policy.hash else []
-            policy = after
+            after = changes.combined([experiment.proposals.by_id[name]], policies[-1])
+            if after.hash != policies[-1].hash:
+                edits.append(name)
+                policies.append(after)
+        while oversized(policies.pop(), experiment.champion, experiment.contract.caps):
+            edits.pop()
         return candidate._replace(edits=tuple(edits))
 
     def _test_of(
         self, candidate: Candidate, members: list[records.Member], screen: Screen
     ) -> records.TrialOpened | None:
         experiment, holdout, net = self._experiment, self._setup.holdout, self._net(candidate)
-        # A forecast of money or time is only that, so such a test is planned a little short.
-        room = (
-            experiment.room // 2
-            if experiment.budget.outlook()[1] == "rollouts"
-            else int(0.47 * experiment.room)
-        )
-        pairs = min(room, self._most_pairs)
+        pairs = min(int(experiment.room * self._reliance / 2), self._most_pairs)
         if not members or net.z(max(pairs, self.pairs)) < TUNING.least_z:
             return None
         if pairs < self._sizes.fewest_pairs(len(holdout), experiment.noiseless):
@@ -236,6 +248,11 @@ class Proving:
         verdicts = self._experiment.verdicts
         failed = sum(1 for _ in takewhile(lambda each: not each.decision.keep, reversed(verdicts)))
         return failed + self._setup.past.looks * (failed == len(verdicts))
+
+    @property
+    def _reliance(self) -> float:
+        """A forecast of money or time is only that, so a test is planned a little short of it."""
+        return 1.0 if self._experiment.budget.outlook()[1] == "rollouts" else 0.94
 
     @property
     def _alpha(self) -> float:

@@ -202,15 +202,7 @@ class Search(ProposingExperiment):
         return min(self.screen.wanted(outlook), affordable) if affordable else 0
 
     def shown_rollouts(self) -> list[Rollout]:
-        table, parent, failing = self.ground.table, self.ground.parent, self.screen.failing()
-        shown = []
-        for seed in table.seeds:
-            sure = failing is not None and seed in failing
-            if rollout := table.nearest(seed, parent, failed=sure):
-                passed = self.objective.value(rollout.scores) == self.objective.best
-                if sure or passed or failing is None or seed in self.setup.priority:
-                    shown.append(rollout)
-        return shown
+        return self.screen.shown()
 
     def estimate(self, name: str) -> Member:
         return self.screen.estimate(name)

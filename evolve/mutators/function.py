@@ -12,7 +12,7 @@ from evolve.schema import explain, parse
 
 
 class _WatchedBrief(Brief):
-    """Notes whether its failures were looked at. Proposals written from them are searched in rounds."""
+    """Notes whether its failures were read. Proposals that come from them go in rounds."""
 
     def __getattribute__(self, name: str) -> Any:
         if name in ("failures", "worst"):

@@ -21,6 +21,8 @@ FEWEST_MOVES_FOR_A_Z = 10
 # The holdout's seeds must agree at this share of alpha for a test to end early.
 EARLY_SHARE_OF_ALPHA = 0.2
 NEARLY_WHOLE = 0.8
+# The search found the candidate better, so it is still the better bet unless its z is below this.
+LEVEL_ENOUGH = -0.5
 # However clear the gain, so many holdout seeds are run first, to show a kind of case that it hurts.
 FEWEST_SEEDS_SEEN = 60
 # A faint sign of harm keeps a test going. At its end there is no second chance, so it takes more.
@@ -75,7 +77,7 @@ class FinalTest(Sequential):
             or self._harm_on_the_holdout(evidence)
             or self.gate.charges(evidence).collapse()
         )
-        return not harmed and bool(self.net_gains(evidence).mean() >= 0)
+        return not harmed and fitness.z_score(self.net_gains(evidence)) >= LEVEL_ENOUGH
 
     def net_gains(self, evidence: Evidence) -> fitness.Floats:
         return evidence.gains - evidence.plan.margin - self.gate.charges(evidence).cost

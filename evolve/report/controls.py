@@ -28,7 +28,8 @@ def _ended(arm: ArmFinished, alpha: float) -> str:
     if not (gain := _gain(arm)):
         return "kept nothing." if not arm.kept else f"could not be checked. {arm.reason}"
     kept = words.counted(len(arm.kept), "change")
-    return f"kept {kept}, with a holdout gain of {words.estimate(gain, (arm.holdout and arm.holdout.alpha) or alpha)}: {arm.verdict}."
+    told = words.estimate(gain, (arm.holdout and arm.holdout.alpha) or alpha)
+    return f"kept {kept}, with a holdout gain of {told}: {arm.verdict}."
 
 
 def _gain(arm: ArmFinished) -> Estimate | None:

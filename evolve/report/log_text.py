@@ -215,7 +215,8 @@ def _test(test: dict[str, Any], selected: bool) -> Iterator[str]:
         yield f"  Then {again} only checked that the scores repeat. No figure here counts them."
     if estimate := decision.get("estimate"):
         gain = words.estimate(Estimate(**estimate), test["alpha"])
-        yield f"  Gain in {test['goal']} on {basis.place(test['holdout_pairs'], test['pairs'])}: {gain}."
+        place = basis.place(test["holdout_pairs"], test["pairs"])
+        yield f"  Gain in {test['goal']} on {place}: {gain}."
         if selected and decision["keep"] and test["rule"] != "exact" and not test["holdout_pairs"]:
             yield "  It was kept because this came out high, so the true gain is likely smaller."
     if decision.get("z") is not None:

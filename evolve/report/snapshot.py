@@ -72,7 +72,8 @@ def snapshot(experiment: PairedExperiment) -> Snapshot:
             figures = found.gain or 0.0, found.rollouts
             screening.append(Screening(name, mutation.label, mutation.hypothesis, *figures))
     tallies = (
-        f"{len(experiment.proposals.by_id):,} proposed, {words.counted(len(experiment.verdicts), 'test')}, "
+        f"{len(experiment.proposals.by_id):,} proposed, "
+        f"{words.counted(len(experiment.verdicts), 'test')}, "
         f"{words.counted(len(experiment.changes), 'change')} kept, "
         f"{words.counted(experiment.seen.gaps.total(), 'gap')}"
     )

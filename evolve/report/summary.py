@@ -35,8 +35,9 @@ def summary_lines(history: History, run: Run) -> list[str]:
     else:
         lines.append(f"Verdict: {arm.verdict}. {arm.reason}")
     if arm.holdout and (goal := arm.holdout.goal):
+        gain = words.estimate(goal.estimate, run.alpha_of(arm.holdout))
         lines.append(
-            f"Holdout gain: {words.estimate(goal.estimate, run.alpha_of(arm.holdout))}. {run.started.goal} went "
+            f"Holdout gain: {gain}. {run.started.goal} went "
             f"from {words.number(goal.before)} to {words.number(goal.after)} "
             f"on {arm.holdout.seeds} seeds."
         )

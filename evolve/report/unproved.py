@@ -8,7 +8,8 @@ def gain(best: Unproved) -> str:
     what = f"A candidate with {words.counted(len(best.changes), 'change')}"
     if not best.estimate:
         return f"{what} looks better on the search seeds, and has had no test."
-    return f"{what} gained {words.estimate(best.estimate, best.alpha)} on the holdout, which may be luck."
+    gained = words.estimate(best.estimate, best.alpha)
+    return f"{what} looks better, but the holdout cannot tell it from luck: {gained}."
 
 
 def found(best: Unproved) -> str:

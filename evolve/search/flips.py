@@ -42,6 +42,9 @@ EASE = np.array([[0.1, 1.0, 2.0], [0.3, 1.0, 3.0]])
 EASE_SHARES = np.array([[0.3, 0.58, 0.12], [0.5, 0.38, 0.12]])
 EASE_AFTER_A_FLIP = np.array([[0.0, 0.5, 0.5], [0.3, 0.45, 0.25]])
 ERRATIC_SHARE = 0.16
+# A failure that a round left alone may only wait for an edit that is about it, so each round
+# forgets this share of how hopeless it looked.
+NEW_HOPE = 0.2
 # By kind of seed, the chance that an edit mends a failure that it was written from.
 MENDS_ITS_OWN = np.array([0.02, 0.4, 0.4])
 # The first guess of the noise, as so many flips in so many rollouts, and its bounds.
@@ -122,6 +125,8 @@ class Flips:
         leaving = self.steady * (1 - (1 - self.flips[..., taken]).prod(3))
         arriving = leaving.sum(1)[::-1]
         steady = self.steady - leaving + arriving[:, None] * EASE_AFTER_A_FLIP[:, :, None]
+        usual = steady[FAILS].sum(0) * EASE_SHARES[FAILS][:, None]
+        steady[FAILS] += NEW_HOPE * (usual - steady[FAILS])
         weights = self.steady[..., None]
         odds = (weights * self.flips / self._prior).sum(1) / (
             (weights * (1 - self.flips) / (1 - self._prior)).sum(1) + 1e-30

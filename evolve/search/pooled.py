@@ -24,6 +24,8 @@ ROLLOUTS_BETWEEN_FITS = (4, 16)
 GROWTH_BETWEEN_FITS = 0.035
 # The rollouts that an edit gets before it can be set aside, and before the screen can end.
 FEWEST_ROLLOUTS, ROLLOUTS_TO_SETTLE = 3, 9
+# And before it is taken to have no gain on a few seeds, or to do no harm now and then.
+ROLLOUTS_TO_SEE_THE_RARE = 36
 # An edit that was set aside returns once it earns a place by this many of its SDs.
 RECALL_LEAD = 0.1
 # With no more proposals to come, it ends once its set holds this share of what the pool could give.
@@ -80,6 +82,11 @@ class Pooled(Screen):
             parent = self._likely()
             if parent != self.ground.parent:
                 yield Moved(parent=list(parent), screen="pooled")
+
+    def catch_up(self) -> None:
+        if len(self.table) > self._fitted:
+            self._fit()
+        super().catch_up()
 
     def best(self, pairs: int, without: Collection[str] = ()) -> Candidate:
         found = self._choose(pairs, without)
@@ -183,7 +190,12 @@ class Pooled(Screen):
             return not names
         all_pairs = outlook.test_pairs + outlook.spare // 2
         if self._forecast(names, float(beliefs.upside.sum())).z(all_pairs) < TUNING.weak_z / 2:
-            return True
+            return bool(beliefs.rollouts.min() >= ROLLOUTS_TO_SEE_THE_RARE)
+        if (
+            self.table.objective.critical
+            and (beliefs.rollouts[chosen] < ROLLOUTS_TO_SEE_THE_RARE).any()
+        ):
+            return False
         if not best.edits or (1 - beliefs.helps[chosen]).mean() > TUNING.few_useless / 2:
             return False
         lift, more = beliefs.mean[chosen].sum(), np.maximum(beliefs.mean + beliefs.sd, 0)[~chosen]

@@ -1,6 +1,7 @@
 """Draws a round's rollouts. Rivals race one at a time; additions go on together, then by halves."""
 
 from collections import deque
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -42,6 +43,15 @@ class Race:
                     return Probe(self._round.parent, self._table.seeds[seed])
         return None
 
+    def refresh(self, seeds: Sequence[str]) -> Probe | None:
+        """The parent alone, on one of these that it has not been sent to yet."""
+        for at in (
+            at for at in map(self._table.index.__getitem__, seeds) if not self._surveyed[at]
+        ):
+            self._surveyed[at] = True
+            return Probe(self._round.parent, self._table.seeds[at])
+        return None
+
     def batch(self, found: Appraisal, size: int) -> list[Probe]:
         """The rollouts that would tell most, each on a seed of its own."""
         now, edits = self._round, self._table.edits
@@ -55,7 +65,8 @@ class Race:
                 return canaries
         mixes = self._mixes(found, rewrites, alive)
         worth = found.worth_of_rollouts(mixes, rewrites)
-        worth *= np.exp(mixes @ np.log(1.001 - self._gap_risks()))[:, None]
+        # Suspects go in small mixes, which tells the culprit from the rest.
+        worth *= np.exp(mixes @ np.log(1.001 - self._ground.harm.risk(now.names)))[:, None]
         worth[:, list(self._under_way)] *= UNDER_WAY
         self._first_worth = self._first_worth or float(worth.max())
         probes = list[Probe]()
@@ -87,9 +98,6 @@ class Race:
             rows.append(rng.random((len(DENSITIES), count)) < np.outer(DENSITIES, chances))
             rows.append(rng.random((1, count)) < doubtful * additions * safe)
         return np.vstack(rows)
-
-    def _gap_risks(self) -> Floats:
-        return self._ground.harm.gap_risk(self._round.names)
 
     def _probe(self, on: np.ndarray, seed: int) -> Probe | None:
         now, edits = self._round, self._table.edits

@@ -1,13 +1,15 @@
-"""The screen for edits that were written from failures: ask, try, move the parent, and ask again."""
+"""The screen for edits that were written from failures: ask, try, move the parent, ask again."""
 
 import math
 from collections import deque
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from evolve.events.records import Member, Moved, Screened
+from evolve.events.records import Member, Moved, Rollout, Screened
 from evolve.search.edits import TOO_LARGE, Candidate, Mix
 from evolve.search.flips import FAILS, PASSES, Memory
 from evolve.search.race import Race
@@ -17,7 +19,15 @@ from evolve.search.tuning import TUNING
 
 # The mutator is not asked again until so many failures are known, or every seed has been run.
 FEWEST_FAILURES = 4
+FAILURES_TO_SHOW = 8
 FITS_A_ROUND = 18
+
+
+class _Sightings(NamedTuple):
+    """The parent's failures: those with a rollout to show, by seed, and the rest."""
+
+    fresh: dict[str, Rollout]
+    stale: list[str]
 
 
 class Rounds(Screen):
@@ -34,23 +44,28 @@ class Rounds(Screen):
         self._rows_read = self._between_fits = 0
         # The first round's proposals are in already.
         self._asks, self._proposed_before = False, 0
+        # Before it asks, it may run the parent on failures that only an earlier one was seen on.
+        self._refreshing = False
         self._queue, self._race = deque[Probe](), Race(ground, self._round)
         self._learn()
 
     def wanted(self, outlook: Outlook) -> int:
-        if not self._asks or not self.failing():
+        if not self._asks or self._refreshing or not self._sightings.fresh:
             return 0
         rounds, length = self._plan(outlook)
-        racing = self._racing
-        width = length / (TUNING.rollouts_a_rival if racing else TUNING.rollouts_a_proposal)
+        width = length / TUNING.rollouts_a_proposal
         # Where a proposal is a gain before it is tried, trying it closely is a waste.
         found = self._appraisal
         promise = (found.new_gain - TUNING.price_of_a_change) / (found.new_doubt + 1e-12)
-        width = min(width, TUNING.widest_round) * (1 + min(max(promise, 0), 1) / 2 * (not racing))
+        width = min(width, TUNING.widest_round) * (
+            1 + min(max(promise, 0), 1) / 2 * (not self._racing)
+        )
         come = len(self.edits) - self._proposed_before
         return max(math.ceil(min(width, (outlook.proposals + come) / rounds)) - come, 0)
 
     def probe(self, outlook: Outlook) -> Probe | None:
+        if self._asks and self._refreshing:
+            return self._race.refresh(self._sightings.stale[:FAILURES_TO_SHOW])
         if self._asks or (not self._queue and self._short_of_failures(outlook)):
             return self._race.survey()
         if not self._queue:
@@ -63,6 +78,10 @@ class Rounds(Screen):
             return
         rounds, length = self._plan(outlook)
         self._between_fits = max(TUNING.rollouts_between_fits, length // FITS_A_ROUND)
+        if self._asks and self._refreshing:
+            self._learn()
+            self._refreshing = not idle and self._wants_fresh_failures()
+            return
         if self._asks:
             self._asks, self._race = False, Race(self.ground, self._round)
             self._learn()
@@ -74,13 +93,18 @@ class Rounds(Screen):
         over = idle or (rounds > 1 and len(self.table) - self._round.began >= length)
         room = outlook.spare >= 2 * TUNING.rollouts_a_proposal
         # A round only sets rivals against its parent. In the end they all meet, earlier ones too.
-        final = self._racing and (
-            not outlook.proposals or (over and outlook.share_left < TUNING.final_race)
-        )
-        if room and (final or self._round.share_varying > TUNING.most_varying):
+        late = over and outlook.share_left < TUNING.final_race and not self._climbing
+        final = self._racing and (late or not outlook.proposals)
+        # Later edits may need the parent's steps, which a regression would not know to keep.
+        noisy = not self._steps and self._round.share_varying > TUNING.most_varying
+        if room and (final or noisy):
             yield Moved(parent=list(self._next_parent()), screen="pooled")
         elif over and room and not self._short_of_failures(outlook):
             yield from self._end_the_round(outlook)
+
+    def catch_up(self) -> None:
+        self._learn()
+        super().catch_up()
 
     def move(self, parent: Mix) -> None:
         """Begins a round. Rollouts of the last one that come late still count."""
@@ -102,6 +126,7 @@ class Rounds(Screen):
         self._queue.clear()
         self._race = Race(self.ground, self._round)
         self._learn(force=True)
+        self._refreshing = self._wants_fresh_failures()
 
     def best(self, pairs: int, without: Collection[str] = ()) -> Candidate:
         if not (edits := self._next_parent(without)):
@@ -127,11 +152,12 @@ class Rounds(Screen):
             id=name, rollouts=rollouts, gain=float(f"{gain * size:.4g}"), chance=round(chance, 3)
         )
 
-    def failing(self) -> Collection[str]:
-        """Not those that are erratic, or that edit after edit has failed to mend."""
-        chances = np.where(np.isnan(self._round.anchors), 0, self._appraisal.mendable)
-        bar = TUNING.mendable * max(chances.max(), 0.2)
-        return {self.table.seeds[at] for at in np.flatnonzero(chances > bar)}
+    def shown(self) -> list[Rollout]:
+        """Of the failures, not those that are erratic, or that edit after edit has left alone."""
+        failures = self._sightings.fresh
+        others = (rollout for rollout in super().shown() if rollout.seed not in failures)
+        passed, urgent = self.table.passed, self.ground.urgent
+        return [*failures.values(), *(r for r in others if passed(r) or r.seed in urgent)]
 
     def undecided(self, name: str) -> bool:
         found, names = self._appraisal, self._round.names
@@ -156,6 +182,7 @@ class Rounds(Screen):
             self.harm.fit()
             self._appraised_without = self._barred()
             self._appraisal = now.appraise(self._appraised_without)
+            vars(self).pop("_sightings", None)
 
     def _inheritance(self, last: Round, parent: Mix) -> tuple[Memory, np.ndarray]:
         memory, anchors = last.memory_for(parent, self._dropped)
@@ -167,6 +194,12 @@ class Rounds(Screen):
         """Whether the latest edits are mostly rewrites."""
         recent = list(self.edits)[-TUNING.first_proposals :]
         return 2 * sum(self.edits.rewrites(n, self.ground.parent) for n in recent) > len(recent)
+
+    @property
+    def _climbing(self) -> bool:
+        """Whether this round's best is a clear step up from a parent that had moved already."""
+        found = self._appraisal
+        return bool(self._steps) and found.gains[found.taken].sum() > TUNING.clear_step
 
     def _plan(self, outlook: Outlook) -> tuple[int, int]:
         """The rounds that are left, this one among them, and the rollouts of each."""
@@ -193,10 +226,15 @@ class Rounds(Screen):
         now, barred = self._round, self._barred(without)
         found = self._appraisal if barred == self._appraised_without else now.appraise(barred)
         idle = {name for name, step in self._steps.items() if self._still_gains(step) <= 0}
-        staying = [name for name in now.parent if name not in barred | idle]
-        taken = sorted(found.taken, key=lambda at: -found.gains[at])
+        taken = [now.names[at] for at in sorted(found.taken, key=lambda at: -found.gains[at])]
+        # Edits that were on together share the blame for a failure, so each alone may look safe.
+        wanted = [name for name in (*now.parent, *taken) if name not in barred | idle]
+        risks = self.harm.risk(wanted)
+        safest = np.argsort(risks, kind="stable")
+        safe = {wanted[at] for at in safest[risks[safest].cumsum() <= TUNING.most_risk_if_weak]}
+        staying = [name for name in now.parent if name in safe]
         return self.edits.on_top(
-            staying, self.edits.fitting((now.names[at] for at in taken), staying)
+            staying, self.edits.fitting(filter(safe.__contains__, taken), staying)
         )
 
     def _still_gains(self, step: Step) -> float:
@@ -224,7 +262,28 @@ class Rounds(Screen):
                 yield self.moved(name, "set_aside", "Others looked more likely to help.")
         yield Moved(parent=list(parent), screen="rounds")
 
+    def _mendable(self) -> list[str]:
+        """The seeds that the parent is likely to fail, and an edit to mend."""
+        chances = np.where(np.isnan(self._round.anchors), 0, self._appraisal.mendable)
+        bar = TUNING.mendable * max(chances.max(), 0.2)
+        return [self.table.seeds[at] for at in np.flatnonzero(chances > bar)]
+
+    @cached_property
+    def _sightings(self) -> "_Sightings":
+        """A note from a rollout that lacked a step of the parent may tell of a mended fault."""
+        parent, found = self.ground.parent, _Sightings({}, [])
+        for seed in self._mendable():
+            seen = self.table.nearest(seed, parent, failed=True)
+            if seen and (set(parent) <= set(seen.on) or not (seen.note or seen.log)):
+                found.fresh[seed] = seen
+            elif not self.table.has_run(parent, self.table.index[seed]):
+                found.stale.append(seed)
+        return found
+
+    def _wants_fresh_failures(self) -> bool:
+        return len(self._sightings.fresh) < FAILURES_TO_SHOW and bool(self._sightings.stale)
+
     def _short_of_failures(self, outlook: Outlook) -> bool:
         if not outlook.proposals or not np.isnan(self._round.anchors).any():
             return False
-        return len(self.failing()) < FEWEST_FAILURES and self._race.can_survey
+        return len(self._mendable()) < FEWEST_FAILURES and self._race.can_survey

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evolve.events.records import Member, Move, Moved, Screened
+from evolve.events.records import Member, Move, Moved, Rollout, Screened
 from evolve.search.edits import Candidate, Edits, Mix
 from evolve.search.harm import Harm
 from evolve.search.table import Table
@@ -84,12 +84,20 @@ class Screen(ABC):
     @abstractmethod
     def estimate(self, name: str) -> Member: ...
 
+    def catch_up(self) -> None:
+        """Learn from every rollout, however few are new. A resumed run has only replayed them."""
+        self.harm.fit(last=True)
+
     def move(self, parent: Mix) -> None:
         self.ground.parent = parent
 
-    def failing(self) -> Collection[str] | None:
-        """The parent's failures that are worth a proposal, if it can tell them from the rest."""
-        return None
+    def shown(self) -> list[Rollout]:
+        """For the mutator: on each seed, the rollout that is most like one of the parent."""
+        table, parent = self.table, self.ground.parent
+        nearest = [rollout for seed in table.seeds if (rollout := table.nearest(seed, parent))]
+        if all(map(table.passed, nearest)):
+            return [table.nearest(each.seed, parent, failed=True) or each for each in nearest]
+        return nearest
 
     def undecided(self, name: str) -> bool:
         """Whether an edit that is still on trial at the end deserves another run."""

@@ -84,6 +84,9 @@ class Table:
         self._claimed.add((mix, seed))
         return new
 
+    def passed(self, rollout: Rollout) -> bool:
+        return self.objective.value(rollout.scores) == self.objective.best
+
     def nearest(self, seed: str, parent: Mix, failed: bool = False) -> Rollout | None:
         """The seed's rollout that is most like the parent's, and of several the worst."""
         wanted, best = set(parent), self.objective.best

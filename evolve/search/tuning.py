@@ -11,7 +11,7 @@ class Tuning:
     # The budget. Rollouts are saved for a test that is forecast to reach this z.
     test_z: float = 3.5
     # A candidate whose test is forecast to stay below this z is not worth a look at the holdout.
-    least_z: float = 0.2
+    least_z: float = 0.12
     # One that would need so many times the longest test has only this share saved for it.
     out_of_reach: float = 12.0
     share_if_weak: float = 0.18
@@ -27,9 +27,10 @@ class Tuning:
     rounds: int = 4
     usual_search: int = 560
     widest_round: int = 24
-    rollouts_a_rival: int = 11
     # Rivals of all rounds meet in the pooled screen once this share of the search is left.
     final_race: float = 0.3
+    # Unless each rewrite still builds on the last, and gains this share of the seeds.
+    clear_step: float = 0.015
     rollouts_between_fits: int = 8
     # A round begins with all its additions on together, on so many seeds that the parent passes.
     canaries: int = 12
@@ -38,20 +39,20 @@ class Tuning:
     # What it is worth to learn which seeds a change breaks, beside which it mends. An addition
     # breaks few, and they cost many rollouts to find. A rewrite can lose what the old text did.
     breaks_of_an_addition: float = 0.01
-    breaks_of_a_rewrite: float = 0.4
+    breaks_of_a_rewrite: float = 0.3
     # And to learn whether the parent fails a seed, and whether a seed that changed is erratic.
     new_failures: float = 0.3
     erratic_seeds: float = 0.4
     # Each rollout of a batch that a rival gets makes its next one worth this much.
-    rival_discount: float = 0.7
+    rival_discount: float = 0.6
     # A round ends early once a rollout would tell this share of what its first ones did.
     nothing_to_learn: float = 0.01
     # A failure is shown if it is at least this likely to be mendable, beside the likeliest.
     mendable: float = 0.25
     # Additions gain about this many times their cautious estimates, which sizes their test.
     understated: float = 1.5
-    # If more seeds than this go both ways in a round, flips tell little: the pooled screen is next.
-    most_varying: float = 0.36
+    # If more seeds than this go both ways before the parent has moved, the pooled screen is next.
+    most_varying: float = 0.34
 
     # The pooled screen. It holds `pool` undecided changes if they are as likely to help as to
     # harm, and fewer if they tend to harm, since mixes of many would then fail on every seed.
@@ -66,7 +67,7 @@ class Tuning:
     # find out which changes are safe, if mixes have not been.
     too_late: float = 0.2
     clearing: float = 0.45
-    # The parent holds the changes that are more than so likely to help, where doing nothing is half.
+    # The parent holds the changes with a higher chance of helping. Doing nothing counts half.
     parent_chance: float = 0.5
     # A change stays while its upside is this share of a new proposal's, or less if none will come.
     stay_bar: float = 0.8

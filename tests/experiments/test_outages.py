@@ -17,7 +17,7 @@ from evolve.measuring.auditors.pool import NoSeat
 from evolve.proof.verify import verify
 from evolve.protocol import Gap, Outcome
 from evolve.store.history import stored_rollouts
-from tests.loop.test_batches import batched, bill
+from tests.experiments.test_batches import batched, bill
 from tests.support.outages import Provider
 from tests.support.workspaces import Agent, decisions, idea, make_workspace, proposing, rows
 

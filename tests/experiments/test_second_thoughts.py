@@ -10,7 +10,7 @@ from evolve import ApprovalNeeded, EvolveError
 from evolve.commands.check import check_workspace
 from evolve.proof.verify import verify
 from evolve.store.history import results, status, stored_rollouts
-from tests.loop.test_batches import batched, bill
+from tests.experiments.test_batches import batched, bill
 from tests.support.workspaces import RUBRIC, Agent, decisions, idea, make_workspace, rows
 
 
@@ -118,9 +118,9 @@ def test_an_abandoned_test_closes_no_idea_but_the_next_is_stricter(tmp_path):
 
 
 def test_a_test_that_a_lowered_budget_cuts_short_keeps_nothing_and_loses_nothing(tmp_path):
-    stopped_in(tmp_path, "trial_opened", ("good", "idle"), holdout=60, budget={"rollouts": 900})
+    stopped_in(tmp_path, "trial_opened", ("good", "idle"), holdout=80, budget={"rollouts": 900})
     used = status(tmp_path)["last_run"]["progress"]["used"]["rollouts"]
-    revise(tmp_path, budget={"rollouts": used + 30})
+    revise(tmp_path, budget={"rollouts": max(used + 10, 100)})
     result = evolve.search(tmp_path, audit=Agent())
     assert (result.verdict, "good" in result.best.prompt) == ("unchanged", True)
     revise(tmp_path, budget={"rollouts": 900})
