@@ -215,7 +215,8 @@ def _audit(
         prompt = Outline(text, spans).holding(policy.prompt).text
         given = awaited(evaluate(prompt, dict(cases[seed.id])))
         if isinstance(given, Mapping) and SCORE in given:
-            given = given[SCORE], given.get("feedback")
+            told = {"note": given.get("feedback"), "answer": given.get("answer")}
+            return {"scores": {SCORE: given[SCORE]}, **told}
         score, feedback = given if isinstance(given, tuple) else (given, None)
         return {"scores": {SCORE: score}, "note": feedback}
 

@@ -22,6 +22,8 @@ OUTPUT, OUTPUT_FD = "EVOLVE_OUTPUT", "EVOLVE_OUTPUT_FD"
 # A JSON object of the models, by role, that stand in for the contract's in this process.
 MODELS = "EVOLVE_MODELS"
 MAX_NOTE_CHARS = 4_000
+# A longer answer is prose, which no two replies share.
+MAX_ANSWER_CHARS = 120
 # No rollout costs this much. Such a figure is a mistake, and would end the budget for good.
 MAX_COST_USD = 1_000_000
 
@@ -68,6 +70,7 @@ class Outcome(BaseModel):
     started: bool = Field(True, description="False if the job was handed back untouched.")
     not_numbers: dict[str, str] = Field(default_factory=dict, description="Scores, as given.")
     note: str = Field("", description="What the mutator learns from; for a gap, its cause.")
+    answer: str | None = Field(None, description="What the agent answered, such as a label.")
     loaded: dict[str, str] | None = Field(None, description="SHA-256 of each surface's file.")
     unreached: list[str] = Field(
         default_factory=list,
@@ -82,8 +85,10 @@ class Outcome(BaseModel):
     )
 
 
-def scored(job: str, scores: object, note: str = "", cost: object = None) -> Outcome:
-    """The outcome for scores and a cost that came from a user's code, and so may be anything."""
+def scored(job: str, report: Mapping[str, Any]) -> Outcome:
+    """The outcome for a report that came from a user's code, whose values may be anything."""
+    scores, cost, answer = (report.get(key) for key in ("scores", "cost_usd", "answer"))
+    note = "" if report.get("note") is None else str(report["note"])
     usd = None if cost is None else _dollars(cost)
     if usd is not None and not 0 <= usd <= MAX_COST_USD:
         cause = f"`cost_usd` was {cost!r:.40}, not a number of dollars from 0 to {MAX_COST_USD:,}."
@@ -96,7 +101,8 @@ def scored(job: str, scores: object, note: str = "", cost: object = None) -> Out
     given = {str(name): value for name, value in scores.items() if value is not None}
     numbers = {name: _number(value) for name, value in given.items()}
     others = {name: f"{given[name]!r:.40}" for name in given if math.isnan(numbers[name])}
-    return Outcome(id=job, scores=numbers, not_numbers=others, note=note, cost_usd=usd)
+    said = None if answer is None else str(answer)
+    return Outcome(id=job, scores=numbers, not_numbers=others, note=note, answer=said, cost_usd=usd)
 
 
 def _dollars(cost: object) -> float:

@@ -9,7 +9,7 @@ from inspect_ai.model import ChatMessage
 from pydantic import TypeAdapter
 
 from evolve.agent import chat_messages
-from evolve.audit.dataset_scorers import Grader
+from evolve.audit.dataset_scorers import Grade, Grader
 from evolve.audit.endings import Ending, ending_of
 from evolve.audit.gaps import GapError
 from evolve.audit.models import role_models
@@ -45,20 +45,27 @@ async def open_audit(workspace: Workspace) -> AsyncIterator[Rollout]:
         )
         # With `max_tokens: 1` every reply is cut, and one that is just the label is still right.
         whole = audit.scorer == "exact" and "checks" not in seed.metadata
+        # A thinking model on a plain server puts its reasoning in the reply.
+        said = re.split(r"</think(?:ing)?>", reply)[-1]
         if unanswered and not (whole and ending is Ending.CUT):
-            score, reason = 0.0, ""
+            grade = Grade(0.0)
         else:
-            # A thinking model on a plain server puts its reasoning in the reply.
-            score, reason = await grader.grade(seed, re.split(r"</think(?:ing)?>", reply)[-1])
+            grade = await grader.grade(seed, said)
         if failure := active_trace().failure:
             raise failure
         if cached := next((call for call in active_trace().calls if call.cached), None):
             raise GapError(Gap.CACHED, f"A gateway's cache served the {cached.role} model's reply.")
         expected = " | ".join(answers_of(seed))
-        lines = [unanswered, reason, expected and f"Expected: {expected}", f"user: {seed.text}"]
+        lines = [
+            unanswered,
+            grade.reason,
+            expected and f"Expected: {expected}",
+            f"user: {seed.text}",
+        ]
         return Outcome(
             id=job.id,
-            scores={CORRECT: score},
+            scores={CORRECT: grade.score},
+            answer=grade.answer or said,
             note="\n".join([*filter(None, lines), f"assistant: {reply}"]),
             unreached=[f"{on}.{name}" for on, name in policy.sections() if on != "prompt"],
         )

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from inspect_ai.model import Model, ModelName, ModelOutput
 from inspect_ai.scorer import CORRECT, Score, Scorer, Target, includes, match, model_graded_qa
@@ -18,7 +18,14 @@ from evolve.datasets.seed import Seed, normalised
 from evolve.protocol import Gap
 from evolve.workspace.kinds.dataset import DatasetAudit
 
-Grade = tuple[float, str]
+
+class Grade(NamedTuple):
+    """`score` is from 0 to 1. `answer` is the part of the reply that was scored, if not all."""
+
+    score: float
+    reason: str = ""
+    answer: str | None = None
+
 
 # Inspect trims these with other punctuation, but C is not C++, nor A an A-, nor 5 a -5.
 _SIGNS = re.compile(r"(?<=\w)[+#-]+(?!\w)|(?<!\w)[+-](?=\d)|[<>=]")
@@ -29,16 +36,16 @@ class Grader:
         self._audit, self._judge = audit, judge
 
     async def grade(self, seed: Seed, reply: str) -> Grade:
-        """From 0 to 1, with any reason beyond the plain one. A case's own checks must all pass."""
+        """A case's own checks must all pass."""
         audit, answers, reply = self._audit, answers_of(seed), reply.strip()
         if not reply:
-            return 0.0, "The reply was empty."
+            return Grade(0.0, "The reply was empty.")
         if checks := seed.metadata.get("checks"):
             for check in checks:
-                score, reason = await self._check(check, seed, reply)
+                score, reason, _ = await self._check(check, seed, reply)
                 if bool(score) == bool(check.get("negated")):
-                    return 0.0, f"It failed the check {json.dumps(check)}. {reason}".strip()
-            return 1.0, ""
+                    return Grade(0.0, f"It failed the check {json.dumps(check)}. {reason}".strip())
+            return Grade(1.0)
         if audit.scorer == "json":
             return max(_same_fields(reply, json_in(answer)) for answer in answers)
         if audit.scorer == "rubric":
@@ -56,19 +63,20 @@ class Grader:
             case "exact":
                 alike = [v for v in values if _SIGNS.findall(v) == _SIGNS.findall(reply)]
                 alike = [v for v in alike if v == reply or re.search(r"[^!-/:-@[-`{-~]", v)]
-                return await _ask(match("exact"), seed, reply, alike)
+                return Grade((await _ask(match("exact"), seed, reply, alike)).score)
             case "number":
                 numbers = list(filter(None, map(number_in, values)))
                 return await _ask(match(numeric=True), seed, plain_numbers(reply), numbers)
             case "contains":
                 groups = [[value] for value in values] if check.get("all") else [values]
-                return min([await _ask(includes(any_case), seed, reply, each) for each in groups])
+                found = [await _ask(includes(any_case), seed, reply, each) for each in groups]
+                return Grade(min(each.score for each in found))
             case "pattern":
                 flags = re.IGNORECASE if any_case else re.NOFLAG
-                return float(any(re.search(value, reply, flags) for value in values)), ""
+                return Grade(float(any(re.search(value, reply, flags) for value in values)))
             case "json":
-                found = json_in(reply) if check.get("whole") else next(_values_in(reply), None)
-                return float(found is not None), ""
+                value = json_in(reply) if check.get("whole") else next(_values_in(reply), None)
+                return Grade(float(value is not None))
         return await _ask(model_graded_qa(model=self._judge), seed, reply, values, graded=True)
 
 
@@ -81,19 +89,20 @@ async def _ask(
     score = await scorer(state, Target(answers)) or Score(value="")
     if not score.value or not isinstance(score.value, str):
         raise GapError(Gap.JUDGE_UNPARSEABLE, f"The judge gave no grade. {score.explanation}")
-    return float(score.value == CORRECT), (score.explanation or "") if graded else ""
+    right = float(score.value == CORRECT)
+    return Grade(right, score.explanation or "") if graded else Grade(right, answer=score.answer)
 
 
 def _same_fields(reply: str, expected: Any) -> Grade:
     """The share of the expected fields that the reply's last JSON value has right."""
     given = [v for v in _values_in(reply) if isinstance(v, type(expected))]
     if not given:
-        return 0.0, "The reply holds no such JSON."
+        return Grade(0.0, "The reply holds no such JSON.")
     if not expected or isinstance(expected, list):
-        return float(_same(given[-1], expected)), ""
+        return Grade(float(_same(given[-1], expected)))
     last = given[-1]
     wrong = [key for key, value in expected.items() if not _same(last.get(key), value)]
-    return 1 - len(wrong) / len(expected), f"Wrong fields: {', '.join(wrong)}." * bool(wrong)
+    return Grade(1 - len(wrong) / len(expected), f"Wrong fields: {', '.join(wrong)}." * bool(wrong))
 
 
 def _values_in(reply: str) -> Iterator[Any]:

@@ -236,7 +236,9 @@ class LiveEval(SampleSource):
         facts = [ticket.forfeit.cause] if ticket.forfeit else []
         facts += [f"The agent reached its {sample.limit.type} limit."] if sample.limit else []
         note = "\n".join([*facts, self._explain(sample), *ticket.remarks])
-        return ticket.outcome.model_copy(update={"scores": scores, "note": note})
+        answers = (score.answer for score in (sample.scores or {}).values() if score.answer)
+        found = {"scores": scores, "note": note, "answer": next(answers, None)}
+        return ticket.outcome.model_copy(update=found)
 
 
 def _failure(ticket: Ticket) -> GapError | None:

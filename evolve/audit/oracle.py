@@ -61,6 +61,7 @@ class Oracle:
             id=job.id,
             scores=scores,
             note=note,
+            answer=", ".join(dict.fromkeys(call.tool for call in episode.result.observations)),
             unreached=unreached,
             delivery=episode.result.delivery,
         )

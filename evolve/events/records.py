@@ -29,6 +29,8 @@ RuleName = Literal[
 ]
 ScreenName = Literal["rounds", "pooled"]
 Move = Literal["set_aside", "recalled", "dropped", "undecided"]
+HarmKind = Literal["critical", "auxiliary", "unscored"]
+EndCause = Literal["budget", "candidates", "ideas", "stop_rule", "unmeasured"]
 Purpose = Literal["baseline", "probe", "screen", "trial", "holdout", "check"]
 Cause = Literal[
     "gain",
@@ -288,8 +290,11 @@ class Moved(Record):
 
 
 class SearchEnded(Record):
+    """`cause` is None where the end was not that of a search, or came before format 3."""
+
     type: Literal["search_ended"] = "search_ended"
     reason: str
+    cause: EndCause | None = None
 
 
 class HoldoutOpened(Record):
@@ -437,7 +442,10 @@ class Answered(Record):
 
 
 class Screened(Record):
-    """A mutation's place in the screen changed. Its numbers are no evidence of gain."""
+    """A mutation's place in the screen changed. Its numbers are no evidence of gain.
+
+    `harm` is set if it was dropped for doing harm.
+    """
 
     type: Literal["screened"] = "screened"
     id: str
@@ -445,6 +453,7 @@ class Screened(Record):
     reason: str
     rollouts: int = 0
     gain: float | None = None
+    harm: HarmKind | None = None
 
 
 class Changed(Record):
@@ -541,7 +550,10 @@ class Void(Record):
 
 
 class Rollout(Record):
-    """`on` names the mutations added to the champion; `slot` is its place in its plan."""
+    """`on` names the mutations added to the champion; `slot` is its place in its plan.
+
+    `answer` is what the agent answered, where the audit reports it and it is short.
+    """
 
     type: Literal["rollout"] = "rollout"
     purpose: Purpose
@@ -555,6 +567,7 @@ class Rollout(Record):
     scores: dict[str, float] | None = None
     gap: Gap | None = None
     note: str = ""
+    answer: str | None = None
     unreached: tuple[str, ...] = ()
     log: str | None = None
     delivery: str | None = None

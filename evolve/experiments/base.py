@@ -192,7 +192,8 @@ class PairedExperiment(Experiment):
 
     def _out_of_budget(self) -> records.SearchEnded:
         binding = self.budget.outlook()[1]
-        return records.SearchEnded(reason=f"The budget of {binding} has no room for another test.")
+        reason = f"`budget.{binding}` has no room for another test."
+        return records.SearchEnded(reason=reason, cause="budget")
 
     def question(self, members: Sequence[Member], seeds: Sequence[str], pairs: int) -> Question:
         names = [member.id for member in members]

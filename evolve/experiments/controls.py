@@ -118,7 +118,7 @@ class Random(ProposingExperiment):
             else:
                 yield Screened(id=waiting[0], status="dropped", reason=TOO_LARGE)
         elif not self.supplied:
-            yield SearchEnded(reason=self._why_no_more_proposals())
+            yield self._out_of_proposals()
 
     def _set_aside(self) -> int:
         whole = self.budget.rollouts + self.budget.outlook()[0]

@@ -39,9 +39,10 @@ class ProposingExperiment(PairedExperiment):
         super()._close(closed)
         self.proven = list(closed.ids) if closed.decision.keep else []
 
-    def _why_no_more_proposals(self) -> str:
+    def _out_of_proposals(self) -> records.SearchEnded:
         proposals = self.proposals
         if self.budget.candidates_left <= 0:
-            return "The budget of candidates is used."
-        streak = f"The last {proposals.refused_in_a_row} proposals were refused."
-        return proposals.exhausted or f"{streak} {proposals.refusals[-1].reason}"
+            return records.SearchEnded(reason="`budget.candidates` is used up.", cause="candidates")
+        streak = f"The last {proposals.refused_in_a_row} changes were refused."
+        reason = proposals.exhausted or f"{streak} {proposals.refusals[-1].reason}"
+        return records.SearchEnded(reason=reason, cause="ideas")

@@ -92,7 +92,7 @@ class Proving:
             members = [screen.estimate(name) for name in candidate.edits]
             gains = np.array([member.gain or 0.0 for member in members])
             if costly := members and screen.harm.too_costly(candidate.edits, gains):
-                yield from (screen.moved(name, "dropped", why) for name, why in costly.items())
+                yield from (screen.dropped(name, blame) for name, blame in costly.items())
             elif opened := self._test_of(candidate, members, screen):
                 yield opened
                 return
@@ -135,8 +135,8 @@ class Proving:
         tested = {name for closed in experiment.verdicts for name in closed.ids}
         screen.catch_up()
         left = experiment.proposals.having("screening", "set_aside")
-        for name, reason in screen.harm.convicted([n for n in left if n not in leading]).items():
-            yield screen.moved(name, "dropped", reason)
+        for name, blame in screen.harm.convicted([n for n in left if n not in leading]).items():
+            yield screen.dropped(name, blame)
         for name in dict.fromkeys([*leading, *experiment.proposals.having("screening")]):
             if name in leading:
                 yield screen.moved(
@@ -145,7 +145,8 @@ class Proving:
             elif name in tested:
                 yield screen.moved(name, "set_aside", "Its set was not kept.")
             elif screen.undecided(name):
-                yield screen.moved(name, "undecided", "The search ended before it could tell.")
+                tried = "it could tell" if screen.estimate(name).rollouts else "it was tried"
+                yield screen.moved(name, "undecided", f"The search ended before {tried}.")
             else:
                 yield screen.moved(name, "set_aside", "Others looked more likely to help.")
 

@@ -73,9 +73,9 @@ class Search(ProposingExperiment):
 
     def _climb(self) -> Iterator[Event]:
         """Let the screen move the parent, until it has nothing left to ask or to run."""
-        if self.baseline and (reason := self._nothing_to_seek()):
+        if self.baseline and (end := self._nothing_to_seek()):
             if not self.budget.running and self.budget.asking is None:
-                yield SearchEnded(reason=reason)
+                yield end
             return
         asking, outlook = self._waiting or not self._informed, self._outlook()
         idle = not self.budget.running and (self._dry or outlook.spare <= 0)
@@ -84,7 +84,7 @@ class Search(ProposingExperiment):
         self._proving.follow(self.screen, at_once=idle)
         done = idle and len(self._moves) == moves and (self._dry or self._outlook().spare <= 0)
         if done and self.baseline and not self._waiting and not (self.probing and self.room > 0):
-            yield SearchEnded(reason=self._why_it_ends())
+            yield self._end()
 
     def _other_orders(self, most: int) -> list[Order]:
         if self.search_ended:
@@ -229,25 +229,31 @@ class Search(ProposingExperiment):
         adapts = not (self.proposer and self.proposer.mutator.listed)
         return Outlook(spare, used, proposals, self._proving.pairs, adapts)
 
-    def _nothing_to_seek(self) -> str | None:
+    def _nothing_to_seek(self) -> SearchEnded | None:
         stop, objective = self.contract.stop, self.objective
         measured = self.baseline.dimensions if self.baseline else {}
         if measured and (unmeasured := [n for n in objective.critical if n not in measured]):
-            return f"The critical {unmeasured[0]} is unmeasured: no KEEP is safe."
+            reason = f"The critical check {unmeasured[0]} got no score, so no change is safe."
+            return SearchEnded(reason=reason, cause="unmeasured")
         if stop.goal is not None and objective.goal in measured:
             level = objective.sign * measured[objective.goal].mean + self._proving.forecast.gain
             if level >= objective.sign * stop.goal:
-                return f"{objective.goal} reached {stop.goal:g} on the search seeds."
+                reason = f"{objective.goal} reached {stop.goal:g} on the tuning cases."
+                return SearchEnded(reason=reason, cause="stop_rule")
         if self._lost_in_a_row >= (stop.candidates_without_keep or math.inf):
-            return f"{self._lost_in_a_row} candidates in a row brought no gain."
+            reason = f"{self._lost_in_a_row} changes in a row brought no gain."
+            return SearchEnded(reason=reason, cause="stop_rule")
         return None
 
-    def _why_it_ends(self) -> str:
+    def _end(self) -> SearchEnded:
         if self.room <= 2 * self._proving.pairs + 2 * TUNING.rollouts_a_proposal:
-            return f"The search has used its share of the budget of {self.budget.outlook()[1]}."
+            reason = f"The search has used its share of `budget.{self.budget.outlook()[1]}`."
+            return SearchEnded(reason=reason, cause="budget")
         if not self.supplied:
-            return self._why_no_more_proposals()
-        return "More rollouts would show nothing new."
+            return self._out_of_proposals()
+        return SearchEnded(
+            reason="Trying these changes further would show nothing new.", cause="ideas"
+        )
 
     def _set_aside(self) -> int:
         return len(self.setup.priority) + self._proving.last_look

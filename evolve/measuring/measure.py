@@ -11,7 +11,7 @@ from evolve.measuring.auditors.base import Auditor, NotStarted, Variant
 from evolve.measuring.auditors.function import AuditFunction, FunctionAuditor
 from evolve.measuring.auditors.local import open_local_auditor
 from evolve.measuring.auditors.ray_cluster import RayAuditor
-from evolve.protocol import Gap, Job, Outcome, shortened_note
+from evolve.protocol import MAX_ANSWER_CHARS, Gap, Job, Outcome, shortened_note
 from evolve.workspace.loading import Workspace
 
 # After these, a model call may have been billed with no usage reported.
@@ -87,21 +87,20 @@ class Instrument:
                 note = f"{name} was {text}{given}, not a number from {low:g} to {high:g}."
         if not gap and not scores:
             gap, note = Gap.UNSCORED, f"No score for any of: {', '.join(rubric)}. {note}"
-        note = (
-            self._workspace.masker.with_shapes()
-            .text(note)
-            .strip()
-            .encode(errors="replace")
-            .decode()
-        )
+        answer = self._storable(outcome.answer or "")
         return {
             "scores": None if gap else scores,
             "gap": gap,
-            "note": shortened_note(note),
+            "note": shortened_note(self._storable(note)),
+            "answer": answer if 0 < len(answer) <= MAX_ANSWER_CHARS and not gap else None,
             "unreached": outcome.unreached,
             "log": outcome.log,
             "delivery": outcome.delivery,
         }
+
+    def _storable(self, text: str) -> str:
+        masked = self._workspace.masker.with_shapes().text(text) if text else ""
+        return masked.strip().encode(errors="replace").decode()
 
     def _cost(self, outcome: Outcome) -> dict[str, Any]:
         """What is not reported is charged at the stated worst case, or else marked as unknown."""

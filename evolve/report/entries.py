@@ -117,7 +117,7 @@ class Entry:
     def group(self) -> str:
         """Its fate, with culprits and the members of failed sets told apart from the rest."""
         if self.fate == "dropped":
-            return "culprit" if blames(self.reason) else "dropped"
+            return "culprit" if self.screened and self.screened.harm else "dropped"
         waiting = self.fate in ("screening", "set_aside")
         return "set_failed" if waiting and self.set_trial else self.fate
 
@@ -179,11 +179,6 @@ def wording(proposed: records.Proposed) -> str:
     if value is None:
         return "(removes the section)"
     return "\n".join(value) if isinstance(value, list) else str(value)
-
-
-def blames(reason: str) -> bool:
-    """Whether the screen dropped a mutation for harm. The ledger has only its words for that."""
-    return reason.endswith(" with it on.") or reason.startswith("It lost more in ")
 
 
 def _retold(rows: Iterable[Row]) -> Iterable[Entry]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from evolve.events import records
 from evolve.experiments.base import PairedExperiment
 from evolve.report import basis, words
-from evolve.report.entries import blames, wording
+from evolve.report.entries import wording
 from evolve.report.trials import outcome, spared
 from evolve.store.proofs import subject_name
 
@@ -99,7 +99,7 @@ def _news(experiment: PairedExperiment, event: records.Event) -> News | None:
         case records.Moved(screen="rounds", parent=[_, *_]):
             size = words.counted(len(event.parent), "change")
             return News("Round", f"a new one begins from {size}, not yet proved.")
-        case records.Screened(status="dropped") if blames(event.reason):
+        case records.Screened(harm=str()):
             text = f"{event.id} ({_gist(experiment, event.id)}): {event.reason}"
             return News("Dropped", text, "red")
         case records.Refused(duplicate=False):

@@ -1,9 +1,11 @@
 """Which edits make the agent unsafe, crash it, or cost more elsewhere than they gain."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from evolve.events.records import HarmKind
 from evolve.proof.final_test import FINAL
 from evolve.proof.fitness import Floats
 from evolve.search import culprits
@@ -16,6 +18,11 @@ UNSCORED = ""
 SURE_LOSS, SURE_HARM = 3.0, 4.0
 MOST_COMPARED = 160
 ROLLOUTS_BETWEEN_FITS, GROWTH = 24, 0.05
+
+
+class Blame(NamedTuple):
+    kind: HarmKind
+    reason: str
 
 
 class Harm:
@@ -59,13 +66,16 @@ class Harm:
     def gap_risk(self, names: Sequence[str]) -> Floats:
         return self.risks(names)[UNSCORED]
 
-    def convicted(self, names: Sequence[str]) -> dict[str, str]:
+    def convicted(self, names: Sequence[str]) -> dict[str, Blame]:
         """The culprits among these, and what each did."""
-        risks, found = self.risks(names), dict[str, str]()
+        risks, found = self.risks(names), dict[str, Blame]()
         for at in np.flatnonzero(self.risk(names) > TUNING.convicted).tolist():
-            cause = max(risks, key=lambda cause: risks[cause][at])
-            what = f"The critical {cause} got worse" if cause else "Rollouts went unscored"
-            found[names[at]] = f"{what} with it on."
+            dimension = max(risks, key=lambda dimension: risks[dimension][at])
+            found[names[at]] = (
+                Blame("unscored", "With it, the agent often gave no score.")
+                if dimension == UNSCORED
+                else Blame("critical", f"With it, the critical check {dimension} got worse.")
+            )
         return found
 
     def needs_the_champion(self, names: Sequence[str]) -> bool:
@@ -73,9 +83,9 @@ class Harm:
         unknown = self._table.unmixed < culprits.ENOUGH_UNMIXED
         return unknown and bool(self.risk(names).max(initial=0) > TUNING.most_risk)
 
-    def too_costly(self, names: Sequence[str], gains: Floats) -> dict[str, str]:
+    def too_costly(self, names: Sequence[str], gains: Floats) -> dict[str, Blame]:
         """Those that surely lose more on another dimension than they gain, and where."""
-        objective, found = self._table.objective, dict[str, str]()
+        objective, found = self._table.objective, dict[str, Blame]()
         for dimension in (*objective.auxiliary, *objective.critical):
             losses, scores = self.losses(names, dimension)
             losses = losses - objective.rubric[dimension].tolerance
@@ -84,8 +94,9 @@ class Harm:
             else:
                 price = FINAL.gate.loss_aversion * objective.exchange_rate(dimension)
                 costly = (scores >= SURE_LOSS) & (price * losses > gains)
-            reason = f"It lost more in {dimension} than it gained."
-            found |= {names[at]: reason for at in np.flatnonzero(costly).tolist()}
+            kind: HarmKind = "critical" if dimension in objective.critical else "auxiliary"
+            blame = Blame(kind, f"It lost more in {dimension} than it gained.")
+            found |= {names[at]: blame for at in np.flatnonzero(costly).tolist()}
         return found
 
     def by_suspicion(self, names: Sequence[str], dimensions: Sequence[str]) -> list[str]:

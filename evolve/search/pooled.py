@@ -141,7 +141,7 @@ class Pooled(Screen):
         standing = sets.standing_in_pool(beliefs, self._unproposed, competition)
         for at, name in enumerate(names):
             if name in convicted:
-                yield self.moved(name, "dropped", convicted[name])
+                yield self.dropped(name, convicted[name])
             elif name in ground.set_aside:
                 if standing[at] > RECALL_LEAD:
                     yield self.moved(name, "recalled", "It looks better than it did.")

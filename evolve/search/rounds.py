@@ -244,8 +244,8 @@ class Rounds(Screen):
         return float(step.mends * min(held, 1) - step.breaks)
 
     def _drop_culprits(self) -> Iterator[Screened]:
-        for name, reason in self.harm.convicted(list(self.ground.alive)).items():
-            yield self.moved(name, "dropped", reason)
+        for name, blame in self.harm.convicted(list(self.ground.alive)).items():
+            yield self.dropped(name, blame)
 
     def _end_the_round(self, outlook: Outlook) -> Iterator[Screened | Moved]:
         parent = self._next_parent()

@@ -9,7 +9,7 @@ import numpy as np
 
 from evolve.events.records import Member, Move, Moved, Rollout, Screened
 from evolve.search.edits import Candidate, Edits, Mix
-from evolve.search.harm import Harm
+from evolve.search.harm import Blame, Harm
 from evolve.search.table import Table
 
 
@@ -108,3 +108,6 @@ class Screen(ABC):
         return Screened(
             id=name, status=status, reason=reason, rollouts=found.rollouts, gain=found.gain
         )
+
+    def dropped(self, name: str, blame: Blame) -> Screened:
+        return self.moved(name, "dropped", blame.reason).model_copy(update={"harm": blame.kind})

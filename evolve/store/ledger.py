@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from evolve.events.records import Event
 from evolve.journal import LedgerError, read_journal
+from evolve.store.migrations import upgraded
 from evolve.workspace.layout import Layout
 
 __all__ = ["LedgerError", "Row", "read_rows"]
@@ -49,7 +50,7 @@ class Row:
     @cached_property
     def event(self) -> Event:
         try:
-            return _events().validate_python(self.data)
+            return _events().validate_python(upgraded(self.data))
         except ValidationError as error:
             first = error.errors()[0]
             key = ".".join(map(str, first["loc"][1:]))

@@ -117,7 +117,7 @@ def test_a_cost_that_is_text_counts_against_the_cap(tmp_path, cost):
 
 @pytest.mark.parametrize("cost", [1e308, 10**400, -1, "2,50", "nan", float("inf"), True, [2]])
 def test_a_cost_that_is_no_amount_is_refused_by_name(cost):
-    outcome = scored("job", {"errors": 1}, cost=cost)
+    outcome = scored("job", {"scores": {"errors": 1}, "cost_usd": cost})
     assert (outcome.gap, outcome.cost_usd) == (Gap.INVALID_COST, None)
     assert outcome.note.startswith(f"`cost_usd` was {cost!r:.40}")
 

@@ -241,9 +241,9 @@ def test_all_arms_share_one_baseline_and_only_the_gate_writes(tmp_path):
     [
         ({"stop": {"goal": 45}}, "reached 45"),
         ({"stop": {"candidates_without_keep": 5}}, "brought no gain"),
-        ({"budget": {"rollouts": 500, "candidates": 1}}, "budget of candidates"),
-        ({"budget": {"rollouts": 500, "minutes": 1e-9}}, "budget of minutes"),
-        ({"budget": {"rollouts": 200}}, "budget of rollouts"),
+        ({"budget": {"rollouts": 500, "candidates": 1}}, "budget.candidates"),
+        ({"budget": {"rollouts": 500, "minutes": 1e-9}}, "budget.minutes"),
+        ({"budget": {"rollouts": 200}}, "budget.rollouts"),
     ],
 )
 def test_each_stop_condition_ends_the_search_and_says_so(tmp_path, contract, said):

@@ -14,8 +14,8 @@ from evolve.events.records import Cause, RunVerdict
 from evolve.policy import load_policy
 from evolve.proof.rulebook import TESTS
 from evolve.proof.verify import verify
-from evolve.store.history import results
-from tests.support.workspaces import rows
+from evolve.store.history import open_history, results
+from tests.support.workspaces import idea, proposing, rows
 
 SAMPLES = Path(__file__).parents[1] / "fixtures" / "runs-v1"
 NAMES = sorted(path.parent.name for path in SAMPLES.glob("*/program.md"))
@@ -112,3 +112,32 @@ def test_a_sample_that_was_killed_in_a_trim_resumes(tmp_path):
     found = evolve.trim(root, audit=simulated(3, seed=1), tolerance=8)
     assert (found["run"], found["verdict"]) == (weighed["run"], "trimmed")
     assert "good" in found["kept"] and verify(root).mismatches == []
+
+
+@pytest.mark.parametrize(
+    ("name", "verdicts"), [("rounds", ["confirmed"]), ("unproved", ["unchanged", "unchanged"])]
+)
+def test_a_sample_of_a_search_in_rounds_opens_and_verifies(name, verdicts, tmp_path, cli):
+    root = shutil.copytree(SAMPLES.with_name("runs-v3") / name, tmp_path / name)
+    runs = results(root)
+    assert [run["verdict"] for run in runs] == verdicts
+    assert bool(runs[0]["unproved"]) == (name == "unproved")
+    for command in (["status"], ["log", "--all"], ["report", "--run", runs[0]["run"]], ["verify"]):
+        done = cli("-C", root, *command)
+        assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_sample_that_was_killed_in_a_round_resumes(tmp_path):
+    root = shutil.copytree(SAMPLES.with_name("runs-v3") / "killed-in-round", tmp_path / "w")
+    (before,) = results(root)
+    result = evolve.search(root, audit=simulated(3, seed=1), propose=proposing(idea("good2")))
+    assert (result.run, result.verdict) == (before["run"], "confirmed")
+    assert verify(root).mismatches == []
+
+
+def test_harm_that_format_2_recorded_only_in_words_is_read_as_data():
+    history = open_history(SAMPLES.with_name("runs-v2") / "noisy")
+    dropped = [row.event for row in history.rows("mutations", ("screened",))]
+    assert {event.id: event.harm for event in dropped if event.harm} == {
+        idea("unsafe1").id: "critical"
+    }

@@ -64,7 +64,7 @@ def test_the_terminal_names_the_set_and_not_each_member(searched, cli):
     text = cli("-C", root, "log").stdout
     assert re.search(rf"{name} +gate +kept +\+\d.* {len(members)} changes", text)
     assert sum(member in text for member in members) == 3
-    assert re.search(rf"{idea('risky').id} .* The critical harm got worse", text)
+    assert re.search(rf"{idea('risky').id} .* critical check harm got worse", text)
     for command in (["log", "--all"], ["log", name]):
         assert all(member in cli("-C", root, *command).stdout for member in members)
 
@@ -112,7 +112,9 @@ def test_a_newcomer_can_follow_a_run_of_fifty_changes(tmp_path):
     text, (result,) = "\n".join(lines), results(root)
     assert len(result["kept"]) > 20 and len(lines) + len(summary) < 60
     assert text.count("] Refused") == 4 and "no change" not in text
-    assert re.search(rf"Dropped {idea('risky').id} .*Rule risky.*critical harm got worse", text)
+    assert re.search(
+        rf"Dropped {idea('risky').id} .*Rule risky.*critical check harm got worse", text
+    )
     name, members, _ = largest_set(root)
     after = text.split(f"KEEP {name} ({len(members)} changes together)")[1].splitlines()
     assert "not each change" in after[1] and after[2].split()[0] in members

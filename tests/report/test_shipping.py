@@ -292,7 +292,7 @@ def test_diff_shows_an_edit_between_two_measurements(tmp_path, cli):
 
 def test_what_was_turned_down_has_its_text_and_harm_stands_out(searched, report):
     text = report(searched("sets"))["rejected"]
-    assert re.search("for harm .* Rule risky. .* harmful The critical harm", text)
+    assert re.search("for harm .* Rule risky. .* harmful With it, the critical check harm", text)
     text = report(searched("confirmed"))["rejected"]
     assert "Rule bad." in text and "harmful" not in text
 

@@ -137,7 +137,7 @@ def outcome_of(row: dict[str, Any]) -> Outcome:
         return Outcome(id=str(row["id"]), started=False)
     loaded, note = row.get("loaded"), row.get("note") or ""
     note = note if isinstance(note, str) else json.dumps(note)
-    outcome = scored(str(row["id"]), row.get("scores"), note, row.get("cost_usd"))
+    outcome = scored(str(row["id"]), row | {"note": note})
     if isinstance(loaded, dict):
         outcome.loaded = {name: str(sha) for name, sha in loaded.items()}
     return outcome

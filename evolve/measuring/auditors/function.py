@@ -54,8 +54,7 @@ def _call(audit: AuditFunction, policy: Policy, job: Job) -> Outcome:
         given = as_report(awaited(audit(Policy.model_validate(policy.data()), seed)))
         # A dimension may be called `scores` too, but then its value is a number.
         if isinstance(given, Mapping) and isinstance(given.get("scores", 0), Mapping | None):
-            note = "" if given.get("note") is None else str(given["note"])
-            return scored(job.id, given["scores"], note, given.get("cost_usd"))
-        return scored(job.id, given)
+            return scored(job.id, given)
+        return scored(job.id, {"scores": given})
     except Exception as error:
         return Outcome(id=job.id, gap=Gap.ERROR, note=described(error))
