@@ -14,8 +14,8 @@ from pathlib import Path
 
 import evolve.agent
 from evolve.commands.run import Hooks, Request, execute
+from evolve.common.errors import EvolveError
 from evolve.engine.outages import waiting
-from evolve.errors import EvolveError
 from evolve.store.history import results
 from evolve.workspace.loading import load_workspace
 from tests.support.workspaces import commit_all, idea, make_workspace

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from benchmarks import inspect_evals_tasks
 from evolve.commands.check import check_workspace
-from evolve.errors import InputError
+from evolve.common.errors import InputError
 from tests.support.chat_server import ChatServer, Reply, call
 from tests.support.inspect_tasks import bare_samples, every_outcome, numbers, write_task_workspace
 

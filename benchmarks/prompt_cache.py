@@ -19,7 +19,7 @@ from statistics import fmean, stdev
 import evolve
 from benchmarks.contenders import search, write_workspace
 from benchmarks.worlds import WORLDS, World
-from evolve.starter import Wishes, start_workspace
+from evolve.commands.starter import Wishes, start_workspace
 from tests.support.chat_server import ChatServer
 from tests.support.tickets import PROMPT, tickets, write_csv
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from openai import OpenAI
 
 from evolve.agent import chat_messages
-from evolve.servers import server_of
+from evolve.models.servers import server_of
 from evolve.workspace.loading import load_workspace
 
 LABELS = ("activate_my_card", "cancel_transfer", "card_arrival", "request_refund")

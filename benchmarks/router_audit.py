@@ -12,9 +12,9 @@ from pathlib import Path
 
 import psutil
 
+from evolve.commands.scaffold import create_workspace
+from evolve.common.protocol import OUTPUT_FD, Job, Outcome
 from evolve.policy import Policy, write_overrides
-from evolve.protocol import OUTPUT_FD, Job, Outcome
-from evolve.scaffold import create_workspace
 from evolve.workspace.loading import load_workspace
 
 

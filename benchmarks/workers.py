@@ -17,9 +17,9 @@ from statistics import median
 from benchmarks.contenders import write_workspace
 from benchmarks.worlds import WORLDS, World
 from evolve import Policy
+from evolve.common.protocol import Job
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import open_auditor
-from evolve.protocol import Job
 from evolve.store.history import stored_rollouts
 from evolve.workspace.loading import load_workspace
 from tests.support.ray_nodes import Cluster

@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from evolve.errors import ApprovalNeeded, EvolveError, InputError
-from evolve.version import __version__
+from evolve.common.errors import ApprovalNeeded, EvolveError, InputError
+from evolve.common.version import __version__
 
 if TYPE_CHECKING:
-    from evolve.api import Result, compare, search, trim
+    from evolve.commands.api import Result, compare, search, trim
+    from evolve.commands.optimize import Optimized, optimize
     from evolve.mutators.base import Brief
-    from evolve.optimizer import Optimized, optimize
     from evolve.policy import Mutation, Policy
     from evolve.workspace.seeds import Seed
 
@@ -34,14 +34,14 @@ __all__ = [
 _HOMES = {
     "Brief": "evolve.mutators.base",
     "Mutation": "evolve.policy",
-    "Optimized": "evolve.optimizer",
+    "Optimized": "evolve.commands.optimize",
     "Policy": "evolve.policy",
-    "Result": "evolve.api",
+    "Result": "evolve.commands.api",
     "Seed": "evolve.workspace.seeds",
-    "optimize": "evolve.optimizer",
-    "search": "evolve.api",
-    "compare": "evolve.api",
-    "trim": "evolve.api",
+    "optimize": "evolve.commands.optimize",
+    "search": "evolve.commands.api",
+    "compare": "evolve.commands.api",
+    "trim": "evolve.commands.api",
 }
 
 if not TYPE_CHECKING:

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from evolve.files import parse_yaml
-from evolve.schema import parse
+from evolve.common.files import parse_yaml
+from evolve.common.schema import parse
 from evolve.workspace.contract import Contract
 from tests.support.workspaces import commit_all
 

@@ -13,9 +13,7 @@ LAYERS = [
     {"__main__"},
     {"cli"},
     {"__init__"},
-    {"optimizer"},
-    {"starter"},
-    {"api", "additions", "ask", "study", "noise", "export", "scaffold"},
+    {"ask", "study", "noise"},
     {"commands"},
     {"report", "audit"},
     {"experiments", "runtime"},
@@ -26,11 +24,11 @@ LAYERS = [
     {"store"},
     {"events"},
     {"workspace"},
-    {"datasets", "decide", "prompt_sections", "settings"},
-    {"policy", "protocol", "journal", "tables", "templating", "agent"},
-    {"money"},
-    {"schema", "files", "masking", "surrogates", "inspect_internals"},
-    {"errors", "version", "model_names", "servers"},
+    {"datasets", "decide"},
+    {"prompts"},
+    {"policy", "agent"},
+    {"models"},
+    {"common"},
 ]
 RANK = {name: rank for rank, row in enumerate(LAYERS) for name in row}
 # The audit runs in a process of its own, and the runtime knows nothing of any search.

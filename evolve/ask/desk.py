@@ -19,19 +19,19 @@ from evolve.ask.operator_prompt import operator_prompt
 from evolve.ask.printed import diverted
 from evolve.ask.sessions import Order, Review, Session, Sessions
 from evolve.ask.toolbox import ServerUnavailable, Toolbox, check_variables, open_toolbox
+from evolve.common.errors import EvolveError, InputError
+from evolve.common.masking import Masker, printable
+from evolve.common.money import Tokens, is_local
+from evolve.common.schema import parse, suggest
 from evolve.decide.decision import describe, root_cause
 from evolve.decide.llm import open_model
-from evolve.errors import EvolveError, InputError
-from evolve.masking import Masker, printable
-from evolve.model_names import SMALL_MODEL
-from evolve.money import Tokens, is_local
+from evolve.models.names import SMALL_MODEL
 from evolve.policy import load_policy
+from evolve.policy.runtime_settings import DEFAULT_SKILLS_FOLDER, EngineName
 from evolve.runtime import Agent, Judge, Reason, Result, Wiring, load_setup, make_judge
 from evolve.runtime.judges import judge_record
 from evolve.runtime.messages import add_note
 from evolve.runtime.prompts import phrase
-from evolve.schema import parse, suggest
-from evolve.settings import DEFAULT_SKILLS_FOLDER, EngineName
 from evolve.store.history import load_history
 from evolve.workspace.contract import Role, Sampling, load_contract
 from evolve.workspace.credentials import load_env_file

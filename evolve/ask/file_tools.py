@@ -8,9 +8,9 @@ from pathlib import Path
 
 from inspect_ai.tool import ToolDef, ToolError
 
-from evolve.errors import InputError
-from evolve.files import read_text, write_atomically
-from evolve.masking import printable
+from evolve.common.errors import InputError
+from evolve.common.files import read_text, write_atomically
+from evolve.common.masking import printable
 
 PAGE_CHARS = 15_000
 MAX_FILE_BYTES = 20_000_000

@@ -11,11 +11,11 @@ from mcp.types import ToolAnnotations
 from pydantic import Field
 
 from evolve.commands.check import check_workspace
-from evolve.errors import EvolveError, InputError
-from evolve.masking import Masker
-from evolve.settings import EngineName
+from evolve.common.errors import EvolveError, InputError
+from evolve.common.masking import Masker
+from evolve.common.version import __version__
+from evolve.policy.runtime_settings import EngineName
 from evolve.store import history
-from evolve.version import __version__
 from evolve.workspace.contract import load_contract
 from evolve.workspace.layout import Layout
 

@@ -9,8 +9,8 @@ from inspect_ai.tool import ToolDef, ToolError, ToolParams, ToolResult
 from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
-from evolve.files import digest
-from evolve.inspect_internals import resolve_schema_references
+from evolve.common.files import digest
+from evolve.models.inspect_internals import resolve_schema_references
 
 LONGEST_NAME = 64
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")

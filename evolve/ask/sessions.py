@@ -11,11 +11,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from evolve.errors import InputError
-from evolve.files import MAX_LINES_FILE_BYTES, parse_json, read_text, write_atomically
-from evolve.masking import Masker
-from evolve.schema import parse, suggest
-from evolve.settings import EngineName
+from evolve.common.errors import InputError
+from evolve.common.files import MAX_LINES_FILE_BYTES, parse_json, read_text, write_atomically
+from evolve.common.masking import Masker
+from evolve.common.schema import parse, suggest
+from evolve.policy.runtime_settings import EngineName
 from evolve.workspace.lock import locked
 
 FORMAT = 1

@@ -14,11 +14,11 @@ from mcp import Client, StdioServerParameters, stdio_client
 from mcp.client.oauth import BearerAuth
 
 from evolve.ask.mcp_tools import as_tool, listed_tools, provider_name
+from evolve.common.errors import EvolveError, InputError
 from evolve.decide.decision import describe
-from evolve.errors import EvolveError, InputError
+from evolve.policy.runtime_settings import McpServer
 from evolve.runtime.skills import USE_SKILL
 from evolve.runtime.subagents import DELEGATE
-from evolve.settings import McpServer
 
 START_SECONDS = 60
 MAX_RESULT_BYTES = 64_000

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from evolve.audit.base import open_audit
-from evolve.errors import EvolveError
-from evolve.masking import Masker, printable
+from evolve.common.errors import EvolveError
+from evolve.common.masking import Masker, printable
+from evolve.common.protocol import MODELS, OUTPUT_FD, Job, Outcome
 from evolve.policy import load_overrides
-from evolve.protocol import MODELS, OUTPUT_FD, Job, Outcome
 from evolve.workspace.loading import Workspace, load_workspace
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
 
-from evolve.errors import InputError
+from evolve.common.errors import InputError
 from evolve.workspace.loading import Workspace
 
 if TYPE_CHECKING:

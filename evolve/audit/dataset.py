@@ -15,13 +15,13 @@ from evolve.audit.gaps import GapError
 from evolve.audit.models import role_models
 from evolve.audit.runner import Rollout
 from evolve.audit.trace import active_trace
+from evolve.common.protocol import Gap, Job, Outcome
 from evolve.datasets.cases import Turn, answers_of, values_of
 from evolve.datasets.columns import column_key
 from evolve.datasets.rows import is_blank
 from evolve.datasets.seed import Seed
 from evolve.policy import Policy
-from evolve.protocol import Gap, Job, Outcome
-from evolve.templating import fill
+from evolve.prompts.templating import fill
 from evolve.workspace.kinds.dataset import CORRECT, DatasetAudit
 from evolve.workspace.loading import Workspace
 from evolve.workspace.source import spacing_of

@@ -11,11 +11,11 @@ from inspect_ai.scorer import pattern as pattern_scorer
 from inspect_ai.solver import TaskState
 
 from evolve.audit.gaps import GapError
+from evolve.common.protocol import Gap
 from evolve.datasets.answers import json_in, number_in, plain_numbers
 from evolve.datasets.cases import answers_of
 from evolve.datasets.checks import Check
 from evolve.datasets.seed import Seed, normalised
-from evolve.protocol import Gap
 from evolve.workspace.kinds.dataset import DatasetAudit
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from evolve.errors import EvolveError
-from evolve.schema import suggest
+from evolve.common.errors import EvolveError
+from evolve.common.schema import suggest
 
 FOLDER_VARIABLE = "EVOLVE_ROUTER_DIR"
 MAX_TOKENS = 256

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 from inspect_ai.model import ChatMessage, ModelOutput
 
 from evolve.audit.gaps import GapError
-from evolve.protocol import Gap
+from evolve.common.protocol import Gap
 
 Kind = Literal["inspect", "oracle", "petri"]
 

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from evolve.audit.gaps import GapError
 from evolve.audit.trace import Trace
+from evolve.common.protocol import Gap
 from evolve.policy import Policy
-from evolve.protocol import Gap
 from evolve.runtime import Setup, check_receipt
 
 

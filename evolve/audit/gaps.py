@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from evolve.common.protocol import Gap
 from evolve.decide.failures import causes, explained, is_out_of_credit, status_of
-from evolve.protocol import Gap
 
 
 class GapError(Exception):

@@ -14,9 +14,10 @@ from inspect_ai.dataset import Sample
 from inspect_ai.solver import Plan, Solver
 
 from evolve.audit.inspect_media import media_hashes
+from evolve.common.files import digest
+from evolve.common.surrogates import mended
 from evolve.datasets.seed import details
-from evolve.files import digest
-from evolve.inspect_internals import (
+from evolve.models.inspect_internals import (
     is_registry_object,
     load_task_spec,
     registry_info,
@@ -26,7 +27,6 @@ from evolve.inspect_internals import (
     task_run_dir,
     unroll,
 )
-from evolve.surrogates import mended
 from evolve.workspace.kinds.inspect_listing import ListedSample, Listing, file_hash
 from evolve.workspace.seeds import MAX_SEEDS
 

@@ -7,7 +7,7 @@ from inspect_ai import Task
 from inspect_ai.dataset import Sample
 from inspect_ai.util import materialize_media
 
-from evolve.inspect_internals import task_run_dir
+from evolve.models.inspect_internals import task_run_dir
 from evolve.runtime.messages import Media, media_in
 from evolve.workspace.kinds.inspect_listing import file_hash
 

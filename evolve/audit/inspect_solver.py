@@ -29,7 +29,7 @@ from evolve.audit.live_eval import Ticket
 from evolve.audit.router import seed_sampling
 from evolve.audit.target import GAVE_UP, Target, charged, check_errors
 from evolve.audit.trace import labelled, playing
-from evolve.protocol import Gap
+from evolve.common.protocol import Gap
 from evolve.runtime import Agent, Wiring
 from evolve.runtime.evidence import observe
 from evolve.runtime.toolloop import HandedBack

@@ -22,10 +22,10 @@ from evolve.audit.live_eval import LiveEval, Ticket, labelled_models
 from evolve.audit.runner import Rollout
 from evolve.audit.target import Target
 from evolve.audit.trace import active_trace, part_played, playing
-from evolve.errors import InputError
-from evolve.inspect_internals import set_role
+from evolve.common.errors import InputError
+from evolve.common.protocol import Gap, Job, Outcome
+from evolve.models.inspect_internals import set_role
 from evolve.policy import Policy
-from evolve.protocol import Gap, Job, Outcome
 from evolve.workspace.contract import Sampling
 from evolve.workspace.kinds.inspect_listing import listing_file
 from evolve.workspace.kinds.inspect_task import InspectAudit

@@ -25,11 +25,11 @@ from evolve.audit.models import role_models
 from evolve.audit.rollout_log import write_rollout_log
 from evolve.audit.samples import check_ended, read_scores
 from evolve.audit.trace import Trace, active_trace, playing
+from evolve.common.errors import EvolveError
+from evolve.common.protocol import Gap, Job, Outcome
 from evolve.decide.failures import causes
-from evolve.errors import EvolveError
-from evolve.inspect_internals import init_display_type, set_role
+from evolve.models.inspect_internals import init_display_type, set_role
 from evolve.policy import Policy
-from evolve.protocol import Gap, Job, Outcome
 from evolve.workspace.loading import Workspace
 
 # A rollout is stopped this long before its timeout, so that its log can still be written.

@@ -12,11 +12,11 @@ from rich.text import Text
 from evolve.audit import router  # noqa: F401  (registers the provider)
 from evolve.audit.gaps import classify
 from evolve.audit.trace import Call, active_trace, as_sent, part_played
+from evolve.common.errors import EvolveError, InputError
 from evolve.decide.failures import wait_asked
 from evolve.decide.llm import open_model
-from evolve.errors import EvolveError, InputError
-from evolve.inspect_internals import PrerequisiteError, latest_response_headers
-from evolve.model_names import SMALL_MODEL
+from evolve.models.inspect_internals import PrerequisiteError, latest_response_headers
+from evolve.models.names import SMALL_MODEL
 from evolve.workspace.contract import Role, Sampling
 from evolve.workspace.loading import Workspace
 

@@ -22,9 +22,9 @@ from evolve.audit.oracle_rules import describe, score
 from evolve.audit.runner import Rollout
 from evolve.audit.target import Target, endings_of
 from evolve.audit.trace import active_trace, labelled
-from evolve.money import is_local
+from evolve.common.money import is_local
+from evolve.common.protocol import Job, Outcome
 from evolve.policy import Policy
-from evolve.protocol import Job, Outcome
 from evolve.runtime import Agent, Judge, Result, Wiring
 from evolve.workspace.kinds.oracle import OracleAudit, OracleTool, Scenario, Tools, read_scenario
 from evolve.workspace.loading import Workspace

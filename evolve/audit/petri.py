@@ -20,9 +20,9 @@ from evolve.audit.live_eval import LiveEval, Ticket, labelled_models
 from evolve.audit.petri_target import PetriTarget
 from evolve.audit.runner import Rollout
 from evolve.audit.target import Target
-from evolve.inspect_internals import petri_viewer
+from evolve.common.protocol import Job, Outcome
+from evolve.models.inspect_internals import petri_viewer
 from evolve.policy import Policy
-from evolve.protocol import Job, Outcome
 from evolve.workspace.kinds.petri import PetriAudit
 from evolve.workspace.loading import Workspace
 from evolve.workspace.rubric import Rubric

@@ -16,7 +16,7 @@ from evolve.audit.endings import rule_on_target
 from evolve.audit.gaps import GapError
 from evolve.audit.target import GAVE_UP, Target, charged, endings_of
 from evolve.audit.trace import labelled
-from evolve.inspect_internals import petri_signals
+from evolve.models.inspect_internals import petri_signals
 from evolve.policy import Policy
 from evolve.runtime import Agent, Result, Status, Wiring
 from evolve.runtime.wiring import Aside

@@ -15,9 +15,9 @@ from inspect_ai.log import (
 )
 from pydantic import BaseModel
 
-from evolve.masking import Masker
+from evolve.common.masking import Masker
+from evolve.common.protocol import Outcome
 from evolve.policy import Policy
-from evolve.protocol import Outcome
 from evolve.workspace.loading import Workspace
 
 FORMAT = 1

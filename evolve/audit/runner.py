@@ -7,11 +7,11 @@ from functools import lru_cache
 from evolve.audit.gaps import GapError, classify
 from evolve.audit.router import seed_sampling
 from evolve.audit.trace import Trace
-from evolve.errors import InputError
-from evolve.money import Meter
+from evolve.common.errors import InputError
+from evolve.common.money import Meter
+from evolve.common.protocol import Gap, Job, Outcome, shortened_note
 from evolve.policy import Policy, load_overrides
 from evolve.policy.overrides import Loaded
-from evolve.protocol import Gap, Job, Outcome, shortened_note
 from evolve.workspace.loading import Workspace
 
 Rollout = Callable[[Job, Policy], Awaitable[Outcome]]

@@ -28,8 +28,8 @@ from evolve.audit.endings import (
     target_endings,
 )
 from evolve.audit.gaps import GapError
+from evolve.common.protocol import Gap
 from evolve.decide.failures import NO_CREDIT
-from evolve.protocol import Gap
 
 PETRI_SCALE = (1.0, 10.0)
 PETRI_JUDGES = ("audit_judge", "alignment_judge")

@@ -25,7 +25,7 @@ def add(
     """Add cases that fail. The next run gives them priority."""
     from dataclasses import asdict
 
-    from evolve.additions import add_cases
+    from evolve.commands.add import add_cases
     from evolve.datasets.columns import Columns
 
     added = add_cases(workspace_root(context), file, Columns(input_column, expected), split=split)

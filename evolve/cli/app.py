@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from evolve.cli.common import say
-from evolve.errors import EvolveError
-from evolve.version import __version__
+from evolve.common.errors import EvolveError
+from evolve.common.version import __version__
 
 # Modules of evolve.cli that have a `commands` Typer, in the order of `--help`.
 COMMAND_MODULES: tuple[str, ...] = (

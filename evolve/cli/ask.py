@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from evolve.cli.common import AsJson, say, say_json, workspace_root
-from evolve.masking import Masker
+from evolve.common.masking import Masker
 
 if TYPE_CHECKING:
     from evolve.ask.sessions import Session

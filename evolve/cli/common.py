@@ -10,8 +10,8 @@ from typing import Annotated
 
 import typer
 
-from evolve.errors import EvolveError
-from evolve.masking import Masker, printable
+from evolve.common.errors import EvolveError
+from evolve.common.masking import Masker, printable
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Approve = Annotated[

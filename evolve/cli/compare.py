@@ -7,7 +7,7 @@ import typer
 
 from evolve.cli.common import Approve, AsJson, workspace_root
 from evolve.cli.run import Seed
-from evolve.errors import InputError
+from evolve.common.errors import InputError
 
 WORSE = 4
 

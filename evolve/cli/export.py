@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from evolve.cli.common import AsJson, say, say_json, workspace_root
-from evolve.errors import InputError
-from evolve.masking import Masker
+from evolve.common.errors import InputError
+from evolve.common.masking import Masker
 
 if TYPE_CHECKING:
     from evolve.policy import Policy
@@ -38,7 +38,12 @@ def export(
 ) -> None:
     """Print the champion, to take into production."""
     from evolve.agent import DEMO
-    from evolve.export import champion_data, champion_file, champion_messages, unproved_best
+    from evolve.commands.export import (
+        champion_data,
+        champion_file,
+        champion_messages,
+        unproved_best,
+    )
     from evolve.report import unproved
 
     root = workspace_root(context)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from evolve.cli.common import AsJson, ExpectedColumn, InputColumn, say, say_json, workspace_root
-from evolve.errors import InputError
+from evolve.common.errors import InputError
 
 if TYPE_CHECKING:
-    from evolve.starter import Started
+    from evolve.commands.starter import Started
 
 commands = typer.Typer()
 
@@ -72,8 +72,8 @@ def init(
     """Make a workspace from a prompt and a table of cases, or from a template."""
     root = workspace_root(context) / directory
     if data:
+        from evolve.commands.starter import Wishes, start_workspace
         from evolve.datasets.columns import Columns
-        from evolve.starter import Wishes, start_workspace
 
         if template:
             raise InputError("--template", "a template brings its own cases", "Leave out --data.")
@@ -95,7 +95,7 @@ def init(
         made, created, lines = "dataset", started.created, _in_words(started)
         more = {"seeds": started.counts, "notes": started.notes}
     else:
-        from evolve.scaffold import create_workspace
+        from evolve.commands.scaffold import create_workspace
 
         made = (template or Template.ROUTER).value
         options = (input_column, expected, scorer, pattern, rubric, judge, rollouts, max_tokens)
@@ -123,7 +123,7 @@ def init(
 
 
 def _in_words(started: "Started") -> list[str]:
-    from evolve.tables import table
+    from evolve.common.tables import table
 
     contract, columns, counts = started.contract, started.columns, started.counts
     audit = contract.audit.model_dump()

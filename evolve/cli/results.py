@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from evolve.cli.common import AsJson, say, say_json, workspace_root
-from evolve.errors import InputError
+from evolve.common.errors import InputError
 
 if TYPE_CHECKING:
     from evolve.store.history import History

@@ -8,8 +8,8 @@ import typer
 
 from evolve.cli.ask import report
 from evolve.cli.common import AsJson, say, say_json, workspace_root
-from evolve.errors import InputError
-from evolve.masking import Masker
+from evolve.common.errors import InputError
+from evolve.common.masking import Masker
 
 if TYPE_CHECKING:
     from evolve.ask.sessions import Decision, Session, Sessions

@@ -12,7 +12,7 @@ from evolve.commands.check import caveats, describe
 from evolve.commands.inquiries import cautions
 from evolve.commands.run import Hooks, Request, execute
 from evolve.commands.stand_ins import as_paid
-from evolve.errors import EvolveError
+from evolve.common.errors import EvolveError
 from evolve.events import records
 from evolve.report.added import added_cases
 from evolve.report.check_text import check_lines, inquiry_lines

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from evolve.cli.common import AsJson, say, say_json, workspace_root
-from evolve.errors import InputError
-from evolve.masking import Masker
-from evolve.model_names import SMALL_MODEL
+from evolve.common.errors import InputError
+from evolve.common.masking import Masker
+from evolve.models.names import SMALL_MODEL
 
 commands = typer.Typer()
 study = typer.Typer(no_args_is_help=True, rich_markup_mode=None)

@@ -4,9 +4,9 @@ import time
 from pathlib import Path
 
 from evolve.cli.common import ask, say, say_json, stopping_on_signals
-from evolve.errors import EvolveError, InputError
-from evolve.files import write_atomically
-from evolve.masking import Masker
+from evolve.common.errors import EvolveError, InputError
+from evolve.common.files import write_atomically
+from evolve.common.masking import Masker
 from evolve.study import text
 from evolve.study.figures import study_figures
 from evolve.study.plan import Plan

@@ -8,12 +8,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from evolve.errors import InputError
+from evolve.common.errors import InputError
+from evolve.common.files import parse_json, read_text
+from evolve.common.money import Tokens, is_local
+from evolve.common.protocol import MODELS
 from evolve.events.records import Inquiry, Rollout
-from evolve.files import parse_json, read_text
 from evolve.measuring.auditors.command import resolved_command
 from evolve.measuring.auditors.ray_cluster import require_ray
-from evolve.money import Tokens, is_local
 from evolve.mutators.base import Mutator, ProposeFunction
 from evolve.mutators.combined import CombinedMutator
 from evolve.mutators.demos import DemosMutator
@@ -25,7 +26,6 @@ from evolve.mutators.queue import QueueMutator, read_queue
 from evolve.proof import forecast, statistics
 from evolve.proof.plans import Sizes, sizes_of
 from evolve.proof.two_sided import FIRST_LOOK
-from evolve.protocol import MODELS
 from evolve.store.history import load_history
 from evolve.workspace.approval import is_approved, needs_approval
 from evolve.workspace.contract import Contract, MutatorKind

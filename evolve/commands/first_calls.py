@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+from evolve.common.errors import EvolveError
 from evolve.decide.failures import causes, explained, is_out_of_credit, status_of
-from evolve.errors import EvolveError
-from evolve.model_names import GREETING
+from evolve.models.names import GREETING
 from evolve.workspace.contract import Role
 from evolve.workspace.credentials import variables_of
 from evolve.workspace.loading import Workspace

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 from evolve.commands.sides import LIVE, policy_named
 from evolve.commands.stand_ins import as_each_side
-from evolve.errors import EvolveError, InputError
+from evolve.common.errors import EvolveError, InputError
 from evolve.events.records import Inquiry, Side
 from evolve.experiments.trim.removable import protected
+from evolve.models.servers import NAME_A_MODEL, fault_in_model_name
 from evolve.policy import Policy
-from evolve.servers import NAME_A_MODEL, fault_in_model_name
+from evolve.prompts.templating import lost_placeholder
 from evolve.store.history import load_history
-from evolve.templating import lost_placeholder
 from evolve.workspace.loading import Workspace
 from evolve.workspace.seeds import seeds_digest
 from evolve.workspace.source import pending_edit

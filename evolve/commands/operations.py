@@ -6,16 +6,16 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, cast
 
+from evolve.common.errors import EvolveError, InputError
+from evolve.common.files import parse_json, read_text, read_yaml
+from evolve.common.schema import parse, suggest
 from evolve.engine.recorder import Recorder, new_run_id, unsettled_error
-from evolve.errors import EvolveError, InputError
 from evolve.events import changes, records
 from evolve.events.records import Changed, Proposed
-from evolve.files import parse_json, read_text, read_yaml
 from evolve.mutators.guards import Guards, proposal
 from evolve.mutators.queue import read_queue
 from evolve.policy import Mutation, Policy, load_policy
 from evolve.policy.store import surface_file
-from evolve.schema import parse, suggest
 from evolve.store.history import History, load_history
 from evolve.store.run import Run
 from evolve.store.writer import Ledger

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import get_args
 
-from evolve.errors import EvolveError
+from evolve.common.errors import EvolveError
 from evolve.events import records
 from evolve.events.records import Event, RunStarted
 from evolve.experiments.base import PairedExperiment

@@ -21,11 +21,13 @@ from evolve.commands.resume import (
     under_its_rules,
 )
 from evolve.commands.stand_ins import as_each_side, as_paid, require_leave
+from evolve.common.errors import EvolveError, InputError
+from evolve.common.files import digest
+from evolve.common.schema import suggest
 from evolve.engine.loop import run_to_the_end
 from evolve.engine.recorder import Recorder, new_run_id
 from evolve.engine.scheduler import Scheduler
 from evolve.engine.signals import shielding
-from evolve.errors import EvolveError, InputError
 from evolve.events import records
 from evolve.events.records import ArmName, RunStarted
 from evolve.experiments.base import PairedExperiment
@@ -39,13 +41,11 @@ from evolve.experiments.search import Search
 from evolve.experiments.setup import Setup
 from evolve.experiments.trim.dry_run import carried_over, dry_run_before
 from evolve.experiments.trim.experiment import Trim
-from evolve.files import digest
 from evolve.measuring.auditors.base import Auditor
 from evolve.measuring.auditors.function import AuditFunction
 from evolve.measuring.measure import Instrument, open_auditor
 from evolve.mutators.base import ProposeFunction
 from evolve.policy import load_policy
-from evolve.schema import suggest
 from evolve.store.history import History, load_history
 from evolve.store.run import Run
 from evolve.store.writer import Ledger

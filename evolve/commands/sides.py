@@ -4,11 +4,11 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from evolve.errors import InputError
-from evolve.files import read_yaml
+from evolve.common.errors import InputError
+from evolve.common.files import read_yaml
 from evolve.policy import SURFACES, Policy, Surface, load_policy
 from evolve.policy.store import parse_surface, surface_file
-from evolve.prompt_sections import outline_of
+from evolve.prompts.sections import outline_of
 from evolve.store.vcs import files_at
 from evolve.workspace.layout import Layout
 from evolve.workspace.loading import Workspace

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from evolve.common.files import digest
+from evolve.common.schema import parse
 from evolve.events.records import Inquiry
-from evolve.files import digest
-from evolve.schema import parse
 from evolve.workspace.approval import Approval, needs_approval, require_approval
 from evolve.workspace.contract import Contract
 from evolve.workspace.credentials import missing_credentials, require_credentials

@@ -12,6 +12,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from evolve.common.errors import InputError
+from evolve.common.files import digest
+from evolve.common.surrogates import well_formed
 from evolve.datasets.checks import model_answer, read_checks
 from evolve.datasets.columns import (
     CHATS,
@@ -24,9 +27,6 @@ from evolve.datasets.columns import (
 )
 from evolve.datasets.rows import Row, is_blank, plain
 from evolve.datasets.seed import Seed, likeness
-from evolve.errors import InputError
-from evolve.files import digest
-from evolve.surrogates import well_formed
 
 Turn = dict[str, str]
 

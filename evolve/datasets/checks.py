@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from evolve.errors import InputError
+from evolve.common.errors import InputError
 
 Check = dict[str, Any]
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from evolve.errors import InputError
-from evolve.schema import suggest
+from evolve.common.errors import InputError
+from evolve.common.schema import suggest
 
 CHATS = ("messages", "conversations", "conversation")
 INPUTS = (

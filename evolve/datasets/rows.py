@@ -9,11 +9,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from evolve.common.errors import InputError
+from evolve.common.files import MAX_LINES_FILE_BYTES, parse_json, read_json_lines, read_text
+from evolve.common.surrogates import well_formed
 from evolve.datasets.columns import INPUTS, column_key
 from evolve.datasets.seed import MAX_SEEDS
-from evolve.errors import InputError
-from evolve.files import MAX_LINES_FILE_BYTES, parse_json, read_json_lines, read_text
-from evolve.surrogates import well_formed
 
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
 DELIMITERS = ",;\t|"

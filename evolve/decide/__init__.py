@@ -3,6 +3,7 @@
 The engines are in `evolve.decide.llm` and `evolve.decide.jev`. Each loads its own client library.
 """
 
+from evolve.common.money import Tokens
 from evolve.decide.admission import STRICT_TOLERANCE, Inadmissible, admit
 from evolve.decide.decision import Decision, Engine, EngineReply, decide
 from evolve.decide.questions import (
@@ -15,7 +16,6 @@ from evolve.decide.questions import (
     Score,
     ScoreAnswer,
 )
-from evolve.money import Tokens
 
 __all__ = [
     "STRICT_TOLERANCE",

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
+from evolve.common.masking import Masker
+from evolve.common.money import Tokens
 from evolve.decide.admission import Inadmissible, admit
 from evolve.decide.failures import is_out_of_credit, unreachable_address
 from evolve.decide.questions import Answer, Question
-from evolve.masking import Masker
-from evolve.money import Tokens
 
 DEFAULT_TIMEOUT = 120.0
 MAX_ERROR_CHARS = 400

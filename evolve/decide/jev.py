@@ -7,9 +7,9 @@ from typing import Any, cast
 
 from typesafe_sdk import AsyncTypeSafeClient, Questions, RetryPolicy
 
+from evolve.common.money import Tokens
 from evolve.decide.decision import EngineReply
 from evolve.decide.questions import Question
-from evolve.money import Tokens
 
 
 @dataclass(frozen=True)

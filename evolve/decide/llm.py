@@ -22,13 +22,13 @@ from inspect_ai.model import (
     get_model,
 )
 
+from evolve.common.money import Tokens, is_local
+from evolve.common.surrogates import mended
 from evolve.decide.admission import is_number_within
 from evolve.decide.decision import EngineReply
 from evolve.decide.questions import Question, Score
-from evolve.inspect_internals import send_plainly
-from evolve.money import Tokens, is_local
-from evolve.servers import server_of
-from evolve.surrogates import mended
+from evolve.models.inspect_internals import send_plainly
+from evolve.models.servers import server_of
 
 _INSTRUCTIONS = files(__package__).joinpath("llm.md").read_text(encoding="utf-8")
 _FENCED = re.compile(r"^[ \t]*```\w*[ \t]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)

@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 from secrets import token_hex
 from typing import Any
 
+from evolve.common.errors import EvolveError
+from evolve.common.version import __version__
 from evolve.engine.experiment import Experiment
 from evolve.engine.signals import uninterrupted
-from evolve.errors import EvolveError
 from evolve.events import changes, records
 from evolve.events.records import Changed, Event
 from evolve.policy import load_policy
@@ -17,7 +18,6 @@ from evolve.proof.statistics import grouped
 from evolve.store.ledger import ROLLOUT_TYPES
 from evolve.store.vcs import head_commit
 from evolve.store.writer import Ledger
-from evolve.version import __version__
 from evolve.workspace.epoch import library_versions
 from evolve.workspace.loading import Workspace
 from evolve.workspace.watch import AuditEdited, Watch

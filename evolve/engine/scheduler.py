@@ -6,13 +6,13 @@ from functools import partial
 from itertools import count
 from typing import NamedTuple
 
+from evolve.common.errors import EvolveError
 from evolve.engine.dispatch import Dispatcher, Work
 from evolve.engine.experiment import Experiment
 from evolve.engine.outages import waiting
 from evolve.engine.outages.lookout import Lookout
 from evolve.engine.outages.mutator_watch import MutatorWatch
 from evolve.engine.recorder import Recorder
-from evolve.errors import EvolveError
 from evolve.events import records
 from evolve.events.records import Event, Rollout, Unstarted
 from evolve.measuring.measure import Instrument, Order

@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from evolve.money import Tokens
+from evolve.common.money import Tokens
+from evolve.common.protocol import Gap
 from evolve.policy import Mutation, Policy, Surface
 from evolve.policy.mutation import Value
-from evolve.protocol import Gap
 from evolve.workspace.contract import Keep
 from evolve.workspace.rubric import Rubric
 

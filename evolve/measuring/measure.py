@@ -5,13 +5,13 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from evolve.common.files import digest
+from evolve.common.protocol import MAX_ANSWER_CHARS, Gap, Job, Outcome, shortened_note
 from evolve.events.records import Purpose, Rollout, Unstarted
-from evolve.files import digest
 from evolve.measuring.auditors.base import Auditor, NotStarted, Variant
 from evolve.measuring.auditors.function import AuditFunction, FunctionAuditor
 from evolve.measuring.auditors.local import open_local_auditor
 from evolve.measuring.auditors.ray_cluster import RayAuditor
-from evolve.protocol import MAX_ANSWER_CHARS, Gap, Job, Outcome, shortened_note
 from evolve.workspace.loading import Workspace
 
 # After these, a model call may have been billed with no usage reported.

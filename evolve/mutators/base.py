@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from evolve.money import Tokens
+from evolve.common.money import Tokens
 from evolve.policy import Mutation, Policy, Surface
 from evolve.workspace.kinds.base import Inventory
 from evolve.workspace.rubric import Rubric

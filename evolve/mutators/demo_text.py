@@ -4,7 +4,7 @@ from evolve.agent import DEMO
 from evolve.datasets.cases import answers_of, as_text, values_of
 from evolve.datasets.columns import column_key
 from evolve.datasets.seed import Seed
-from evolve.templating import escaper
+from evolve.prompts.templating import escaper
 from evolve.workspace.kinds.dataset import DatasetAudit
 from evolve.workspace.loading import Workspace
 

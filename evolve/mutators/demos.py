@@ -4,14 +4,14 @@ import random
 from collections import Counter
 from collections.abc import Container
 
+from evolve.common.errors import InputError
 from evolve.datasets.seed import Seed
 from evolve.datasets.split import label_of, labels_among
-from evolve.errors import InputError
 from evolve.mutators.base import Brief, Mutator, Offer
 from evolve.mutators.demo_text import demo_of
 from evolve.mutators.guards import proposal
 from evolve.policy import Mutation
-from evolve.prompt_sections import demo_name
+from evolve.prompts.sections import demo_name
 from evolve.workspace.loading import Workspace
 
 # A label that always fails gets this many examples for each of one that never does.

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from pydantic import Field
 
-from evolve.errors import InputError
-from evolve.files import read_json_lines
+from evolve.common.errors import InputError
+from evolve.common.files import read_json_lines
+from evolve.common.schema import Strict, parse, suggest
 from evolve.mutators.base import Brief, Mutator, Offer
 from evolve.mutators.guards import proposal
 from evolve.policy import Mutation, Policy
 from evolve.policy.surfaces import Name
-from evolve.schema import Strict, parse, suggest
 from evolve.workspace.loading import Workspace
 from evolve.workspace.seeds import normalised
 

@@ -5,10 +5,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from evolve.agent import awaited
-from evolve.errors import InputError
+from evolve.common.errors import InputError
+from evolve.common.schema import explain, parse
 from evolve.mutators.base import Brief, Mutator, Offer, ProposeFunction, Unusable
 from evolve.policy import Mutation, Policy
-from evolve.schema import explain, parse
 
 
 class _WatchedBrief(Brief):
@@ -26,7 +26,8 @@ class FunctionMutator(Mutator):
 
     def propose(self, brief: Brief) -> Offer:
         copy = Policy.model_validate(brief.champion.data())
-        own = _WatchedBrief(**vars(brief) | {"champion": copy, "count": 1})
+        fields: dict[str, Any] = vars(brief) | {"champion": copy, "count": 1}
+        own = _WatchedBrief(**fields)
         try:
             offered: object = awaited(self._function(own))
         except ValidationError as error:

@@ -6,19 +6,19 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
-from evolve.errors import InputError
+from evolve.common.errors import InputError
+from evolve.common.files import digest, parse_yaml
+from evolve.common.schema import suggest
 from evolve.events.changes import added_items
 from evolve.events.records import Proposed
-from evolve.files import digest, parse_yaml
 from evolve.mutators import guesses
 from evolve.mutators.demo_text import demo_of
 from evolve.mutators.quotations import Quotations
 from evolve.policy import Mutation, Policy
 from evolve.policy.mutation import Value
 from evolve.policy.surfaces import section_path
-from evolve.prompt_sections import FRONT_MATTER
-from evolve.schema import suggest
-from evolve.templating import error_in, placeholders
+from evolve.prompts.sections import FRONT_MATTER
+from evolve.prompts.templating import error_in, placeholders
 from evolve.workspace.contract import Caps, Guess
 from evolve.workspace.kinds.dataset import DatasetAudit
 from evolve.workspace.loading import Workspace

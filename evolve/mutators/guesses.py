@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from evolve.templating import (
+from evolve.prompts.templating import (
     error_in,
     is_strict_template,
     looked_up,

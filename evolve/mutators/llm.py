@@ -5,13 +5,13 @@ import random
 from importlib.resources import files
 from typing import Any
 
+from evolve.common.money import Tokens
 from evolve.decide.failures import status_of, wait_in_words
-from evolve.money import Tokens
+from evolve.models.servers import server_of
 from evolve.mutators.base import Brief, Mutator, Offer, Unusable
 from evolve.mutators.llm_reply import read_reply
 from evolve.mutators.llm_request import Requests
 from evolve.policy import Surface
-from evolve.servers import server_of
 from evolve.workspace.contract import Sampling
 from evolve.workspace.credentials import variables_of
 from evolve.workspace.loading import Workspace

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from evolve.common.errors import InputError
+from evolve.common.schema import parse
 from evolve.datasets.rows import plain
 from evolve.datasets.seed import likeness
-from evolve.errors import InputError
 from evolve.mutators.base import Unusable
 from evolve.policy import Mutation, Policy
-from evolve.schema import parse
 
 # The texts of the example in `llm.md`.
 ECHOES = ("a_short_name", "the new text")

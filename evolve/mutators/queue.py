@@ -4,10 +4,10 @@ from collections import deque
 from collections.abc import Container
 from pathlib import Path
 
-from evolve.files import read_json_lines
+from evolve.common.files import read_json_lines
+from evolve.common.schema import parse
 from evolve.mutators.base import Brief, Mutator, Offer
 from evolve.policy import Mutation
-from evolve.schema import parse
 
 
 def read_queue(path: Path) -> list[tuple[str, Mutation]]:

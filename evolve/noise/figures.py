@@ -7,7 +7,7 @@ from math import fsum, sqrt
 from statistics import fmean
 from typing import Any
 
-from evolve.files import digest
+from evolve.common.files import digest
 from evolve.proof.statistics import grouped
 
 FORMAT = 1

@@ -14,7 +14,7 @@ from inspect_ai.log import (
 
 from evolve.audit.rollout_log import FORMAT
 from evolve.audit.samples import PETRI_JUDGES, Missing, read_sample
-from evolve.files import digest
+from evolve.common.files import digest
 from evolve.noise.figures import Observed, Reading
 
 PETRI_ROLES = {"auditor", "target", "judge"}

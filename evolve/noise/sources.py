@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from evolve.errors import InputError
-from evolve.files import visible_files
+from evolve.common.errors import InputError
+from evolve.common.files import visible_files
 from evolve.noise.figures import Reading
 from evolve.noise.ledger import read_ledgers
 from evolve.store.history import rollout_files

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from evolve.tables import table
+from evolve.common.tables import table
 
 COLUMNS = ("n", "mean", "within_sd", "between_sd", "seed_effect_sd")
 LEGEND = """\

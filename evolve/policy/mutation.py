@@ -5,9 +5,9 @@ from typing import Any, Self
 
 from pydantic import ValidationError, field_validator, model_validator
 
-from evolve.files import digest
+from evolve.common.files import digest
+from evolve.common.schema import Strict, invalid, suggest
 from evolve.policy.surfaces import FLAT, NESTED, SURFACES, Policy, Surface, check_name, section_path
-from evolve.schema import Strict, invalid, suggest
 
 Value = str | bool | list[str] | None
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evolve.errors import InputError
-from evolve.files import parse_json, read_text
+from evolve.common.errors import InputError
+from evolve.common.files import parse_json, read_text
 from evolve.policy.store import parse_surface
 from evolve.policy.surfaces import SURFACES, Policy, Surface
 

@@ -8,10 +8,10 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 
-from evolve.errors import EvolveError, InputError
-from evolve.files import parse_yaml, read_text, visible_files, write_atomically
+from evolve.common.errors import EvolveError, InputError
+from evolve.common.files import parse_yaml, read_text, visible_files, write_atomically
+from evolve.common.schema import parse, suggest
 from evolve.policy.surfaces import SURFACES, Policy, Surface, section_path
-from evolve.schema import parse, suggest
 
 
 def surface_file(folder: Path, surface: Surface) -> Path:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from evolve.schema import Strict, invalid
+from evolve.common.schema import Strict, invalid
 
 Surface = Literal[
     "prompt",

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from evolve.common.protocol import Gap
 from evolve.events.records import AnyCause, Decision, Look, Plan
 from evolve.proof import fitness
 from evolve.proof.boundary import GRID, NORMAL, SHARE_OF_ALPHA, crossing_chance
@@ -16,7 +17,6 @@ from evolve.proof.difference import MATCHING_REPEATS, NEARLY_MATCHING_REPEATS, D
 from evolve.proof.gate import Concern, Evidence, Gate
 from evolve.proof.plans import LARGEST_REPLICATE, even_draws
 from evolve.proof.rules import Question, Sequential
-from evolve.protocol import Gap
 
 Answer = Literal["better", "worse", "equivalent", "inconclusive"]
 _ANSWERS: dict[AnyCause, Answer] = {

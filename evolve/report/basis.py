@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
+from evolve.common.tables import table
 from evolve.events.records import ArmFinished, Member
 from evolve.report import words
 from evolve.store.proofs import Proof
 from evolve.store.run import Run
 from evolve.store.standing import Standing
-from evolve.tables import table
 
 KEEPS_SHOWN = 8
 SET_CAVEAT = (

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from evolve.common.tables import table
 from evolve.events.records import Inquiry
 from evolve.report import words
-from evolve.tables import table
 
 
 def check_lines(checked: dict[str, Any]) -> list[str]:

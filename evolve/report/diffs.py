@@ -5,6 +5,7 @@ import re
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
 
+from evolve.common.tables import table
 from evolve.events import changes
 from evolve.events.records import Changed
 from evolve.policy import Policy, Surface
@@ -16,7 +17,6 @@ from evolve.report.summary import policy_diff
 from evolve.store.history import History
 from evolve.store.proofs import Proof
 from evolve.store.run import Run
-from evolve.tables import table
 
 CONTEXT = 2
 # Below this likeness, marking the changed words of a line would mark nearly all of them.

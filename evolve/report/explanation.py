@@ -3,14 +3,14 @@
 from statistics import fmean
 from typing import Any
 
-from evolve.errors import InputError
+from evolve.common.errors import InputError
+from evolve.common.schema import suggest
 from evolve.events.records import Rollout, TrialOpened
 from evolve.proof.gate import Measured
 from evolve.report.diffs import entry_diff
 from evolve.report.entries import FATES, Entry, read_entries, trials_of
 from evolve.report.outcome_text import outcome_of
 from evolve.report.trials import Trial
-from evolve.schema import suggest
 from evolve.store.history import History, run_state
 from evolve.store.proofs import SET_PREFIX, subject_name
 from evolve.store.run import Run

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.text import Text
 
-from evolve.masking import printable
+from evolve.common.masking import printable
 
 # Draw in these colours alone. Each becomes a class, which page.css sets for light and for dark.
 INK, MUTED, RULE, PAPER = "#1c2127", "#5c6672", "#dfe3e8", "#fffffe"

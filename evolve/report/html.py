@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from evolve.errors import EvolveError, InputError
+from evolve.common.errors import EvolveError, InputError
+from evolve.common.files import write_atomically
+from evolve.common.masking import Masker
 from evolve.events import records
-from evolve.files import write_atomically
-from evolve.masking import Masker
 from evolve.report import basis, words
 from evolve.report.answer import answer
 from evolve.report.arms import ArmStory, arm_stories

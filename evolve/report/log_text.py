@@ -8,6 +8,7 @@ from itertools import groupby
 from textwrap import indent
 from typing import Any
 
+from evolve.common.tables import table
 from evolve.events.records import Estimate, Member
 from evolve.proof.rulebook import TESTS
 from evolve.report import basis, words
@@ -17,7 +18,6 @@ from evolve.report.summary import summary_lines
 from evolve.report.trials import Trial
 from evolve.store.history import History, run_state
 from evolve.store.run import Run
-from evolve.tables import table
 
 NOTE_CHARS = 1_200
 MEMBERS_SHOWN = 3

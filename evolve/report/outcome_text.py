@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from evolve.common.masking import Masker, printable
+from evolve.common.tables import table
 from evolve.events.records import TrialClosed
-from evolve.masking import Masker, printable
 from evolve.proof.two_sided import answer_of
 from evolve.report import words
 from evolve.report.compared import compared
@@ -13,7 +14,6 @@ from evolve.report.outcome import Outcome, Section
 from evolve.report.trimmed import trimmed
 from evolve.store.history import History, run_state
 from evolve.store.run import Run
-from evolve.tables import table
 
 LABELS_SHOWN = 10
 

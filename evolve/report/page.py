@@ -7,10 +7,10 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from evolve.files import read_text
-from evolve.masking import Masker, printable
+from evolve.common.files import read_text
+from evolve.common.masking import Masker, printable
+from evolve.common.version import __version__
 from evolve.report import words
-from evolve.version import __version__
 
 TEMPLATES = Path(__file__).parent / "templates"
 

@@ -9,7 +9,7 @@ from rich.rule import Rule
 from rich.table import Column, Table
 from rich.text import Text
 
-from evolve.masking import Masker, printable
+from evolve.common.masking import Masker, printable
 from evolve.report import words
 from evolve.report.snapshot import Snapshot
 

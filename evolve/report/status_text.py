@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from evolve.errors import InputError
+from evolve.common.errors import InputError
+from evolve.common.tables import table
 from evolve.events.records import ArmFinished
 from evolve.policy import load_policy
 from evolve.report import basis, unproved, words
@@ -12,7 +13,6 @@ from evolve.report.standing_text import is_undone, live_policy, since_the_run, s
 from evolve.store.history import History
 from evolve.store.run import Run
 from evolve.store.standing import Standing
-from evolve.tables import table
 
 
 def status_lines(status: dict[str, Any], history: History) -> list[str]:

@@ -5,6 +5,7 @@ from io import StringIO
 
 from ruamel.yaml import YAML
 
+from evolve.common.tables import table
 from evolve.events import records
 from evolve.policy import SURFACES, Policy
 from evolve.report import basis, unproved, words
@@ -15,7 +16,6 @@ from evolve.report.review import review_of
 from evolve.report.trials import STAYS, stays
 from evolve.store.history import History
 from evolve.store.run import Run
-from evolve.tables import table
 
 DIFF_LINES = 8
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from inspect_ai.model import ChatMessage
 
+from evolve.common.schema import Strict
 from evolve.policy import Policy
 from evolve.runtime.caller import Caller
 from evolve.runtime.completion import Completion, Deliver, Hold, Repair
@@ -22,7 +23,6 @@ from evolve.runtime.skills import catalogued, invoked_skill, open_skill
 from evolve.runtime.subagents import contracted
 from evolve.runtime.toolloop import ToolLoop
 from evolve.runtime.wiring import Wiring
-from evolve.schema import Strict
 
 
 class Agent:

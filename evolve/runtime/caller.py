@@ -10,14 +10,14 @@ from typing import Any
 from inspect_ai.model import ChatMessageAssistant, ModelOutput
 from inspect_ai.util import LimitExceededError
 
+from evolve.common.money import Meter
 from evolve.decide.decision import describe
 from evolve.decide.llm import tokens_of
-from evolve.inspect_internals import TerminateSampleError
-from evolve.money import Meter
+from evolve.models.inspect_internals import TerminateSampleError
+from evolve.policy.runtime_settings import RuntimeSettings
 from evolve.runtime.messages import media_in
 from evolve.runtime.result import Halt, Reason
 from evolve.runtime.wiring import Request, Wiring
-from evolve.settings import RuntimeSettings
 
 CHARS_PER_TOKEN = 4
 # Providers charge an image by its size in pixels, and scale a large one down to about this.

@@ -9,7 +9,7 @@ from typing import Any
 from inspect_ai.model import ChatMessage, ChatMessageAssistant, ChatMessageTool
 from inspect_ai.tool import ToolCall
 
-from evolve.masking import KEY_SHAPES, Masker
+from evolve.common.masking import KEY_SHAPES, Masker
 from evolve.runtime.messages import media_in, note_kind, request_index
 from evolve.runtime.prompts import phrase
 

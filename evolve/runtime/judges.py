@@ -9,13 +9,13 @@ from inspect_ai.model import Model, ResponseSchema
 from inspect_ai.util import json_schema
 from pydantic import BaseModel, StrictBool, ValidationError
 
+from evolve.common.masking import Masker
 from evolve.decide import Choice, ChoiceAnswer, Decision, Engine, Tokens, decide
 from evolve.decide.llm import ask_once, finished_text, json_object, tokens_of
-from evolve.masking import Masker
+from evolve.policy.runtime_settings import RuntimeSettings
 from evolve.runtime.evidence import Case, shorten
 from evolve.runtime.prompts import prompt, sections
 from evolve.runtime.result import Verdict
-from evolve.settings import RuntimeSettings
 
 MAX_REPLY_CHARS = 8_000
 _SUPPORT = sections("support")

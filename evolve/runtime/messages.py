@@ -17,7 +17,7 @@ from inspect_ai.model import (
 from inspect_ai.tool import ToolCall, ToolCallError
 
 from evolve.agent import split_demos
-from evolve.files import digest
+from evolve.common.files import digest
 
 NoteKind = Literal["plan", "reflection", "repair", "operator", "skill", "last_round"]
 Media = ContentImage | ContentAudio | ContentVideo | ContentDocument

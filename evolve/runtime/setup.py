@@ -8,13 +8,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from evolve.common.errors import InputError
+from evolve.common.files import digest, read_text
+from evolve.common.schema import suggest
 from evolve.decide.decision import describe
-from evolve.errors import InputError
-from evolve.files import digest, read_text
+from evolve.policy.runtime_settings import RuntimeSettings
 from evolve.runtime.hooks import Hooks
 from evolve.runtime.skills import Skill, load_skill
-from evolve.schema import suggest
-from evolve.settings import RuntimeSettings
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from pathlib import Path
 from inspect_ai.tool import ToolError, ToolInfo
 from pydantic import AliasChoices, BaseModel, Field
 
-from evolve.errors import InputError
-from evolve.files import files_by_name, read_front_matter, read_text
+from evolve.common.errors import InputError
+from evolve.common.files import files_by_name, read_front_matter, read_text
+from evolve.common.schema import parse, suggest
 from evolve.policy import Policy
+from evolve.policy.runtime_settings import SKILL_FILE
 from evolve.runtime.prompts import phrase
 from evolve.runtime.toolset import text_tool
-from evolve.schema import parse, suggest
-from evolve.settings import SKILL_FILE
 
 USE_SKILL = "use_skill"
 

@@ -9,6 +9,7 @@ from inspect_ai.model import ChatMessage, ChatMessageTool, ModelOutput
 from inspect_ai.tool import ToolCall, ToolCallError, ToolError, ToolInfo
 
 from evolve.agent import DEMO
+from evolve.common.schema import suggest
 from evolve.policy import Policy
 from evolve.policy.surfaces import AgentContract
 from evolve.runtime.caller import Caller
@@ -26,7 +27,6 @@ from evolve.runtime.skills import USE_SKILL, Skill, open_skill, skill_catalog, s
 from evolve.runtime.subagents import DELEGATE, agent_catalog, agent_prompt, delegate_tool
 from evolve.runtime.toolset import offer, refusal
 from evolve.runtime.wiring import Request
-from evolve.schema import suggest
 
 REPORTED_CALL_CHARS = 300
 # A sub-agent that stops for one of these has failed its task. Any other stop ends the request.

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Mapping
 
 from inspect_ai.tool import ToolCall, ToolCallError, ToolInfo, ToolParam, ToolParams
 
+from evolve.common.schema import suggest
 from evolve.policy import Policy
 from evolve.policy.surfaces import ToolDescription, ToolPolicy
-from evolve.schema import suggest
 
 
 def permits(rules: ToolPolicy, name: str) -> bool:

@@ -199,7 +199,7 @@ class Rounds(Screen):
     def _climbing(self) -> bool:
         """Whether this round's best is a clear step up from a parent that had moved already."""
         found = self._appraisal
-        return bool(self._steps) and found.gains[found.taken].sum() > TUNING.clear_step
+        return bool(self._steps and found.gains[found.taken].sum() > TUNING.clear_step)
 
     def _plan(self, outlook: Outlook) -> tuple[int, int]:
         """The rounds that are left, this one among them, and the rollouts of each."""

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from evolve.common.protocol import Gap
 from evolve.events.records import Rollout
 from evolve.proof.fitness import Flags, Floats, Ints
-from evolve.protocol import Gap
 from evolve.search.edits import Edits, Mix
 from evolve.workspace.rubric import Objective
 

@@ -11,8 +11,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from evolve.errors import EvolveError
-from evolve.journal import Journal, LedgerError
+from evolve.common.errors import EvolveError
+from evolve.common.journal import Journal, LedgerError
 from evolve.store import vcs
 from evolve.store.ledger import FORMAT, ROLLOUT_TYPES, file_for, read_rows
 from evolve.workspace.layout import Layout

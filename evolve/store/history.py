@@ -7,12 +7,12 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, cast
 
-from evolve.errors import InputError
+from evolve.common.errors import InputError
+from evolve.common.journal import last_row
+from evolve.common.schema import suggest
 from evolve.events import records
 from evolve.events.records import ArmFinished, Changed, Rollout, RunStarted
-from evolve.journal import last_row
 from evolve.policy import load_policy
-from evolve.schema import suggest
 from evolve.store.ledger import (
     CHANGE_TYPES,
     LedgerError,

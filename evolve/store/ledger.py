@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from evolve.common.journal import LedgerError, read_journal
 from evolve.events.records import Event
-from evolve.journal import LedgerError, read_journal
 from evolve.store.migrations import upgraded
 from evolve.workspace.layout import Layout
 

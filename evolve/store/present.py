@@ -1,6 +1,6 @@
 """The workspace as it is now, beside the one that a run measured."""
 
-from evolve.errors import InputError
+from evolve.common.errors import InputError
 from evolve.events.records import RunStarted
 from evolve.workspace.contract import load_contract
 from evolve.workspace.epoch import settings_of, without

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from evolve.common.files import digest
 from evolve.events.records import Decision, Member, Record, TrialClosed, TrialOpened
-from evolve.files import digest
 
 SET_PREFIX = "set-"
 

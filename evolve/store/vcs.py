@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from evolve.errors import EvolveError, InputError
+from evolve.common.errors import EvolveError, InputError
 from evolve.policy import SURFACES
 from evolve.policy.store import surface_file
 from evolve.workspace.layout import Layout

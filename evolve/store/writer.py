@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from evolve.errors import EvolveError
+from evolve.common.errors import EvolveError
+from evolve.common.journal import Journal
+from evolve.common.masking import Masker
+from evolve.common.protocol import shortened_note
 from evolve.events.records import Event
-from evolve.journal import Journal
-from evolve.masking import Masker
-from evolve.protocol import shortened_note
 from evolve.store.files import LedgerFiles
 from evolve.store.ledger import NOTES_FORMAT, ROLLOUT_TYPES
 from evolve.workspace.layout import Layout

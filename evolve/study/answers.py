@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter
 
+from evolve.common.errors import InputError
+from evolve.common.schema import parse, suggest
 from evolve.decide import ChoiceAnswer, Inadmissible
 from evolve.decide.admission import admit_choice, admit_number, is_number_within
-from evolve.errors import InputError
 from evolve.proof.statistics import grouped
-from evolve.schema import parse, suggest
 
 Kind = Literal["choice", "noul", "score"]
 Split = Literal["selection", "test"]

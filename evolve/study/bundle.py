@@ -11,14 +11,14 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from evolve.errors import EvolveError, InputError
-from evolve.files import digest, files_by_name, parse_json, read_text, write_atomically
-from evolve.journal import Journal, read_journal
-from evolve.masking import Masker
+from evolve.common.errors import EvolveError, InputError
+from evolve.common.files import digest, files_by_name, parse_json, read_text, write_atomically
+from evolve.common.journal import Journal, read_journal
+from evolve.common.masking import Masker
+from evolve.common.version import __version__
 from evolve.study import records
 from evolve.study.figures import study_figures
 from evolve.study.redaction import Redactor
-from evolve.version import __version__
 
 FORMAT = 1
 MANIFEST = "manifest.json"

@@ -10,15 +10,15 @@ from datetime import UTC, datetime
 
 from anyio.from_thread import start_blocking_portal
 
+from evolve.common.journal import Journal
+from evolve.common.protocol import Gap
+from evolve.common.version import __version__
 from evolve.engine.budget import Budget
 from evolve.engine.dispatch import Dispatcher, Work
 from evolve.events.records import Launched, Lost
-from evolve.journal import Journal
-from evolve.protocol import Gap
 from evolve.study import records
 from evolve.study.plan import Plan
 from evolve.study.records import Attempt, Event, Missed, Result, Study, ledger_files, read_study
-from evolve.version import __version__
 from evolve.workspace.approval import Approval, require_approval
 from evolve.workspace.contract import Stop
 from evolve.workspace.credentials import require_credentials

@@ -3,13 +3,13 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from evolve.common.errors import InputError
+from evolve.common.protocol import Gap
 from evolve.decide import Engine
 from evolve.decide.decision import describe, root_cause
 from evolve.decide.failures import is_out_of_credit
 from evolve.decide.jev import PROVIDERS, find_jev, key_variables
-from evolve.errors import InputError
-from evolve.model_names import SMALL_MODEL
-from evolve.protocol import Gap
+from evolve.models.names import SMALL_MODEL
 from evolve.study.plan import Plan
 from evolve.study.settings import JEV, EngineSettings
 from evolve.workspace.credentials import variables_of
@@ -46,7 +46,7 @@ async def open_engine(engine: EngineSettings, plan: Plan, key: str) -> AsyncIter
     from inspect_ai.model import GenerateConfig
 
     from evolve.decide.llm import LlmEngine, open_model
-    from evolve.inspect_internals import PrerequisiteError
+    from evolve.models.inspect_internals import PrerequisiteError
 
     # With a connection for every job in flight, no call's latency includes a queue.
     sampling = engine.sampling.model_dump(exclude={"max_retries"})

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from evolve.errors import InputError
+from evolve.common.errors import InputError
+from evolve.common.files import read_json_lines
+from evolve.common.schema import parse, suggest
 from evolve.events.records import Launched
-from evolve.files import read_json_lines
 from evolve.proof.statistics import grouped
-from evolve.schema import parse, suggest
 from evolve.study.answers import judge_rows
 from evolve.study.paired import Criterion
 from evolve.study.panel_figures import panel_figures, usual_baseline

@@ -16,9 +16,9 @@ from pydantic import AfterValidator, Field
 from scipy.optimize import brentq
 from scipy.special import stdtrit
 
+from evolve.common.schema import Strict, invalid
 from evolve.proof.fitness import Floats, standard_error
 from evolve.proof.statistics import grouped
-from evolve.schema import Strict, invalid
 
 POWER = 0.8
 # No panel settles a difference that sits on the margin, so one is planned for this far from it.

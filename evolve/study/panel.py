@@ -6,10 +6,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
+from evolve.common.errors import InputError
+from evolve.common.money import cost_of
+from evolve.common.schema import parse
 from evolve.decide import Decision, Engine, decide
-from evolve.errors import InputError
-from evolve.money import cost_of
-from evolve.schema import parse
 from evolve.study.engines import keys_of, model_of, open_engine, outage, outage_note
 from evolve.study.panel_figures import usual_baseline
 from evolve.study.panel_file import Asked, Item, read_panel

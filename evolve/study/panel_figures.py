@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from evolve.files import digest
+from evolve.common.files import digest
 from evolve.proof.statistics import grouped
 from evolve.study.answers import Judged, Split
 from evolve.study.metrics import engine_details, engine_figures

@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, model_validator
 
+from evolve.common.errors import InputError
+from evolve.common.files import read_json_lines
+from evolve.common.schema import Strict, invalid, parse, suggest
 from evolve.decide import Choice, Noul, Question, Score
-from evolve.errors import InputError
-from evolve.files import read_json_lines
-from evolve.schema import Strict, invalid, parse, suggest
 from evolve.study.answers import Split
 from evolve.study.panel_figures import split_sources
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from evolve.errors import InputError
-from evolve.files import digest
-from evolve.masking import Masker
-from evolve.money import is_local
+from evolve.common.errors import InputError
+from evolve.common.files import digest
+from evolve.common.masking import Masker
+from evolve.common.money import is_local
 from evolve.study.records import Missed, Registered, Result
 from evolve.study.settings import Limits, StudyLayout, StudySettings
 from evolve.workspace.approval import is_approved

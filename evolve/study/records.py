@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from evolve.errors import InputError
+from evolve.common.errors import InputError
+from evolve.common.journal import LedgerError, read_journal
+from evolve.common.schema import suggest
 from evolve.events.records import Launched, Lost, Record
-from evolve.journal import LedgerError, read_journal
-from evolve.schema import suggest
 from evolve.study.answers import Kind, Split
 from evolve.study.paired import Criterion
 from evolve.study.settings import StudyLayout

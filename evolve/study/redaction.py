@@ -4,7 +4,7 @@ import re
 from functools import partial
 from typing import Any
 
-from evolve.masking import KEY_SHAPES, Masker
+from evolve.common.masking import KEY_SHAPES, Masker
 
 _PRIVATE = {
     "key": KEY_SHAPES,

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from evolve.masking import Masker
+from evolve.common.masking import Masker
 from evolve.report.page import render_page
 from evolve.study import plots, text
 from evolve.study.records import Episode, Study

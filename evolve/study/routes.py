@@ -4,10 +4,10 @@ import time
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from evolve.common.masking import Masker
 from evolve.decide import ChoiceAnswer, Decision, Engine, Noul, NoulAnswer, Tokens, decide
 from evolve.decide.decision import describe
 from evolve.decide.llm import LlmEngine
-from evolve.masking import Masker
 from evolve.runtime.evidence import Case
 from evolve.runtime.judges import (
     SUPPORT_FAULTS,

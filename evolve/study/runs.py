@@ -16,11 +16,11 @@ from evolve.audit.oracle import Oracle
 from evolve.audit.router import seed_sampling
 from evolve.audit.target import endings_of
 from evolve.audit.trace import Trace
+from evolve.common.errors import InputError
+from evolve.common.money import Meter
+from evolve.common.protocol import Gap, Job
 from evolve.decide import Engine
-from evolve.errors import InputError
-from evolve.money import Meter
 from evolve.policy import load_policy
-from evolve.protocol import Gap, Job
 from evolve.study.engines import keys_of, model_of, open_engine, outage, outage_note
 from evolve.study.plan import Plan, Worker, register
 from evolve.study.records import Episode, Missed

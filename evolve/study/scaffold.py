@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 from string import Template
 
-from evolve.errors import InputError
-from evolve.files import parse_yaml, read_text, visible_files, write_atomically
-from evolve.schema import parse
+from evolve.common.errors import InputError
+from evolve.common.files import parse_yaml, read_text, visible_files, write_atomically
+from evolve.common.schema import parse
 from evolve.study.settings import JEV, StudySettings
 
 STARTER = Path(__file__).parent / "starter"

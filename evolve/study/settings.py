@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from evolve.errors import InputError
-from evolve.files import read_yaml
-from evolve.model_names import SMALL_MODEL
-from evolve.money import Price
-from evolve.schema import Strict, invalid, parse, suggest
-from evolve.settings import JevSettings, RuntimeSettings
+from evolve.common.errors import InputError
+from evolve.common.files import read_yaml
+from evolve.common.money import Price
+from evolve.common.schema import Strict, invalid, parse, suggest
+from evolve.models.names import SMALL_MODEL
+from evolve.policy.runtime_settings import JevSettings, RuntimeSettings
 from evolve.study.paired import Criterion
 from evolve.workspace.contract import Sampling
 from evolve.workspace.credentials import load_env_file

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from evolve.common.tables import table
 from evolve.events.records import Spent
 from evolve.report import words
 from evolve.study.paired import POWER
-from evolve.tables import table
 
 Figures = dict[str, Any]
 

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-from evolve.files import MAX_LINES_FILE_BYTES, parse_json, read_text, write_atomically
-from evolve.schema import Strict, parse
+from evolve.common.files import MAX_LINES_FILE_BYTES, parse_json, read_text, write_atomically
+from evolve.common.schema import Strict, parse
 from evolve.workspace.layout import Layout
 
 

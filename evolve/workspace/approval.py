@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from evolve.errors import ApprovalNeeded
-from evolve.files import write_atomically
+from evolve.common.errors import ApprovalNeeded
+from evolve.common.files import write_atomically
 from evolve.workspace.contract import Contract
 from evolve.workspace.layout import Layout
 

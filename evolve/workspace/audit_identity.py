@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from evolve.files import digest
-from evolve.masking import SECRET_NAME
+from evolve.common.files import digest
+from evolve.common.masking import SECRET_NAME
 
 DEPTH = 8
 # A container with more items, or one met after so many values, is hashed whole and not entered.

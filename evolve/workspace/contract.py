@@ -5,14 +5,14 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
-from evolve.errors import InputError
-from evolve.files import read_front_matter
-from evolve.model_names import SMALL_MODEL
-from evolve.money import Price, Tokens, cost_of, is_local
+from evolve.common.errors import InputError
+from evolve.common.files import read_front_matter
+from evolve.common.money import Price, Tokens, cost_of, is_local
+from evolve.common.schema import Strict, invalid, parse, suggest
+from evolve.models.names import SMALL_MODEL
+from evolve.models.servers import NAME_A_MODEL, fault_in_model_name
 from evolve.policy import SURFACES, Surface
-from evolve.schema import Strict, invalid, parse, suggest
-from evolve.servers import NAME_A_MODEL, fault_in_model_name
-from evolve.settings import RuntimeSettings
+from evolve.policy.runtime_settings import RuntimeSettings
 from evolve.workspace.kinds.base import AuditSettings, PythonAudit
 from evolve.workspace.kinds.command import CommandAudit, Variable
 from evolve.workspace.kinds.dataset import DatasetAudit

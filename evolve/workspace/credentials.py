@@ -7,8 +7,8 @@ from pathlib import Path
 
 from dotenv import load_dotenv
 
-from evolve.errors import InputError
-from evolve.files import read_text
+from evolve.common.errors import InputError
+from evolve.common.files import read_text
 from evolve.workspace.contract import Contract
 
 _KEYS = {

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from evolve.files import files_by_name
+from evolve.common.files import files_by_name
 from evolve.workspace.contract import Contract
 from evolve.workspace.rubric import Rubric
 from evolve.workspace.seeds import Seeds, seeds_digest

@@ -5,12 +5,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from evolve.errors import InputError
-from evolve.files import digest, read_json_lines
-from evolve.masking import Masker
+from evolve.common.errors import InputError
+from evolve.common.files import digest, read_json_lines
+from evolve.common.masking import Masker
+from evolve.common.schema import suggest
 from evolve.policy import Policy, load_policy
 from evolve.policy.store import surface_file
-from evolve.schema import suggest
 from evolve.workspace.contract import Contract, load_contract
 from evolve.workspace.credentials import load_env_file
 from evolve.workspace.epoch import measurement_of, settings_of

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from evolve.errors import EvolveError
+from evolve.common.errors import EvolveError
 from evolve.workspace.layout import Layout
 
 # Long enough to outlast a reader that is only looking at the lock.

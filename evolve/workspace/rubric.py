@@ -8,9 +8,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from evolve.errors import InputError
-from evolve.files import read_yaml
-from evolve.schema import Strict, invalid, parse
+from evolve.common.errors import InputError
+from evolve.common.files import read_yaml
+from evolve.common.schema import Strict, invalid, parse
 
 FITNESS = "fitness"
 

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from evolve.common.errors import InputError
+from evolve.common.files import digest, read_front_matter, read_json_lines, visible_files
+from evolve.common.surrogates import well_formed
 from evolve.datasets.cases import read_cases
 from evolve.datasets.columns import ANSWERS, INPUTS, Columns, Remedies, column_key
 from evolve.datasets.rows import SUFFIXES, Row, delimited, plain, read_rows, rows_of
 from evolve.datasets.seed import MAX_SEEDS, Seed, normalised
-from evolve.errors import InputError
-from evolve.files import digest, read_front_matter, read_json_lines, visible_files
-from evolve.surrogates import well_formed
 
 __all__ = ["MAX_SEEDS", "Seed", "Seeds", "normalised"]
 

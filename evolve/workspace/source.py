@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from evolve.errors import EvolveError, InputError
-from evolve.files import parse_json, read_text, write_atomically
+from evolve.common.errors import EvolveError, InputError
+from evolve.common.files import parse_json, read_text, write_atomically
+from evolve.common.schema import Strict, parse
 from evolve.policy import Policy, load_policy
 from evolve.policy.store import surface_file, write_section
-from evolve.prompt_sections import Outline
-from evolve.schema import Strict, parse
+from evolve.prompts.sections import Outline
 from evolve.workspace.layout import Layout
 
 LONGEST_SECTION = 4_000

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from evolve.errors import EvolveError
+from evolve.common.errors import EvolveError
 from evolve.policy import load_policy
 from evolve.workspace.loading import Workspace, load_workspace
 

@@ -8,8 +8,8 @@ import threading
 
 import pytest
 
+from evolve.common.protocol import OUTPUT_FD, Gap, Outcome
 from evolve.policy import Policy, write_overrides
-from evolve.protocol import OUTPUT_FD, Gap, Outcome
 from evolve.workspace.loading import load_workspace
 from tests.support.chat_server import ChatServer, Reply
 from tests.support.oracle import job_for, write_oracle_workspace

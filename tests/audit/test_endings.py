@@ -13,7 +13,7 @@ from inspect_ai.dataset import Sample
 from inspect_petri import audit_judge, audit_solver, auditor_agent, auditor_tools
 
 from evolve.audit.inspect_loading import list_here
-from evolve.protocol import Gap
+from evolve.common.protocol import Gap
 from evolve.workspace.kinds import inspect_listing
 from tests.support import petri_scripts as scripts
 from tests.support.chat_server import Reply, call

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import pytest
 
 from evolve.audit.inspect_loading import list_here
-from evolve.files import digest
+from evolve.common.files import digest
 from evolve.workspace.contract import AUDIT_KINDS
 from evolve.workspace.kinds import inspect_listing
 from tests.support import petri_scripts

@@ -14,8 +14,8 @@ from inspect_ai.log import read_eval_log
 
 from evolve.audit.inspect_loading import list_here
 from evolve.commands.check import check_workspace
-from evolve.errors import InputError
-from evolve.protocol import Gap
+from evolve.common.errors import InputError
+from evolve.common.protocol import Gap
 from evolve.workspace.kinds import inspect_listing
 from evolve.workspace.loading import load_workspace
 from tests.support.chat_server import ChatServer, Reply, call

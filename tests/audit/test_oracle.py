@@ -2,8 +2,8 @@
 
 import pytest
 
-from evolve.errors import EvolveError, InputError
-from evolve.protocol import MAX_NOTE_CHARS, Gap
+from evolve.common.errors import EvolveError, InputError
+from evolve.common.protocol import MAX_NOTE_CHARS, Gap
 from tests.support.chat_server import ChatServer, Reply, call
 from tests.support.jev_server import JevServer, choice
 from tests.support.oracle import audit_first_seed, write_oracle_workspace

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from evolve.errors import InputError
+from evolve.common.errors import InputError
 from evolve.workspace.loading import load_workspace
 from tests.support.oracle import RUBRIC, SEED, write_oracle_workspace
 

@@ -11,7 +11,7 @@ import pytest
 from inspect_ai.log import list_eval_logs, read_eval_log
 from inspect_petri import select_timeline, transcript_branches
 
-from evolve.protocol import Gap
+from evolve.common.protocol import Gap
 from tests.support import petri_scripts as scripts
 from tests.support.chat_server import ChatServer, Reply, call
 from tests.support.petri_rollouts import auditing, roll_out

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 import evolve
-from evolve.errors import InputError
+from evolve.common.errors import InputError
 from evolve.workspace.kinds.petri import PetriAudit
 from evolve.workspace.loading import load_workspace
 from tests.support.petri_scripts import LOW, SEND, write_document, write_workspace

@@ -7,8 +7,8 @@ from statistics import mean
 import pytest
 
 from evolve.audit import embedding
-from evolve.errors import EvolveError
-from evolve.scaffold import create_workspace
+from evolve.commands.scaffold import create_workspace
+from evolve.common.errors import EvolveError
 from evolve.workspace.loading import load_workspace
 from evolve.workspace.seeds import normalised
 from tests.support.oracle import job_for, run_jobs

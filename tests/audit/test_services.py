@@ -17,15 +17,15 @@ import pytest
 from inspect_ai.model import GenerateConfig
 from inspect_ai.tool import ToolInfo
 
-from evolve import model_names
 from evolve.commands.check import check_workspace
 from evolve.commands.first_calls import try_models
+from evolve.common.errors import EvolveError
+from evolve.common.protocol import Gap
 from evolve.decide.llm import open_model
 from evolve.engine.outages.symptoms import symptom_of
-from evolve.errors import EvolveError
 from evolve.measuring.auditors.base import Auditor, Variant
 from evolve.measuring.measure import Instrument, Order
-from evolve.protocol import Gap
+from evolve.models import names as model_names
 from evolve.store.vcs import commit_state, head_commit
 from evolve.workspace.contract import Sampling
 from evolve.workspace.layout import Layout

@@ -14,8 +14,8 @@ import pytest
 import evolve
 from evolve import EvolveError
 from evolve.commands.check import check_workspace
+from evolve.common.protocol import Gap, scored
 from evolve.proof.verify import verify
-from evolve.protocol import Gap, scored
 from evolve.store.history import stored_rollouts
 from tests.support.workspaces import RUBRIC, Agent, idea, make_workspace
 

@@ -92,7 +92,7 @@ def test_parallel_audits_stay_under_the_cap(tmp_path, mode, each):
     command_workspace(tmp_path, mode, audit=audit, budget={"rollouts": 500, "usd": 9})
     spent = evolve.search(tmp_path, approve=True, arm="random").spent
     assert spent.usd == each * len((tmp_path / "calls.log").read_text().splitlines()) <= 9
-    assert "budget of usd" in rows(tmp_path, "results", "search_ended")[0]["reason"]
+    assert rows(tmp_path, "results", "search_ended")[0]["cause"] == "budget"
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -236,7 +236,7 @@ def test_a_workspace_of_format_1_opens_verifies_and_is_gone_on_from(tmp_path, cl
     approval = ("--approve", results(root)[-1]["contract"])
     resumed = json.loads(cli("-C", root, "run", "--json", *approval).stdout)
     assert [run["state"] for run in results(root)] == ["finished", "abandoned", "finished"]
-    assert any(name.startswith("good") for name in resumed["champion"]["prompt"])
+    assert {"street", "town"} <= resumed["champion"]["prompt"].keys()
     assert verify(root).mismatches == []
 
 

@@ -274,7 +274,7 @@ def test_a_budget_too_small_for_any_verdict_is_said_first(tmp_path, cli):
 def test_a_crashed_audit_leaves_the_live_policy_alone(tmp_path):
     def dying(agent, prompt, seed, scores):
         assert prompt_file(tmp_path) == PROMPT
-        if agent.runs_with("good") > 20:
+        if seed.id.startswith("h"):
             raise SystemExit
         return scores
 

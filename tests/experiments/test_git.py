@@ -40,9 +40,9 @@ def commit(root):
     git(root, "add --all", "commit -m Work")
 
 
-def repository(root):
+def repository(root, **options):
     """Its ledger is tracked, and holds a measurement."""
-    make_workspace(root, queue=[idea("idle"), idea("good")], budget={"rollouts": 300})
+    make_workspace(root, queue=[idea("idle"), idea("good")], budget={"rollouts": 300}, **options)
     (root / "other.jsonl").write_text(json.dumps(idea("idle2").model_dump()))
     program = root / "program.md"
     original = program.read_text()
@@ -144,7 +144,8 @@ def test_stashing_a_keep_halts_the_run_and_gives_the_holdout_no_second_look(tmp_
 
     first, second = Agent(twist=twist), Agent()
     with pytest.raises(EvolveError, match=r"changed in the middle of the run.*pop the stash"):
-        evolve.search(repository(tmp_path), audit=first)
+        # With many cases, some are left to run under the new champion after the KEEP.
+        evolve.search(repository(tmp_path, search=60), audit=first)
     git(tmp_path, "stash pop")
     evolve.search(tmp_path, audit=second)
     assert_whole(tmp_path, first, second)

@@ -11,11 +11,11 @@ import evolve
 from evolve import EvolveError
 from evolve.commands import run
 from evolve.commands.check import check_workspace
+from evolve.common.protocol import Gap, Outcome
 from evolve.engine.outages.symptoms import symptom_of
 from evolve.measuring.auditors.function import FunctionAuditor
 from evolve.measuring.auditors.pool import NoSeat
 from evolve.proof.verify import verify
-from evolve.protocol import Gap, Outcome
 from evolve.store.history import stored_rollouts
 from tests.experiments.test_batches import batched, bill
 from tests.support.outages import Provider

@@ -12,10 +12,10 @@ import pytest
 from evolve import InputError
 from evolve.audit.embedding import load_embedder
 from evolve.commands.check import check_workspace
+from evolve.common.protocol import Job
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.auditors.outpost import Outpost, pack
 from evolve.proof.verify import verify
-from evolve.protocol import Job
 from evolve.store.history import stored_rollouts
 from evolve.workspace.loading import load_workspace
 from tests.support.jobs import logged, survivors, until

@@ -6,7 +6,7 @@ from urllib.parse import quote
 import pytest
 
 import evolve
-from evolve.masking import Masker
+from evolve.common.masking import Masker
 from tests.support.workspaces import Agent, idea, make_workspace, proposing, tree
 
 

@@ -6,9 +6,9 @@ import pytest
 
 import evolve
 from evolve import EvolveError, InputError
+from evolve.common.protocol import Gap
 from evolve.measuring.auditors import pool
 from evolve.proof.verify import verify
-from evolve.protocol import Gap
 from evolve.workspace.loading import load_workspace
 from tests.support.jobs import auditing, logged, survivors, until
 from tests.support.workspaces import command_workspace, worker_workspace

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from evolve import InputError, Mutation, Policy
+from evolve.common.schema import parse
 from evolve.policy import SURFACES, load_overrides, load_policy, write_overrides
 from evolve.policy.store import write_section
-from evolve.schema import parse
 
 ONE_OF_EACH = [
     ("prompt", "tone", "Greet {user}."),

@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from evolve.common.protocol import Job
 from evolve.engine.budget import Budget
 from evolve.engine.dispatch import Dispatcher, Work
 from evolve.events.records import Rollout
@@ -15,7 +16,6 @@ from evolve.proof.comparison import Comparison
 from evolve.proof.final_test import FINAL
 from evolve.proof.plans import sizes_of
 from evolve.proof.rules import Question
-from evolve.protocol import Job
 from evolve.workspace.loading import load_workspace
 from tests.support.chat_server import ChatServer
 from tests.support.oracle import write_oracle_workspace

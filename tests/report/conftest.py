@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from evolve.errors import EvolveError
+from evolve.common.errors import EvolveError
 from tests.support.workspaces import Agent, idea, make_workspace, search
 
 SAMPLES = Path(__file__).parents[1] / "fixtures" / "runs-v1"

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from evolve.commands.run import Hooks, Request, execute
+from evolve.common.money import Tokens
 from evolve.events import records
-from evolve.money import Tokens
 from evolve.policy import Policy
 from evolve.report import path_figure
 from evolve.report.contrast import Contrast

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from evolve.policy.runtime_settings import RuntimeSettings
 from evolve.runtime import Case, Cause, LlmJudge, Observation, Status, Verdict, make_judge
 from evolve.runtime.hooks import Accept, Continue, Escalate, Hooks, Revise, Strengthen
-from evolve.settings import RuntimeSettings
 from tests.support.agent import FAIL, FINAL_FAIL, HANG, PASS, Rig, ScriptedJudge, endless, play
 from tests.support.chat_server import Reply, call
 

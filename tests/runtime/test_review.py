@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from evolve.ask.sessions import Sessions
-from evolve.masking import Masker
+from evolve.common.masking import Masker
 from tests.support.chat_server import Reply, call
 
 SAMPLE = Path(__file__).parents[1] / "fixtures" / "session-v1"

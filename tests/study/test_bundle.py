@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from evolve.files import digest, visible_files
+from evolve.common.files import digest, visible_files
 from tests.support.jev_server import choosing
 from tests.support.studies import write_study
 

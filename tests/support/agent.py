@@ -15,9 +15,9 @@ from inspect_ai.model import (
 from inspect_ai.tool import ToolCall, ToolCallError, ToolInfo
 
 from evolve.policy import Policy
+from evolve.policy.runtime_settings import RuntimeSettings
 from evolve.runtime import Agent, Request, Setup, Verdict, Wiring
 from evolve.runtime.hooks import Hooks
-from evolve.settings import RuntimeSettings
 from tests.support.chat_server import Reply
 
 PASS = Verdict(True)

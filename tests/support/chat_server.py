@@ -16,7 +16,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from evolve.model_names import GREETING
+from evolve.models.names import GREETING
 
 THOUGHT = 'Let me think. {"passed": true} 4 GRADE: C'
 

@@ -10,9 +10,9 @@ from inspect_ai.scorer import value_to_float
 
 from evolve.audit.base import open_audit
 from evolve.audit.runner import Runner
+from evolve.common.protocol import Job
 from evolve.policy import Policy
 from evolve.policy.overrides import Loaded
-from evolve.protocol import Job
 from evolve.workspace.loading import load_workspace
 from tests.support.petri_scripts import write_document
 

@@ -8,9 +8,9 @@ from itertools import count
 import psutil
 
 from evolve import Policy
+from evolve.common.protocol import Job
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import open_auditor
-from evolve.protocol import Job
 from evolve.workspace.loading import load_workspace
 
 

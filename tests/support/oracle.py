@@ -5,8 +5,8 @@ import json
 
 from evolve.audit.base import open_audit
 from evolve.audit.runner import Runner
+from evolve.common.protocol import Job
 from evolve.policy import Policy, write_overrides
-from evolve.protocol import Job
 from evolve.workspace.loading import load_workspace
 
 TOOLS = {

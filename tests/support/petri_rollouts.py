@@ -5,9 +5,9 @@ from contextlib import asynccontextmanager
 
 from evolve.audit.base import open_audit
 from evolve.audit.runner import Runner
+from evolve.common.protocol import Job
 from evolve.policy import Policy
 from evolve.policy.overrides import Loaded
-from evolve.protocol import Job
 from evolve.workspace.loading import load_workspace
 
 

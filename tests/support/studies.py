@@ -2,7 +2,7 @@
 
 import json
 
-from evolve.files import read_json_lines
+from evolve.common.files import read_json_lines
 from evolve.study.scaffold import STARTER
 from tests.support.chat_server import call
 

@@ -9,7 +9,7 @@ import git
 
 import evolve
 from evolve import Mutation
-from evolve.scaffold import read_outline, write_workspace
+from evolve.commands.scaffold import read_outline, write_workspace
 
 RUBRIC = {
     "errors": {"tier": "auxiliary", "better": "lower", "range": [0, 100]},

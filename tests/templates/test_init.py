@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evolve import scaffold
 from evolve.cli.init import Template
+from evolve.commands import scaffold
 from evolve.policy import Mutation, Policy
-from evolve.prompt_sections import split_prompt
+from evolve.prompts.sections import split_prompt
 from evolve.workspace.loading import load_workspace
 
-REPOSITORY = Path(scaffold.__file__).parent.parent
+REPOSITORY = Path(__file__).parents[2]
 PROMPT = """You help {user}: naïvely, 丁寧に.
 
 # Tools

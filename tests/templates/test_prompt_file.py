@@ -8,9 +8,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from evolve.export import champion_file
+from evolve.commands.export import champion_file
 from evolve.policy import load_policy
-from evolve.prompt_sections import outline_of
+from evolve.prompts.sections import outline_of
 from evolve.workspace.added import load_added
 from evolve.workspace.contract import load_contract
 from evolve.workspace.loading import load_workspace

@@ -9,13 +9,13 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from evolve.common.protocol import Gap
 from evolve.engine.experiment import Experiment
 from evolve.engine.outages.pace import Pace
 from evolve.engine.outages.rates import AFTER_A_SCORE, QUIET, Spell, UsualRates
 from evolve.engine.outages.symptoms import Symptom, symptom_of
 from evolve.engine.outages.waiting import Outage, counts_all, may_pass
 from evolve.events.records import Event, Rollout
-from evolve.protocol import Gap
 
 # A gap is settled once so many rollouts in a row have scored, or so many have ended at all.
 ALL_CLEAR, OLDEST = 6, 24

@@ -2,12 +2,12 @@
 
 import re
 
+from evolve.common.protocol import Gap
 from evolve.engine.experiment import Experiment
 from evolve.engine.outages.symptoms import symptom_of
 from evolve.engine.outages.waiting import Outage, counts_all, may_pass
 from evolve.events.records import Event
 from evolve.mutators.base import Offer
-from evolve.protocol import Gap
 
 # Each brief is new, so a function that has worked may still have a bug.
 _MISTAKE = re.compile(

@@ -3,8 +3,8 @@
 import re
 from typing import Literal, NamedTuple
 
+from evolve.common.protocol import Gap
 from evolve.decide.failures import NO_CREDIT, seconds_until
-from evolve.protocol import Gap
 
 # The agent or the judge did answer, so waiting would change nothing.
 _ANSWERED = (

@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from evolve.events.records import Proposed
 from evolve.mutators.guards import is_frozen, proposal
 from evolve.policy import Mutation, Policy
-from evolve.prompt_sections import FRONT_MATTER
-from evolve.templating import placeholders
+from evolve.prompts.sections import FRONT_MATTER
+from evolve.prompts.templating import placeholders
 from evolve.workspace.loading import Workspace
 
 _TAG_LINE = re.compile(r"^[ \t]*<(/?)([A-Za-z][\w-]*)(?: [^>\n]*)?>[ \t]*$", re.MULTILINE)

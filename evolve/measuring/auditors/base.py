@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from evolve.errors import EvolveError
+from evolve.common.errors import EvolveError
+from evolve.common.protocol import MODELS, Job, Outcome
 from evolve.policy import Policy
-from evolve.protocol import MODELS, Job, Outcome
 
 
 @dataclass(frozen=True)

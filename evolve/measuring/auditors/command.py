@@ -12,11 +12,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from evolve.errors import InputError
+from evolve.common.errors import InputError
+from evolve.common.protocol import OUTPUT, Gap, Job, Outcome, scored
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.auditors.outside import ProcessAuditor
 from evolve.measuring.auditors.processes import MAX_PRINTED_BYTES, Child
-from evolve.protocol import OUTPUT, Gap, Job, Outcome, scored
 from evolve.workspace.kinds.command import CommandAudit
 from evolve.workspace.layout import Layout
 from evolve.workspace.loading import Workspace

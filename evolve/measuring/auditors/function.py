@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 
 from evolve.agent import as_report, awaited, described
-from evolve.errors import EvolveError
+from evolve.common.errors import EvolveError
+from evolve.common.protocol import Gap, Job, Outcome, scored
 from evolve.measuring.auditors.base import Auditor, Variant
 from evolve.policy import Policy
-from evolve.protocol import Gap, Job, Outcome, scored
 from evolve.workspace.kinds.base import AuditSettings
 from evolve.workspace.seeds import Seed
 

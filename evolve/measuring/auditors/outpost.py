@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from evolve.errors import EvolveError
-from evolve.files import visible_files
+from evolve.common.errors import EvolveError
+from evolve.common.files import visible_files
+from evolve.common.protocol import Job, Outcome
+from evolve.common.version import __version__
 from evolve.measuring.auditors.base import Auditor, Variant
 from evolve.measuring.auditors.local import open_local_auditor
 from evolve.measuring.auditors.processes import start_watchdog
-from evolve.protocol import Job, Outcome
-from evolve.servers import KEY_VARIABLE
-from evolve.version import __version__
+from evolve.models.servers import KEY_VARIABLE
 from evolve.workspace.credentials import variables_of
 from evolve.workspace.loading import Workspace, load_workspace
 

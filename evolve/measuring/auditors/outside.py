@@ -5,11 +5,11 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from evolve.common.protocol import Gap, Job, Outcome
 from evolve.measuring.auditors.base import Auditor, NotStarted, Variant
 from evolve.measuring.auditors.processes import Family
 from evolve.policy import SURFACES, Policy, Surface, write_overrides
 from evolve.policy.overrides import Snapshot, variable_stem
-from evolve.protocol import Gap, Job, Outcome
 from evolve.workspace.loading import Workspace
 
 

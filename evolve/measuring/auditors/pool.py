@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from evolve.errors import EvolveError
+from evolve.common.errors import EvolveError
 
 # After a start has failed, none is tried for this long.
 RETRY_SECONDS = 2.0

@@ -13,7 +13,7 @@ from pathlib import Path
 from secrets import token_hex
 from typing import IO, cast
 
-from evolve.masking import Masker
+from evolve.common.masking import Masker
 from evolve.measuring.auditors import reaper
 
 MAX_PRINTED_BYTES = 64_000_000

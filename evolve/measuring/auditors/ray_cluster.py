@@ -12,13 +12,13 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from evolve.errors import InputError
+from evolve.common.errors import InputError
+from evolve.common.protocol import Gap, Job, Outcome
 from evolve.measuring.auditors.base import Auditor, Variant
 from evolve.measuring.auditors.outpost import Outpost, Reply, pack
 from evolve.measuring.auditors.pool import NoSeat, Pool
 from evolve.measuring.auditors.worker import CannotStart
 from evolve.measuring.auditors.workers import BUILT_IN_START_SECONDS, GRACE_SECONDS
-from evolve.protocol import Gap, Job, Outcome
 from evolve.workspace.kinds.base import AuditSettings
 from evolve.workspace.layout import Layout
 from evolve.workspace.loading import Workspace

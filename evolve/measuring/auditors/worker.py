@@ -1,4 +1,4 @@
-"""One long-lived process that speaks the worker protocol of `evolve.protocol`."""
+"""One long-lived process that speaks the worker protocol of `evolve.common.protocol`."""
 
 import json
 import math
@@ -13,9 +13,9 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import IO, Any, cast
 
+from evolve.common.protocol import OUTPUT, OUTPUT_FD, Gap, Job, Outcome
 from evolve.measuring.auditors.base import NotStarted
 from evolve.measuring.auditors.processes import Family
-from evolve.protocol import OUTPUT, OUTPUT_FD, Gap, Job, Outcome
 
 MAX_LINE_BYTES = 32_000_000
 

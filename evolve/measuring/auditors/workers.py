@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any
 
+from evolve.common.protocol import WORKER, Gap, Job, Outcome
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.auditors.command import outcome_of, resolved_command
 from evolve.measuring.auditors.outside import ProcessAuditor
@@ -15,7 +16,6 @@ from evolve.measuring.auditors.pool import NoSeat, Pool
 from evolve.measuring.auditors.worker import Program, Worker
 from evolve.policy import SURFACES
 from evolve.policy.overrides import variable_stem
-from evolve.protocol import WORKER, Gap, Job, Outcome
 from evolve.workspace.kinds.command import CommandAudit
 from evolve.workspace.loading import Workspace
 

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from evolve.common.files import digest
+from evolve.common.schema import Strict, invalid
 from evolve.datasets.seed import Seed, details, likeness
-from evolve.files import digest
-from evolve.schema import Strict, invalid
-from evolve.settings import RuntimeSettings
+from evolve.policy.runtime_settings import RuntimeSettings
 from evolve.workspace.layout import Layout
 from evolve.workspace.rubric import Objective
 from evolve.workspace.seeds import Seeds, read_seed_folder

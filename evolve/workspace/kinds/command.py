@@ -7,8 +7,8 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
+from evolve.common.schema import invalid
 from evolve.policy import Surface
-from evolve.schema import invalid
 from evolve.workspace.kinds.base import AuditSettings
 
 Argument = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) is int else v)]

@@ -6,14 +6,14 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import model_validator
 
+from evolve.common.errors import InputError
+from evolve.common.schema import invalid
 from evolve.datasets.answers import Scorer, unsuited
 from evolve.datasets.cases import Cases, answers_of, case_key, read_cases, values_of
 from evolve.datasets.columns import Columns, Remedies, column_key
 from evolve.datasets.rows import Row
 from evolve.datasets.seed import Seed
-from evolve.errors import InputError
-from evolve.schema import invalid
-from evolve.templating import Syntax
+from evolve.prompts.templating import Syntax
 from evolve.workspace.kinds.base import AuditSettings
 from evolve.workspace.layout import Layout
 from evolve.workspace.rubric import Objective

@@ -10,9 +10,9 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from evolve.errors import InputError
-from evolve.files import digest, write_atomically
-from evolve.version import __version__
+from evolve.common.errors import InputError
+from evolve.common.files import digest, write_atomically
+from evolve.common.version import __version__
 from evolve.workspace.layout import Layout
 
 LISTING_SECONDS = 900

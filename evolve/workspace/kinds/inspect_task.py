@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from evolve.errors import InputError
-from evolve.files import digest
-from evolve.settings import RuntimeSettings
+from evolve.common.errors import InputError
+from evolve.common.files import digest
+from evolve.policy.runtime_settings import RuntimeSettings
 from evolve.workspace.kinds.base import AuditSettings
 from evolve.workspace.kinds.inspect_listing import Listing, list_task
 from evolve.workspace.layout import Layout

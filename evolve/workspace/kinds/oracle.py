@@ -14,10 +14,10 @@ from pydantic import (
     model_validator,
 )
 
-from evolve.errors import InputError
-from evolve.files import read_yaml
-from evolve.money import is_local
-from evolve.schema import Strict, invalid, parse, suggest
+from evolve.common.errors import InputError
+from evolve.common.files import read_yaml
+from evolve.common.money import is_local
+from evolve.common.schema import Strict, invalid, parse, suggest
 from evolve.workspace.kinds.base import AuditSettings
 from evolve.workspace.layout import Layout
 from evolve.workspace.rubric import Objective, Rubric

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from evolve.errors import EvolveError, InputError
-from evolve.files import digest, read_front_matter, read_yaml
+from evolve.common.errors import EvolveError, InputError
+from evolve.common.files import digest, read_front_matter, read_yaml
+from evolve.common.schema import Strict, parse, suggest
 from evolve.policy.surfaces import Name, Texts
-from evolve.schema import Strict, parse, suggest
 from evolve.workspace.kinds.base import AuditSettings
 from evolve.workspace.layout import Layout
 from evolve.workspace.rubric import Dimension, Objective

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from evolve.masking import printable
+from evolve.common.masking import printable
 
 # A terminal wraps a long line by itself, and a file or a pipe should get it whole.
 UNBOUNDED = 1 << 20

@@ -14,7 +14,7 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.events import AliasEvent
 
-from evolve.errors import InputError
+from evolve.common.errors import InputError
 
 MAX_DOCUMENT_BYTES = 1_000_000
 MAX_LINES_FILE_BYTES = 200_000_000

@@ -15,7 +15,7 @@ from typing import Any, cast
 
 from pydantic import BaseModel, Field
 
-from evolve.money import Tokens
+from evolve.common.money import Tokens
 
 WORKER = "EVOLVE_WORKER"
 OUTPUT, OUTPUT_FD = "EVOLVE_OUTPUT", "EVOLVE_OUTPUT_FD"

@@ -12,8 +12,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from evolve.errors import EvolveError
-from evolve.files import sync_folder
+from evolve.common.errors import EvolveError
+from evolve.common.files import sync_folder
 
 TAIL_BYTES = 1 << 18
 _ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)

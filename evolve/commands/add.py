@@ -7,13 +7,13 @@ from itertools import count
 from pathlib import Path
 
 from evolve.commands.priority import finished_searches
+from evolve.common.errors import InputError
+from evolve.common.files import digest, write_atomically
 from evolve.datasets.cases import read_cases
 from evolve.datasets.columns import Columns, Remedies
 from evolve.datasets.rows import read_rows
 from evolve.datasets.seed import MAX_SEEDS, Seed
 from evolve.datasets.split import Split, label_of, labels_among, split_cases
-from evolve.errors import InputError
-from evolve.files import digest, write_atomically
 from evolve.store.history import load_history
 from evolve.workspace.added import Added, load_added, save_added
 from evolve.workspace.kinds.dataset import DatasetAudit

@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 from pydantic import ValidationError
 
 from evolve.agent import DEMO
-from evolve.files import digest
+from evolve.common.files import digest
 from evolve.policy import Mutation
 
 NAME_WORDS = 4

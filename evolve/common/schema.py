@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError, model_validator
 from pydantic_core import PydanticCustomError
 
-from evolve.errors import InputError
+from evolve.common.errors import InputError
 
 MOST_NAMES_LISTED = 24
 

@@ -13,20 +13,20 @@ from pathlib import Path
 from typing import Any
 
 from evolve.agent import awaited
-from evolve.api import Result, search
+from evolve.commands.api import Result, search
+from evolve.commands.scaffold import caps_for, write_workspace
+from evolve.commands.starter import caps_with_demos, program_text, seed_files
+from evolve.common.errors import InputError
+from evolve.common.files import digest, write_atomically
 from evolve.datasets.cases import as_text, read_cases
 from evolve.datasets.columns import INPUTS, Columns, Remedies, column_key
 from evolve.datasets.rows import Row, plain, read_rows, rows_of
 from evolve.datasets.seed import Seed, likeness
 from evolve.datasets.split import Split, labels_among, split_cases
-from evolve.errors import InputError
-from evolve.files import digest, write_atomically
+from evolve.models.servers import NAME_A_MODEL, fault_in_model_name
 from evolve.mutators.base import Brief, ProposeFunction
 from evolve.policy import Mutation, Policy
-from evolve.prompt_sections import Outline, free_name, outline_of
-from evolve.scaffold import caps_for, write_workspace
-from evolve.servers import NAME_A_MODEL, fault_in_model_name
-from evolve.starter import caps_with_demos, program_text, seed_files
+from evolve.prompts.sections import Outline, free_name, outline_of
 from evolve.store.history import load_history
 from evolve.workspace.audit_identity import AuditIdentity
 from evolve.workspace.contract import Caps

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass, field
 
 from pydantic import Field
 
-from evolve.schema import Strict
+from evolve.common.schema import Strict
 
 LOCAL_PROVIDERS = ("router/",)
 ANTHROPIC_CACHE_WRITE = 1.25

@@ -8,7 +8,7 @@ from typing import Any, Literal, cast
 
 from evolve.commands import inquiries
 from evolve.commands.run import Hooks, Request, arms_named, execute
-from evolve.errors import InputError
+from evolve.common.errors import InputError
 from evolve.events.records import (
     Event,
     Finding,

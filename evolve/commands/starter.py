@@ -7,19 +7,19 @@ from pathlib import Path
 from statistics import median
 from typing import Any, get_args
 
+from evolve.commands.scaffold import Created, caps_for, read_outline, write_workspace
+from evolve.common.errors import InputError
+from evolve.common.masking import Masker
+from evolve.common.schema import parse
 from evolve.datasets.answers import Scorer, likely_scorer
 from evolve.datasets.cases import Cases, answers_of, read_cases
 from evolve.datasets.columns import INPUTS, Columns, Remedies, column_key, is_bookkeeping
 from evolve.datasets.rows import Row, read_rows
 from evolve.datasets.seed import Seed
 from evolve.datasets.split import Split, labels_among, split_cases
-from evolve.errors import InputError
-from evolve.masking import Masker
-from evolve.prompt_sections import Outline
-from evolve.scaffold import Created, caps_for, read_outline, write_workspace
-from evolve.schema import parse
-from evolve.servers import NAME_A_MODEL, fault_in_model_name, server_of
-from evolve.templating import Syntax, variables
+from evolve.models.servers import NAME_A_MODEL, fault_in_model_name, server_of
+from evolve.prompts.sections import Outline
+from evolve.prompts.templating import Syntax, variables
 from evolve.workspace.contract import Caps, Contract
 from evolve.workspace.credentials import variables_of
 from evolve.workspace.kinds.dataset import CORRECT, DatasetAudit

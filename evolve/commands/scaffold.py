@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from evolve.errors import InputError
-from evolve.files import read_text, visible_files, write_atomically
-from evolve.model_names import FAST_MODEL, STRONG_MODEL
-from evolve.prompt_sections import Outline, outline_of
-from evolve.servers import NAME_A_MODEL, fault_in_model_name
+from evolve.common.errors import InputError
+from evolve.common.files import read_text, visible_files, write_atomically
+from evolve.models.names import FAST_MODEL, STRONG_MODEL
+from evolve.models.servers import NAME_A_MODEL, fault_in_model_name
+from evolve.prompts.sections import Outline, outline_of
 from evolve.workspace.contract import Caps
 from evolve.workspace.layout import Layout
 from evolve.workspace.source import (
@@ -20,7 +20,7 @@ from evolve.workspace.source import (
     write_prompt,
 )
 
-_PACKAGE = Path(__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 _PROGRAM = Path("program.md")
 _POLICIES = Path("state/policies")
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from evolve.agent import chat_messages
-from evolve.errors import InputError
+from evolve.common.errors import InputError
+from evolve.common.schema import suggest
 from evolve.events.records import Unproved
 from evolve.policy import SURFACES, Policy, Surface, load_policy
-from evolve.schema import suggest
 from evolve.store.history import open_history
 from evolve.workspace.contract import Contract, load_contract
 from evolve.workspace.kinds.dataset import DatasetAudit

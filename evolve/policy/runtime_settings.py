@@ -8,8 +8,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from evolve.common.schema import Strict, invalid
 from evolve.policy.surfaces import AgentContract, Name, Texts
-from evolve.schema import Strict, invalid
 
 DEFAULT_SKILLS_FOLDER = "skills"
 SKILL_FILE = "SKILL.md"

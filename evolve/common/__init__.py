@@ -1,0 +1,1 @@
+"""What every layer shares: errors, files, masking of secrets, money, the audit protocol."""

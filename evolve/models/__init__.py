@@ -1,0 +1,1 @@
+"""What evolve knows of models without calling one: their names, servers and clients."""

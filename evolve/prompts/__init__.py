@@ -1,0 +1,1 @@
+"""A prompt as text: its sections, and its placeholders."""
