@@ -13,13 +13,13 @@ from dataclasses import dataclass, replace
 from statistics import NormalDist, fmean, variance
 
 from benchmarks.worlds import COST_OF_FAILING, FAILS, FAILURE_RATES, PASSES
+from evolve.diagnosis.labels import LabelResult, results_by_label
 from evolve.events.records import Decision, Rollout
 from evolve.proof.difference import Difference
 from evolve.proof.gate import Evidence
 from evolve.proof.plans import Sizes
 from evolve.proof.rules import Question
 from evolve.proof.two_sided import TWO_SIDED, answer_of
-from evolve.report.contrast import Contrast, LabelResult
 from evolve.workspace.rubric import Dimension, Objective
 
 ALPHA, PAIRS = 0.05, 500
@@ -200,7 +200,7 @@ def by_label(rng: random.Random, shape: Labels, collapse: bool) -> list[LabelRes
         for a, b in map(draw.pair, [seed] * passes)
     ]
     distinct = Difference(pairs, objective := objective_of(world)).distinct
-    return Contrast(distinct, objective, ALPHA, labels, "").by_label
+    return results_by_label(distinct, objective, ALPHA, labels)
 
 
 def labels(trials: int) -> None:

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from evolve.commands.run import Hooks, Request, execute
-from evolve.report.live import PlainView
+from evolve.report.live.views import PlainView
 from evolve.workspace.loading import load_workspace
 from tests.support.workspaces import Agent, idea, make_workspace, proposing
 

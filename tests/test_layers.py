@@ -17,7 +17,7 @@ LAYERS = [
     {"commands"},
     {"report", "audit"},
     {"experiments", "runtime"},
-    {"engine", "search"},
+    {"engine", "search", "diagnosis"},
     {"proof"},
     {"mutators"},
     {"measuring"},

@@ -18,23 +18,28 @@ def add(
     expected: ExpectedColumn = None,
     split: Annotated[
         bool,
-        typer.Option("--split", help="They are ordinary cases: give the holdout its share too."),
+        typer.Option("--split", help="They are ordinary cases: keep a share of them unseen."),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Add cases that fail. The next run gives them priority."""
+    """Add cases that fail, for the next run to put first, or a corrected suspects.csv."""
     from dataclasses import asdict
 
     from evolve.commands.add import add_cases
+    from evolve.common.words import counted
     from evolve.datasets.columns import Columns
 
     added = add_cases(workspace_root(context), file, Columns(input_column, expected), split=split)
     if as_json:
         say_json(asdict(added))
         return
-    new = ", ".join(f"{count:,} to the {side}" for side, count in added.new.items() if count)
+    if not added.new:
+        say(f"Corrected the expected answer of {counted(added.corrected, 'case')}.")
+        return
+    sides = {"search": "tuning cases", "holdout": "unseen cases", "examples": "examples"}
+    new = ", ".join(f"{count:,} to the {sides[side]}" for side, count in added.new.items() if count)
     say(f"Added cases: {new or 'none'}.")
-    if known := [f"{count:,} in the {side}" for side, count in added.known.items() if count]:
+    if known := [f"{count:,} in the {sides[side]}" for side, count in added.known.items() if count]:
         say(f"Already there, and left as they are: {', '.join(known)}.")
     for note in added.notes:
         say(f"Note: {note}")

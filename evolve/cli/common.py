@@ -6,12 +6,15 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from evolve.common.errors import EvolveError
 from evolve.common.masking import Masker, printable
+
+if TYPE_CHECKING:
+    from evolve.report.model import Report
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Approve = Annotated[
@@ -37,6 +40,16 @@ def say(text: str = "", *, error: bool = False) -> None:
 
 def say_json(value: object) -> None:
     print(json.dumps(Masker().data(value), indent=2, allow_nan=False), flush=True)
+
+
+def show(report: "Report", as_json: bool = False, *, error: bool = False) -> None:
+    from evolve.report.render.data import as_data
+    from evolve.report.render.text import as_text
+
+    if as_json:
+        say_json(as_data(report))
+    else:
+        say(as_text(report), error=error)
 
 
 def ask(question: str) -> bool:

@@ -44,7 +44,6 @@ def export(
         champion_messages,
         unproved_best,
     )
-    from evolve.report import unproved
 
     root = workspace_root(context)
     if merge and not write:
@@ -55,7 +54,10 @@ def export(
     policy = leading.policy if leading else None
     text = champion_file(root, surface, policy)
     if leading:
-        say(f"Note: this is not proved. {unproved.gain(leading)}", error=True)
+        say(
+            "Note: this candidate is not proved. `evolve status` says what is known of it.",
+            error=True,
+        )
     elif best:
         say("Note: no unproved candidate leads the champion, so this is the champion.", error=True)
     if write:

@@ -47,9 +47,10 @@ def revert(
 ) -> None:
     """Restore the one section that a mutation changed, or all those of a set."""
     from evolve.commands import operations
-    from evolve.report import basis, words
+    from evolve.common import words
+    from evolve.report.sections.live_policy import broken_set
     from evolve.store.history import load_history
-    from evolve.store.proofs import SET_PREFIX
+    from evolve.store.trials import SET_PREFIX
     from evolve.workspace.loading import load_workspace
 
     workspace = load_workspace(workspace_root(context))
@@ -63,15 +64,15 @@ def revert(
             say(f"Reverted {mutation}: {words.counted(len(members), what)} {went}.")
         return
     undone = operations.revert(workspace, mutation, keep_file=keep_file)
-    standing = load_history(workspace.layout).standing()
-    broken = next((proof for proof in standing.broken if undone and mutation in proof.ids), None)
+    live = load_history(workspace.layout).live_policy()
+    broken = next((proof for proof in live.broken if undone and mutation in proof.ids), None)
     if as_json:
         reverted = undone and undone.model_dump(mode="json")
         say_json({"id": mutation, "reverted": reverted, "broken_set": broken and broken.id})
     elif undone:
         say(f"Reverted {mutation}: {undone.surface}.{undone.section} is restored.")
         if broken:
-            say(f"{basis.broken_set(broken, standing)} `evolve revert {broken.id}` undoes it all.")
+            say(f"{broken_set(broken, live)} `evolve revert {broken.id}` undoes it all.")
     else:
         say(f"Settled {mutation}: the file stays as it is.")
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from evolve.cli.common import AsJson, say, say_json, workspace_root
+from evolve.cli.common import AsJson, say, show, workspace_root
 from evolve.common.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,75 +21,60 @@ LastSearch = Annotated[
 
 @commands.command()
 def status(context: typer.Context, as_json: AsJson = False) -> None:
-    """Show the last search, how far it is, and what needs attention."""
-    from evolve.report.status_text import status_lines
-    from evolve.store import history
+    """Show the last search's result or progress, and what needs attention."""
+    from evolve.report.views.status import status_report
+    from evolve.store.history import open_history
 
-    found = history.status(root := workspace_root(context))
-    if as_json:
-        say_json(found)
-    else:
-        say("\n".join(status_lines(found, history.open_history(root))))
+    show(status_report(open_history(workspace_root(context))), as_json)
 
 
 @commands.command()
 def log(
     context: typer.Context,
     name: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="A mutation, set or run to explain.")
+        str | None, typer.Argument(metavar="[ID]", help="A change, set or run to explain.")
     ] = None,
     run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run.")] = None,
-    every: Annotated[bool, typer.Option("--all", help="List untested proposals too.")] = False,
+    every: Annotated[bool, typer.Option("--all", help="List untested changes too.")] = False,
     tsv: Annotated[bool, typer.Option("--tsv", help="Export rows for a spreadsheet.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the verdicts, or explain one with its numbers and worst rollouts."""
-    from evolve.report import log_text
-    from evolve.report.entries import read_entries, trials_of
-    from evolve.report.explanation import explain
+    """List the changes that were tried, or explain one with its figures and worst replies."""
+    from evolve.report.views import explanation
+    from evolve.report.views.log import as_tsv, log_report
+    from evolve.report.views.runs import report_of
     from evolve.store.history import open_history
+    from evolve.store.proposals import read_proposals
 
     if tsv and as_json:
         raise InputError("--tsv", "it cannot be combined with --json", "Choose one of the two.")
     history = open_history(workspace_root(context))
     runs = [history.run(run).id] if run else None
-    if name is not None:
-        explained = explain(history, name, runs)
-        name = explained["id"]
-        runs, name = ([name], None) if name in history.runs else (runs, name)
-        if as_json:
-            say_json(explained)
-        elif tsv:
-            say(log_text.tsv(read_entries(history, runs, name)))
+    name = name if name is None else explanation.resolve(history, name)
+    if name is not None and name not in history.runs:
+        if tsv:
+            say(as_tsv(explanation.proposals_named(history, runs, name)))
         else:
-            say("\n".join(log_text.explanation_lines(history, explained)))
-    elif as_json:
-        entries = read_entries(history, runs)
-        rows = [entry.data() for entry in entries]
-        sets = [trial.data() for trial in trials_of(entries) if trial.is_set]
-        caveats = {name: history.runs[name].started.caveats for name in runs or history.runs}
-        torn = sorted(set(history.torn))
-        say_json({"entries": rows, "sets": sets, "caveats": caveats, "torn": torn})
+            show(explanation.explanation(history, runs, name), as_json)
     elif tsv:
-        say(log_text.tsv(read_entries(history, runs)))
+        say(as_tsv(read_proposals(history, [name] if name else runs)))
+    elif name:
+        show(report_of(history, history.runs[name]), as_json)
     else:
-        entries, shown = read_entries(history, runs), runs or list(history.runs)
-        say("\n".join(log_text.log_lines(history, entries, shown, every)))
+        show(log_report(history, runs, every=every), as_json)
     _warn(history)
 
 
 @commands.command()
 def diff(context: typer.Context, run: LastSearch = None, as_json: AsJson = False) -> None:
-    """Show how the live policy differs from the one that a run started with."""
-    from evolve.report.diffs import diff_lines, live_diff
+    """Show how the current prompt differs from the one that a run started with."""
+    from evolve.report.views.diff import diff_report
     from evolve.store.history import open_history
 
     history = open_history(workspace_root(context))
-    found = live_diff(history, history.run(run) if run else history.last_change_of_policy())
-    if as_json:
-        say_json(found)
-    else:
-        say("\n".join(diff_lines(found)))
+    show(
+        diff_report(history, history.run(run) if run else history.last_change_of_policy()), as_json
+    )
     _warn(history)
 
 
@@ -104,33 +89,31 @@ def report(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a run's report: one HTML file that needs no network."""
-    from evolve.report.html import write_report
-    from evolve.report.outcome_text import outcome_of
-    from evolve.report.review import review_of
-    from evolve.store.history import open_history, run_state
+    """Write a run's report: one HTML page, or a summary in Markdown."""
+    from evolve.common.files import read_text
+    from evolve.report.files import publish
+    from evolve.report.render.markdown import MARK
+    from evolve.store.history import open_history
 
     history = open_history(workspace_root(context))
     chosen = history.run(run) if run else history.last_reported()
-    if out and (out.is_dir() or out.suffix.lower() not in (".html", ".htm")):
-        raise InputError(out, "this is not the name of an HTML file", "End `--out` in `.html`.")
-    path = write_report(history, chosen, out.absolute() if out else None)
-    if not as_json:
-        say(f"Report: {path}")
-    elif chosen and chosen.is_inquiry:
-        told = outcome_of(history, chosen).data()
-        say_json({"report": str(path), "state": run_state(history, chosen)} | told)
-    elif chosen:
-        review = review_of(history, chosen, state := run_state(history, chosen)).data()
-        say_json({"report": str(path), "state": state} | chosen.summary() | review)
+    if out and (out.is_dir() or out.suffix.lower() not in (".html", ".htm", ".md")):
+        raise InputError(out, "no report can have this name", "End `--out` in `.html` or `.md`.")
+    if out and out.suffix.lower() == ".md" and out.exists() and MARK not in read_text(out):
+        raise InputError(out, "the report would replace a file of your own", "Name a new one.")
+    written = publish(history, chosen, out.absolute() if out else None)
+    if as_json:
+        show(written, as_json)
     else:
-        say_json({"report": str(path), "state": None, "run": None, "verdict": None})
+        for label, key in (("Suspect cases", "suspects_file"), ("Report", "report")):
+            if key in written.data:
+                say(f"{label}: {written.data[key]}")
     _warn(history)
 
 
 def _warn(history: "History") -> None:
     """On stderr, so that what is on stdout can be piped."""
-    from evolve.report.status_text import warnings
+    from evolve.report.sections.notices import ledger_warnings
 
-    for warning in warnings(history):
-        say(f"Warning: {warning}", error=True)
+    for notice in ledger_warnings(history):
+        say(f"Warning: {notice.text}", error=True)

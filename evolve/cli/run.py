@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from evolve.cli.common import Approve, AsJson, say, say_json, workspace_root
+from evolve.cli.common import Approve, AsJson, show, workspace_root
 
 commands = typer.Typer()
 
@@ -39,15 +39,13 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Validate the workspace offline; show its hash, cost and forecast."""
-    from evolve.commands.check import check_workspace
-    from evolve.report.check_text import check_lines
+    from evolve.commands.check import checked
+    from evolve.report.views.check import check_report
+    from evolve.workspace.loading import load_workspace
 
-    checked = check_workspace(workspace_root(context), gain=gain, noise=noise)
-    if as_json:
-        say_json(checked)
-        return
-    how = "" if checked["approved"] else f" --approve {checked['contract']}"
-    say("\n".join([*check_lines(checked), "", f"The workspace is valid. Next: evolve run{how}"]))
+    workspace = load_workspace(workspace_root(context))
+    found = checked(workspace, gain=gain, noise=noise)
+    show(check_report(found, workspace.objective, advise=True), as_json)
 
 
 @commands.command()

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from evolve.cli.common import ask, say, say_json, stopping_on_signals
 from evolve.commands.check import caveats, describe
@@ -14,14 +13,15 @@ from evolve.commands.run import Hooks, Request, execute
 from evolve.commands.stand_ins import as_paid
 from evolve.common.errors import EvolveError
 from evolve.events import records
-from evolve.report.added import added_cases
-from evolve.report.check_text import check_lines, inquiry_lines
-from evolve.report.html import write_report
-from evolve.report.live import open_view
-from evolve.report.outcome_text import outcome_lines, outcome_markdown, outcome_of
-from evolve.report.review import review_of
-from evolve.report.standing_text import so_far
-from evolve.report.summary import replication, summary_lines
+from evolve.report.files import publish
+from evolve.report.live.views import open_view
+from evolve.report.model import Report
+from evolve.report.render.data import as_data
+from evolve.report.render.markdown import as_markdown
+from evolve.report.render.text import as_text
+from evolve.report.sections.live_policy import so_far
+from evolve.report.views.check import check_report, inquiry_report
+from evolve.report.views.runs import report_of
 from evolve.store.history import History, load_history
 from evolve.store.run import Run
 from evolve.store.vcs import commit_state, open_repository
@@ -39,22 +39,16 @@ def conduct(root: Path, request: Request, *, as_json: bool, commit: bool = False
         say(text, error=as_json)
 
     def deliver(history: History, run: Run) -> None:
-        report = str(write_report(history, run)) if run.is_search else None
-        if as_json:
-            say_json(_as_json(history, run) | {"report": report})
-        else:
-            say("\n".join(["", *summary_lines(history, run)]))
-            if report:
-                say(f"Report: {report}")
+        _show_result(publish(history, run) if run.is_search else report_of(history, run), as_json)
 
     def show_contract() -> None:
         checked = describe(workspace, arms=len(request.arms), replicate=request.replicate)
-        tell("\n".join([*check_lines(checked), ""]))
+        tell(as_text(check_report(checked, workspace.objective)) + "\n")
 
     request = replace(
         request,
-        approval=request.approval or (lambda: ask("Approve this contract?")),
-        new=request.new or (lambda why: ask(f"{why}\nStart a new run from the present policy?")),
+        approval=request.approval or (lambda: ask("Approve these settings?")),
+        new=request.new or (lambda why: ask(f"{why}\nStart a new run from the current prompt?")),
     )
     with (
         stopping_on_signals(),
@@ -78,19 +72,16 @@ def inquire(
         say(text, error=as_json)
 
     def deliver(history: History, run: Run) -> None:
-        told, report = outcome_of(history, run), str(write_report(history, run))
-        verdicts.append(str(told.figures["verdict"]))
+        report = publish(history, run)
+        verdicts.append(str(report.data["verdict"]))
         if markdown:
-            markdown.write_text(outcome_markdown(told), encoding="utf-8")
-        if as_json:
-            say_json(told.data() | {"report": report})
-        else:
-            say("\n".join(["", *outcome_lines(told), f"Report: {report}"]))
+            markdown.write_text(as_markdown(report, workspace.masker), encoding="utf-8")
+        _show_result(report, as_json)
 
     def show_contract() -> None:
         checked = describe(as_paid(workspace, inquiry)) | {"contract": workspace.hash}
         checked["caveats"] = caveats(workspace.contract, inquiry)
-        tell("\n".join([*inquiry_lines(checked, inquiry, cautions(workspace, inquiry)), ""]))
+        tell(as_text(inquiry_report(checked, inquiry, cautions(workspace, inquiry))) + "\n")
 
     request = replace(request, approval=request.approval or (lambda: ask("Approve this?")))
     with stopping_on_signals(), closing(open_view(tell, error=as_json)) as view:
@@ -107,26 +98,18 @@ def _reporting_a_halt(layout: Layout, tell: Callable[[str], None]) -> Iterator[N
     except (EvolveError, KeyboardInterrupt) as stop:
         with suppress(Exception):
             run = (history := load_history(layout)).last_search()
-            if run and run.halt is not None and run.rows[-1].data["time"] >= began:
+            if run and run.halt is not None and run.rows[-1].time >= began:
                 if "gate" not in run.finished:
-                    tell(so_far(run, history.standing()))
+                    tell(so_far(run, history.live_policy()))
                 if isinstance(stop, EvolveError):
-                    tell(f"Report: {write_report(history, run)}")
+                    tell(f"Report: {publish(history, run).data['report']}")
         raise
 
 
-def _as_json(history: History, run: Run) -> dict[str, Any]:
-    summary = run.summary()
-    if run.arms == ["replicate"]:
-        decisions = [c.decision.model_dump() for c in run.events(records.TrialClosed, "replicate")]
-        summary |= {
-            "mutation": run.started.subject,
-            "outcome": replication(history, run),
-            "tests": decisions,
-        }
-    if added := added_cases(history, run):
-        summary["added"] = asdict(added)
-    if run.is_search:
-        summary |= review_of(history, run, "finished").data()
-    baselines = [row.data for row in history.rows("baseline") if row.run == run.id]
-    return summary | {"baseline": baselines[-1]["dimensions"] if baselines else None}
+def _show_result(report: Report, as_json: bool) -> None:
+    if as_json:
+        say_json({"report": None} | as_data(report))
+    else:
+        say(f"\n{as_text(report)}")
+        if "report" in report.data:
+            say(f"Report: {report.data['report']}")

@@ -1,4 +1,4 @@
-"""`evolve add`: more cases for a workspace. No seed that it has changes side."""
+"""`evolve add`: more cases for a workspace, or corrected answers. No case changes sides."""
 
 from collections import Counter
 from contextlib import suppress
@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
+from evolve.commands.corrections import correct, is_suspects_table, read_suspects
 from evolve.commands.priority import finished_searches
 from evolve.common.errors import InputError
 from evolve.common.files import digest, write_atomically
 from evolve.datasets.cases import read_cases
 from evolve.datasets.columns import Columns, Remedies
-from evolve.datasets.rows import read_rows
+from evolve.datasets.rows import Row, read_rows
 from evolve.datasets.seed import MAX_SEEDS, Seed
 from evolve.datasets.split import Split, label_of, labels_among, split_cases
 from evolve.store.history import load_history
@@ -24,12 +25,16 @@ from evolve.workspace.seeds import is_seed_line, line_seeds, read_seed_file, see
 
 @dataclass(frozen=True)
 class Addition:
-    """`new` counts the cases that each side got, and `known` those that it had already."""
+    """`new` counts the cases that each side got, and `known` those that it had already.
+
+    `corrected` counts the expected answers that a table of suspects changed.
+    """
 
     new: dict[str, int]
     known: dict[str, int]
     priority: int
     notes: list[str]
+    corrected: int = 0
 
 
 def add_cases(root: Path, file: Path, given: Columns, *, split: bool = False) -> Addition:
@@ -39,7 +44,11 @@ def add_cases(root: Path, file: Path, given: Columns, *, split: bool = False) ->
     if audit.kind == "inspect":
         remedy = "Add them to the task's dataset. Its samples keep their sides."
         raise InputError(layout.program, "an Inspect task has its own samples", remedy, "audit")
-    cases, notes = _read(file, workspace, given)
+    rows = [] if file.suffix.lower() == ".md" else read_rows(file)
+    if is_suspects_table(rows):
+        with sole_writer(layout):
+            return Addition({}, {}, 0, [], correct(workspace, [*read_suspects(rows, workspace)]))
+    cases, notes = _read(file, rows, workspace, given)
     with sole_writer(layout):
         history = load_history(layout)
         searches = [run for run in history.runs.values() if run.is_search]
@@ -58,11 +67,12 @@ def add_cases(root: Path, file: Path, given: Columns, *, split: bool = False) ->
     return Addition(new, {side: len(seeds) for side, seeds in known.items()}, len(urgent), notes)
 
 
-def _read(file: Path, workspace: Workspace, given: Columns) -> tuple[list[Seed], list[str]]:
+def _read(
+    file: Path, rows: list[Row], workspace: Workspace, given: Columns
+) -> tuple[list[Seed], list[str]]:
     audit = workspace.contract.audit
     if file.suffix.lower() == ".md":
         return read_seed_file(file), []
-    rows = read_rows(file)
     as_they_stand = file.suffix.lower() == ".jsonl" and all("text" in row.cells for row in rows)
     if isinstance(audit, DatasetAudit):
         if all(map(is_seed_line, rows)):

@@ -4,16 +4,17 @@ import logging
 from dataclasses import dataclass, field
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 from evolve.commands import inquiries
 from evolve.commands.run import Hooks, Request, arms_named, execute
+from evolve.common import words
 from evolve.common.errors import InputError
+from evolve.diagnosis.added import AddedCases, added_cases
 from evolve.events.records import (
     Event,
     Finding,
     Noise,
-    Proposed,
     RunVerdict,
     Spent,
     Unproved,
@@ -23,11 +24,11 @@ from evolve.experiments.base import PairedExperiment
 from evolve.measuring.auditors.function import AuditFunction
 from evolve.mutators.base import ProposeFunction
 from evolve.policy import Mutation, Policy
-from evolve.report import words
-from evolve.report.added import AddedCases, added_cases
+from evolve.report import wording
+from evolve.store.arm import StoredArm
 from evolve.store.history import History
-from evolve.store.proofs import Proof
 from evolve.store.run import Run
+from evolve.store.trials import Proof
 from evolve.workspace.loading import Workspace, load_workspace
 
 _log = logging.getLogger("evolve")
@@ -37,7 +38,7 @@ _log = logging.getLogger("evolve")
 class Result:
     """`holdout` is the only gain that a run claims. It is None when nothing was kept.
 
-    `proofs` has each KEEP. It proves its members together, and each has only an estimate.
+    `proofs` has each test that was passed. It proves its changes together, and not one by one.
     `best` is the champion, unless a candidate leads it that is `unproved`, and so not applied.
     `added` tells what became of the cases from `evolve add`.
     """
@@ -87,9 +88,9 @@ def search(
     def deliver(history: History, run: Run) -> None:
         results.append(_result(history, run))
         if report:
-            from evolve.report.html import write_report
+            from evolve.report.files import publish
 
-            write_report(history, run)
+            publish(history, run)
 
     execute(loaded, request, Hooks(notify=_log.info, observe=_log_waits, deliver=deliver))
     return results[0]
@@ -134,13 +135,14 @@ def trim(
 
 
 def _inquire(workspace: Workspace, request: Request) -> dict[str, Any]:
-    from evolve.report.outcome_text import outcome_of
+    from evolve.report.render.data import as_data
+    from evolve.report.views.runs import report_of
 
     told: list[dict[str, Any]] = []
     hooks = Hooks(
         notify=_log.info,
         observe=_log_waits,
-        deliver=lambda history, run: told.append(outcome_of(history, run).data()),
+        deliver=lambda history, run: told.append(as_data(report_of(history, run))),
     )
     execute(workspace, request, hooks)
     return told[0]
@@ -149,15 +151,15 @@ def _inquire(workspace: Workspace, request: Request) -> dict[str, Any]:
 def _log_waits(experiment: PairedExperiment, event: Event) -> None:
     """With no logging set up, Python prints a warning to stderr."""
     if isinstance(event, Waiting):
-        said = experiment.setup.workspace.masker.with_shapes().text(words.waiting(event))
+        said = experiment.setup.workspace.masker.with_shapes().text(wording.waiting(event))
         _log.warning("evolve is waiting %s", words.one_line(said, 400))
 
 
 def _result(history: History, run: Run) -> Result:
     arm = run.finished[name := run.arms[-1]]
-    rows = history.rows("mutations", ("proposed",)) if arm.kept else ()
-    own = {row.data["id"]: row for row in rows if (row.run, row.arm) == (run.id, name)}
-    kept = [cast(Proposed, own[id].event).mutation for id in arm.kept]
+    stored = StoredArm(history, run, name)
+    own = {each.id: each.mutation for each in stored.proposals} if arm.kept else {}
+    kept = [mutation for id in arm.kept if (mutation := own[id])]
     return Result(
         arm.verdict,
         arm.reason,
@@ -170,5 +172,5 @@ def _result(history: History, run: Run) -> Result:
         best=arm.best,
         unproved=arm.unproved,
         proofs=run.proofs(name),
-        added=added_cases(history, run),
+        added=added_cases(stored),
     )

@@ -33,7 +33,7 @@ from evolve.workspace.credentials import missing_credentials
 from evolve.workspace.kinds.command import CommandAudit
 from evolve.workspace.loading import Workspace, load_workspace
 from evolve.workspace.model_advice import model_warnings, prompt_warnings
-from evolve.workspace.rubric import FITNESS
+from evolve.workspace.rubric import FITNESS, NEAR_BEST, Objective
 from evolve.workspace.source import pending_edit
 
 PAST_ROLLOUTS_READ = 3_000
@@ -42,11 +42,14 @@ FEWEST_REPEATS = 10
 ASSUMED_SD = {"scale": 0.2, "0 to 1": 0.4}
 
 
-def check_workspace(
-    root: Path, *, gain: float | None = None, noise: Path | None = None
+def check_workspace(root: Path) -> dict[str, Any]:
+    return checked(load_workspace(root))
+
+
+def checked(
+    workspace: Workspace, *, gain: float | None = None, noise: Path | None = None
 ) -> dict[str, Any]:
     """What `evolve check --json` prints. Calls no model and writes nothing."""
-    workspace = load_workspace(root)
     _check_inputs(workspace, None)
     return describe(workspace, gain=gain, noise=noise)
 
@@ -219,7 +222,8 @@ def _forecast(
 ) -> dict[str, Any]:
     sd, source = _noise(workspace, past, noise)
     margin = workspace.contract.promotion.margin
-    reach = forecast.reach(sizes, sd, margin)
+    spread, step = (sd, 0.0) if sd else _moves_between_policies(past, workspace.objective)
+    reach = forecast.reach(sizes, spread, margin, step)
     wanted = min(reach.confirm, workspace.objective.span) / 2 if gain is None else gain
     return {
         "within_sd": sd,
@@ -228,10 +232,18 @@ def _forecast(
         "keepable_gain": reach.keep,
         "confirmable_gain": reach.confirm,
         "largest_gain": workspace.objective.span,
-        "fewest_seeds": math.ceil(-math.log2(sizes.alpha)),
         "wanted_gain": wanted,
-        "rollouts_needed": forecast.rollouts_for(wanted, sizes, sd, margin),
+        "rollouts_needed": forecast.rollouts_for(wanted, sizes, spread, margin, step),
     }
+
+
+def _moves_between_policies(past: list[Rollout], objective: Objective) -> tuple[float, float]:
+    """Where a repeat scores the same: a seed's SD from one policy to another, and its step."""
+    values = {(r.seed, r.policy): v for r in past if (v := objective.value(r.scores)) is not None}
+    by_seed = statistics.grouped((seed, value) for (seed, _), value in values.items())
+    sd = statistics.spread(list(by_seed.values())).within_sd if by_seed else None
+    pass_or_fail = set(values.values()) <= {objective.best, objective.best - objective.span}
+    return sd or 0.0, objective.span * (1 if pass_or_fail else NEAR_BEST)
 
 
 def _noise(workspace: Workspace, past: list[Rollout], file: Path | None) -> tuple[float, str]:
@@ -249,10 +261,10 @@ def _noise(workspace: Workspace, past: list[Rollout], file: Path | None) -> tupl
     repeats = len(scored) - len({(rollout.policy, rollout.seed) for rollout in scored})
     spread = statistics.spreads(scored, workspace.objective).get(goal)
     if spread and spread.within_sd is not None and repeats >= FEWEST_REPEATS:
-        return spread.within_sd, f"measured on {spread.n:,} past rollouts"
+        return spread.within_sd, f"from {spread.n:,} past scores"
     span = 1.0 if goal == FITNESS else workspace.rubric[goal].span
     share = ASSUMED_SD["0 to 1" if span == 1 and goal != FITNESS else "scale"]
-    return share * span, f"assumed: {share:.0%} of the goal's range"
+    return share * span, "assumed, until a run measures it"
 
 
 def _is_free(contract: Contract) -> bool:
@@ -273,7 +285,7 @@ def _warnings(workspace: Workspace, sizes: Sizes) -> list[str]:
         )
     if 0.5**sizes.holdout_seeds > sizes.alpha:
         found.append(
-            f"{sizes.holdout_seeds} holdout seeds can confirm only a very large gain. Add more."
+            f"{sizes.holdout_seeds} unseen cases can confirm only a very large gain. Add more."
         )
     if needs_approval(contract) and contract.budget.usd is None and not _is_free(contract):
         found.append("There is no `budget.usd`, so nothing caps the money spent.")

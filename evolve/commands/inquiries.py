@@ -60,7 +60,8 @@ def trimming(workspace: Workspace, tolerance: float | None, dry_run: bool) -> In
 def cautions(workspace: Workspace, inquiry: Inquiry) -> Iterator[str]:
     """What the operator should know before paying."""
     history, comparing = load_history(workspace.layout), len(inquiry.sides) == 2
-    uses = history.holdout_uses(seeds_digest(workspace.seeds.holdout))
+    holdout = seeds_digest(workspace.seeds.holdout)
+    uses = sum(len(run.holdout_looks) for run in history.runs.values() if run.holdout == holdout)
     if inquiry.holdout or (uses and not inquiry.sides):
         earlier = f" Looks at it so far: {uses:,}." if uses else ""
         how = "This is a look" if comparing else "A shorter prompt that passes will get a look"

@@ -72,12 +72,12 @@ def revert_set(workspace: Workspace, name: str) -> list[Changed]:
     """Restore what is left of a kept set. If one member cannot be restored, none is."""
     with _writing(workspace) as recorder:
         history = settle_first(workspace, recorder.ledger)
-        standing = history.standing()
-        sets = {proof.id: proof for proof in standing.proofs if proof.is_set}
+        live = history.live_policy()
+        sets = {proof.id: proof for proof in live.proofs if proof.is_set}
         if name not in sets:
             raise InputError(name, "no such set has changed the policy", suggest(name, sets))
-        made = [standing.latest[each] for each in sets[name].ids if each in standing.latest]
-        policy, undone = standing.policy, []
+        made = [live.latest[each] for each in sets[name].ids if each in live.latest]
+        policy, undone = live.policy, []
         for change in (change for change in reversed(made) if change.kind != "revert"):
             if _is_overwritten(change, policy):
                 _refuse_to_overwrite(recorder, history, change, policy)
@@ -105,11 +105,11 @@ def find_subject(
     history: History, name: str, policy: Policy, resumed: Run | None
 ) -> Changed | Proposed:
     """A mutation to replicate: its change if the policy holds it, else its proposal."""
-    rows = [r for r in history.change_rows if r.type == "changed" and r.data["id"] == name]
+    rows = [r for r in history.change_rows if r.type == "changed" and r.id == name]
     made = [cast(Changed, row.event) for row in rows if not resumed or row.run != resumed.id]
     if made and made[-1].kind != "revert" and changes.stands(made[-1], policy):
         return made[-1]
-    proposed = {row.data["id"]: row for row in history.rows("mutations", ("proposed",))}
+    proposed = {row.id: row for row in history.rows("mutations", ("proposed",))}
     if name not in proposed:
         raise InputError(name, "the ledger has no such mutation", suggest(name, proposed))
     return cast(Proposed, proposed[name].event)

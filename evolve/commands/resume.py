@@ -116,7 +116,7 @@ def under_its_rules(workspace: Workspace, run: Run) -> Workspace:
 
 def first_sizes(workspace: Workspace, run: Run) -> Sizes | None:
     """The baseline's seeds and the screen follow from the budget that the run began with."""
-    first, contract = run.rows[0].data["settings"], workspace.contract
+    first, contract = run.first_settings, workspace.contract
     budget, worst = BudgetLimits.model_validate(first["budget"]), first["audit"].get("worst_usd")
     if (budget, worst) == (contract.budget, contract.audit.worst_usd):
         return None
@@ -128,9 +128,7 @@ def replay(experiment: PairedExperiment, rows: list[Row]) -> list[Event]:
     """Rebuild the state. Returns the events that settle the work which the stop cut short."""
     void = discarded_among(rows)
     for row in rows:
-        experiment.budget.seconds = max(
-            experiment.budget.seconds, row.data.get("used", {}).get("seconds", 0)
-        )
+        experiment.budget.seconds = max(experiment.budget.seconds, row.used.get("seconds", 0))
         try:
             event = row.event
             experiment.apply(event.voided() if event.type == "rollout" and void(row) else event)

@@ -231,13 +231,13 @@ class _Session:
         recorder, history, notify = self.recorder, self.history, self.hooks.notify
         if run := self.abandoned:
             old = Recorder(self.workspace, recorder.ledger, run.id, run.epoch, self.started.seed)
-            old.seq = run.rows[-1].data["seq"]
+            old.seq = run.rows[-1].seq
             old.record(records.RunEnded(abandoned=True))
             why = "" if run.resumable else " An earlier release began it, so it cannot be resumed."
             notify(f"Run {run.id} is abandoned.{why}")
         if self.resumed and self.resuming:
             notify(self.resuming[1])
-            recorder.seq = max(row.data["seq"] for row in self.resumed.rows)
+            recorder.seq = max(row.seq for row in self.resumed.rows)
             if len(self.resumed.finished) == len(self.started.arms):
                 recorder.record(self.resuming[0])
             return
@@ -268,7 +268,7 @@ class _Session:
         )
         experiment, recorder.arm, recorder.experiment = _EXPERIMENTS[name](setup), name, None
         rows = self.history.arm_rows(self.resumed, name) if self.resumed else []
-        recorder.seq = max([recorder.seq, *(row.data["seq"] for row in rows)])
+        recorder.seq = max([recorder.seq, *(row.seq for row in rows)])
         events = [self.resuming[0], *replay(experiment, rows)] if self.resuming else []
         if dry_run := dry_run_before(self.history, recorder.run, started, recorder.epoch):
             self.hooks.notify(f"Going on from the dry run {dry_run.id}, which is paid for.")

@@ -1,6 +1,6 @@
 """Columns of plain text, which line up whatever the width of their characters."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from io import StringIO
 
 from rich.console import Console
@@ -13,11 +13,11 @@ from evolve.common.masking import printable
 UNBOUNDED = 1 << 20
 
 
-def table(rows: Iterable[Sequence[str]], *, figures: bool = False) -> list[str]:
-    """With `figures`, each column after the first is set to the right."""
+def table(rows: Iterable[Sequence[str]], *, right: Collection[int] = ()) -> list[str]:
+    """The columns at the places in `right` are set to the right."""
     cells = [[Text(printable(cell)) for cell in row] for row in rows]
-    rest = (Column(justify="right" if figures else "left") for _ in cells[0][1:])
-    grid = Table.grid(Column(), *rest, padding=(0, 2))
+    columns = (Column(justify="right" if at in right else "left") for at in range(len(cells[0])))
+    grid = Table.grid(*columns, padding=(0, 2))
     for row in cells:
         grid.add_row(*row)
     console = Console(file=StringIO(), width=UNBOUNDED)

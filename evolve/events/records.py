@@ -414,6 +414,14 @@ class Proposed(Record):
     written_from: list[str] = Field(default_factory=list)
     carried: str | None = None
 
+    @property
+    def text(self) -> str:
+        """What it puts in the policy. Of a list, only the new items."""
+        value = self.added or self.mutation.value
+        if value is None:
+            return "(removes the section)"
+        return "\n".join(value) if isinstance(value, list) else str(value)
+
 
 class Refused(Record):
     type: Literal["refused"] = "refused"

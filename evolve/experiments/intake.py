@@ -123,11 +123,11 @@ class Intake:
                 usage=offer.usage,
                 outage=outage,
                 error=offer.error and self._workspace.masker.text(offer.error),
-                exhausted="The mutator has no more to offer." if offer.exhausted else None,
+                exhausted="There were no more changes to try." if offer.exhausted else None,
             )
 
     def _attempt(self, name: str) -> Attempt:
-        found, (status, reason) = self._experiment.estimate(name), self._proposals.fates[name]
+        found, (status, reason) = self._experiment.estimate(name), self._proposals.states[name]
         mutation = self._proposals.by_id[name].mutation
         return Attempt(mutation, status, reason, found.gain, found.rollouts)
 

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, takewhile
+from itertools import takewhile
 from typing import cast
 
 from evolve.events import records
-from evolve.events.fates import Fate, fates_after
 from evolve.events.records import Member, Proposed, Rollout
+from evolve.events.statuses import Status
 from evolve.mutators.base import Attempt
-from evolve.policy import Policy
+from evolve.policy import Mutation, Policy
 from evolve.store.history import History
-from evolve.store.ledger import Row
+from evolve.store.proposals import Proposal, read_proposals
 from evolve.store.run import Run
 
 ATTEMPTS_SHOWN = 100
@@ -56,39 +56,6 @@ class Past:
     legacy: Legacy = field(default_factory=Legacy)
 
 
-class _Fates:
-    """What became of the proposals of some runs. A proposal is slow to validate, so few are."""
-
-    def __init__(self, history: History, runs: Sequence[Run]) -> None:
-        order = {run.id: place for place, run in enumerate(runs)}
-        results = (row for run in runs for row in run.rows if "trial" in row.data)
-        others = history.rows("mutations", ("proposed", "screened")) if runs else ()
-        own = [row for row in chain(others, results) if row.run in order and row.arm == "gate"]
-        self.rows: dict[str, Row] = {}
-        self.fates: dict[str, Fate] = {}
-        self.estimates: dict[str, Member] = {}
-        for row in sorted(own, key=lambda row: (order[row.run], row.data["seq"])):
-            if row.type == "proposed":
-                self.rows[row.data["id"]], self.fates[row.data["id"]] = row, Fate("screening")
-            else:
-                self._note(row.event)
-        for change in (change for change in history.changes if change.kind == "revert"):
-            self._note(change)
-
-    def proposed(self, name: str) -> Proposed:
-        return cast(Proposed, self.rows[name].event)
-
-    def _note(self, event: records.Event) -> None:
-        moved = {name: fate for name, fate in fates_after(event).items() if name in self.rows}
-        if isinstance(event, records.Screened):
-            self.estimates[event.id] = Member(id=event.id, rollouts=event.rollouts, gain=event.gain)
-        else:
-            moved = {n: Fate(f.status, _AFTER_A_TEST.get(f.status, "")) for n, f in moved.items()}
-        if isinstance(event, records.TrialOpened):
-            self.estimates |= {member.id: member for member in event.members}
-        self.fates |= moved
-
-
 def searches_before(history: History, run: str) -> list[Run]:
     earlier = takewhile(lambda each: each.id != run, history.runs.values())
     return [each for each in earlier if "gate" in each.arms]
@@ -98,13 +65,11 @@ def failed_looks(searches: Iterable[Run], holdout: Sequence[str]) -> tuple[int, 
     """The looks at any of these seeds since one confirmed a gain, and the seeds that any ran."""
     looks, seen, present = 0, set[str](), set(holdout)
     for run in searches:
-        for row in (row for row in run.holdout_looks if row.arm == "gate"):
-            planned = present.intersection(row.data["plan"]["seeds"])
+        for look in (look for look in run.holdout_looks if look.arm == "gate"):
+            planned = present.intersection(look.seeds)
             looks, seen = looks + bool(planned), seen | planned
-        findings = (
-            row.data["finding"] for row in run.rows if (row.type, row.arm) == ("holdout", "gate")
-        )
-        looks *= all(finding["verdict"] != "confirmed" for finding in findings)
+        if (finding := run.finding("gate")) and finding.verdict == "confirmed":
+            looks = 0
     return looks, frozenset(seen)
 
 
@@ -112,29 +77,41 @@ def load_past(
     history: History, run: str, started: records.RunStarted, epoch: str, holdout: Sequence[str]
 ) -> Past:
     searches = searches_before(history, run)
-    same_goal = [each for each in searches if each.rows[0].data["goal"] == started.goal]
-    found = _Fates(history, [each for each in same_goal if each.epoch == epoch])
-    closed = (name for name, fate in found.fates.items() if fate.status in CLOSED)
-    attempts = []
-    for name in list(found.fates)[-ATTEMPTS_SHOWN:]:
-        (status, reason), seen = found.fates[name], found.estimates.get(name, Member(id=name))
-        status = "undecided" if status in OPEN else status
-        attempts.append(
-            Attempt(found.proposed(name).mutation, status, reason, seen.gain, seen.rollouts)
-        )
+    same_goal = [each for each in searches if each.goal == started.goal]
+    latest = list(_latest(history, [each for each in same_goal if each.epoch == epoch]).values())
     return Past(
-        {found.rows[name].data["key"]: name for name in closed},
-        attempts,
+        {each.proposed.key: each.id for each in latest if each.status in CLOSED and each.proposed},
+        [_attempt(each, each.mutation) for each in latest[-ATTEMPTS_SHOWN:] if each.mutation],
         started.looks,
         failed_looks(searches, holdout)[1],
         _legacy(history, same_goal[-1], started.policy, epoch) if same_goal else Legacy(),
     )
 
 
+def _latest(history: History, runs: Sequence[Run]) -> dict[str, Proposal]:
+    """By id and in the order of proposing, each proposal as the last of these searches left it."""
+    order = {run.id: place for place, run in enumerate(runs)}
+    stored = read_proposals(history, order) if runs else []
+    own = ((each.first.seq, each) for each in stored if each.first and each.arm == "gate")
+    found = {each.id: each for _, each in sorted(own, key=lambda it: (order[it[1].run], it[0]))}
+    for change in history.changes:
+        if change.kind == "revert" and change.id in found:
+            found[change.id].status = "reverted"
+    return found
+
+
+def _attempt(proposal: Proposal, mutation: Mutation) -> Attempt:
+    untested = proposal.last.type in ("proposed", "screened") and proposal.status != "reverted"
+    reason = proposal.reason if untested else _AFTER_A_TEST.get(proposal.status, "")
+    seen = proposal.estimate or Member(id=proposal.id)
+    status = "undecided" if proposal.status in OPEN else cast(Status, proposal.status)
+    return Attempt(mutation, status, reason, seen.gain, seen.rollouts)
+
+
 def _legacy(history: History, last: Run, champion: Policy, epoch: str) -> Legacy:
     """A rewrite is left behind if its section has changed since, as it would undo that change."""
-    found, then = _Fates(history, [last]), last.started.policy
-    proposals = [found.proposed(name) for name, fate in found.fates.items() if fate.status in OPEN]
+    found, then = _latest(history, [last]).values(), last.started.policy
+    proposals = [each.proposed for each in found if each.status in OPEN and each.proposed]
     proposals = [
         each.model_copy(update={"carried": last.id})
         for each in proposals
@@ -149,4 +126,5 @@ def _legacy(history: History, last: Run, champion: Policy, epoch: str) -> Legacy
     same = (last.epoch, then.hash) == (epoch, champion.hash)
     pooled = proposals and same and moves and moves[-1].screen == "pooled"
     rollouts = list(history.rollouts(last.id, "gate", "screen")) if pooled else []
-    return Legacy(proposals, parent, found.estimates, rollouts, pairs)
+    estimates = {each.id: each.estimate for each in found if each.estimate}
+    return Legacy(proposals, parent, estimates, rollouts, pairs)

@@ -1,8 +1,8 @@
 """The mutations that an experiment has been offered, and what has become of each."""
 
 from evolve.events import records
-from evolve.events.fates import Fate, fates_after
 from evolve.events.records import Event, Proposed
+from evolve.events.statuses import State, states_after
 
 
 class Proposals:
@@ -10,19 +10,19 @@ class Proposals:
 
     def __init__(self) -> None:
         self.by_id: dict[str, Proposed] = {}
-        self.fates: dict[str, Fate] = {}
+        self.states: dict[str, State] = {}
         self.refusals: list[records.Refused] = []
         self.exhausted: str | None = None
         self.mutator_errors: list[str] = []
         self.refused_in_a_row = self.new = 0
 
     def having(self, *statuses: str) -> list[str]:
-        return [name for name, fate in self.fates.items() if fate.status in statuses]
+        return [name for name, state in self.states.items() if state.status in statuses]
 
     def apply(self, event: Event) -> None:
         match event:
             case Proposed():
-                self.by_id[event.id], self.fates[event.id] = event, Fate("screening")
+                self.by_id[event.id], self.states[event.id] = event, State("screening")
                 self.new += not event.carried
                 self.mutator_errors, self.refused_in_a_row = [], 0
             case records.Refused():
@@ -40,5 +40,5 @@ class Proposals:
                 if event.contract:
                     self.exhausted, self.refused_in_a_row = None, 0
             case records.Screened() | records.TrialOpened() | records.TrialClosed():
-                moved = fates_after(event)
-                self.fates |= {name: fate for name, fate in moved.items() if name in self.by_id}
+                moved = states_after(event)
+                self.states |= {name: state for name, state in moved.items() if name in self.by_id}

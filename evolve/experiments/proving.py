@@ -130,7 +130,7 @@ class Proving:
         return found.model_copy(update=self._needs(pairs)) if pairs else found
 
     def last_words(self, screen: Screen, unproved: Unproved | None) -> Iterator[Screened]:
-        """The fate of each edit that is still on trial. The next run takes up the undecided."""
+        """The last status of each change still in play. The next run takes up the undecided."""
         experiment, leading = self._experiment, unproved.changes if unproved else []
         tested = {name for closed in experiment.verdicts for name in closed.ids}
         screen.catch_up()
@@ -143,10 +143,9 @@ class Proving:
                     name, "undecided", "It is in the best candidate, which is unproved."
                 )
             elif name in tested:
-                yield screen.moved(name, "set_aside", "Its set was not kept.")
+                yield screen.moved(name, "set_aside", "It failed a test together with others.")
             elif screen.undecided(name):
-                tried = "it could tell" if screen.estimate(name).rollouts else "it was tried"
-                yield screen.moved(name, "undecided", f"The search ended before {tried}.")
+                yield screen.moved(name, "undecided", "The search ended before it could tell.")
             else:
                 yield screen.moved(name, "set_aside", "Others looked more likely to help.")
 
@@ -155,9 +154,10 @@ class Proving:
         if experiment.finding:
             return experiment.finding.reason
         if experiment.verdicts:
-            return f"On the holdout: {experiment.verdicts[-1].decision.reason}"
-        why = "No room is left for a test." if self._untested else "Nothing is worth a test."
-        return f"{experiment.search_ended} {why}"
+            return f"The best candidate failed its test. {experiment.verdicts[-1].decision.reason}"
+        if self._untested or not experiment.proposals.by_id:
+            return experiment.search_ended or ""
+        return f"No change looked good enough to test. {experiment.search_ended}"
 
     def _next_candidate(self, screen: Screen) -> Candidate:
         experiment, verdicts = self._experiment, self._experiment.verdicts

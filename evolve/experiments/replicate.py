@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from evolve.events import changes, records
 from evolve.events.records import Changed, Event, Member, SearchEnded
+from evolve.events.statuses import refutes
 from evolve.experiments.base import PairedExperiment
 from evolve.policy import Policy
 from evolve.proof.final_test import FINAL
@@ -61,10 +62,3 @@ class Replicate(PairedExperiment):
     def _summary(self) -> records.ArmFinished:
         verdict = "reverted" if self.generation else "unchanged"
         return super()._summary().model_copy(update={"verdict": verdict})
-
-
-def refutes(decision: records.Decision, subject: Changed) -> bool:
-    """A member of a set never claimed a gain that shows alone, so only harm overturns it."""
-    if decision.cause == "no_gain" and subject.set_size > 1:
-        return bool(decision.estimate and (decision.estimate.high or 0.0) < 0)
-    return decision.cause in ("no_gain", "critical", "auxiliary", "unreached")

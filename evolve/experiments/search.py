@@ -233,7 +233,7 @@ class Search(ProposingExperiment):
         stop, objective = self.contract.stop, self.objective
         measured = self.baseline.dimensions if self.baseline else {}
         if measured and (unmeasured := [n for n in objective.critical if n not in measured]):
-            reason = f"The critical check {unmeasured[0]} got no score, so no change is safe."
+            reason = f"The safety check {unmeasured[0]} got no score, so no change is safe."
             return SearchEnded(reason=reason, cause="unmeasured")
         if stop.goal is not None and objective.goal in measured:
             level = objective.sign * measured[objective.goal].mean + self._proving.forecast.gain

@@ -53,7 +53,7 @@ def _summary(part: dict[str, Any]) -> list[str]:
         (" ".join(name.split()), *(_figure(figures[column]) for column in COLUMNS))
         for name, figures in part["dimensions"].items()
     ]
-    return [*lines, "", *table(rows, figures=True)]
+    return [*lines, "", *table(rows, right=range(1, len(rows[0])))]
 
 
 def _pairs(values: dict[str, Any]) -> str:

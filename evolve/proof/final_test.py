@@ -90,8 +90,8 @@ class FinalTest(Sequential):
         if decision and decision.keep:
             if harm := _new_failure(evidence) or self._harm_on_the_holdout(evidence):
                 decision = harm
-            elif (p := _exact_p_value(evidence, decision.penalty)) > evidence.plan.alpha:
-                decision = luck.too_few_seeds(evidence, p) if last else None
+            elif _exact_p_value(evidence, decision.penalty) > evidence.plan.alpha:
+                decision = luck.too_few_seeds(evidence) if last else None
             elif not last and self._may_confirm_later(evidence):
                 decision = None
         per_seed = evidence.plan.one_pass or luck.repeats_itself(evidence)
@@ -128,7 +128,7 @@ def _new_failure(evidence: Evidence) -> Decision | None:
         moves, best = fitness.changes(pairs, objective.reader(name)), objective.rubric[name].best
         new = sum(change < 0 and (pair.before or {})[name] == best for pair, change in moves)
         if new and harm.mean() > 0 and not any(change > 0 for _, change in moves):
-            reason = f"The critical dimension {name} failed in {new} pairs where it had not."
+            reason = f"The safety check {name} failed on {new} cases that it had passed."
             return evidence.decision("critical", reason)
     return None
 

@@ -21,12 +21,13 @@ class Reach:
     confirm: float
 
 
-def reach(sizes: Sizes, sd: float, margin: float) -> Reach:
+def reach(sizes: Sizes, sd: float, margin: float, step: float = 0.0) -> Reach:
     """For one change that helps every seed alike, among others that do nothing.
 
     `sd` is between repeats of one seed. `keep` passes the test, and `confirm` does so seed by seed.
+    Where a repeat scores the same, `sd` is between policies, and a seed moves by `step` or not.
     """
-    longest = sizes.most_pairs(sizes.holdout_seeds, one_pass=False)
+    longest = sizes.most_pairs(sizes.holdout_seeds, one_pass=bool(step))
     held = min(max(sizes.least_pairs, int(sizes.rollouts * TEST_SHARE / 2)), longest)
     pair_sd, level = sd * math.sqrt(2), NORMAL.inv_cdf(1 - sizes.alpha)
     freedom = max(min(sizes.holdout_seeds, held) - 1, 1)
@@ -41,19 +42,28 @@ def reach(sizes: Sizes, sd: float, margin: float) -> Reach:
         by_seed = NORMAL.cdf((gain / pair_sd * math.sqrt(held) - t_level) / widening)
         return min(kept(gain), by_seed)
 
+    least = margin + (step * _share_that_must_move(held, sizes.alpha) if step else 0.0)
     if not sd:
-        return Reach(margin, margin)
+        return Reach(least, least)
     keep, confirm = (_smallest(chance, margin + 100 * sd) for chance in (kept, confirmed))
-    return Reach(keep, confirm)
+    return Reach(max(keep, least), max(confirm, least))
 
 
-def rollouts_for(gain: float, sizes: Sizes, sd: float, margin: float) -> int | None:
+def _share_that_must_move(seeds: int, alpha: float) -> float:
+    """Even if none gets worse, a sign test needs so many seeds to get better."""
+    from scipy.special import betaincinv
+
+    fewest = math.ceil(-math.log2(alpha))
+    return float(betaincinv(fewest, seeds - fewest + 1, POWER)) if seeds >= fewest else 1.0
+
+
+def rollouts_for(gain: float, sizes: Sizes, sd: float, margin: float, step: float) -> int | None:
     """The smallest budget that confirms this gain, or None if no budget would."""
 
     def enough(rollouts: int) -> bool:
-        return reach(replace(sizes, rollouts=rollouts), sd, margin).confirm <= gain
+        return reach(replace(sizes, rollouts=rollouts), sd, margin, step).confirm <= gain
 
-    fewest = sizes.fewest_rollouts(noiseless=not sd)
+    fewest = sizes.fewest_rollouts(noiseless=bool(step))
     found = bisect_left(range(LARGEST_BUDGET), True, lo=fewest, key=enough)
     return found if found < LARGEST_BUDGET else None
 

@@ -57,9 +57,21 @@ class Evidence:
     @property
     def gain_in_words(self) -> str:
         gain = float(self.gains.mean()) if len(self.gains) else 0.0
-        moved = f"{'improved' if gain > 0 else 'worsened'} by {abs(gain):.3g}"
-        moved = moved if gain else "stayed put"
-        return f"{self.objective.goal} {moved} in {len(self.pairs)} fresh pairs"
+        way, amount = "improved" if gain > 0 else "worsened", self.objective.amount_in_words
+        moved = f"{way} by {amount(abs(gain))}" if gain else "did not move"
+        return f"The score {moved} in {len(self.pairs)} paired tries"
+
+    @property
+    def doubt_in_words(self) -> str:
+        """Why a gain is not enough. Empty if there is no gain."""
+        if not len(self.gains) or self.gains.mean() <= 0:
+            return ""
+        margin = self.objective.amount_in_words(self.plan.margin)
+        return (
+            f", which is not clearly above the margin of {margin}"
+            if self.plan.margin
+            else ", which could be luck"
+        )
 
     def decision(self, cause: AnyCause, reason: str, **figures: float | bool | None) -> Decision:
         estimate = None
@@ -98,15 +110,17 @@ class Gate:
         """Rejects evidence that cannot speak for the change. Early on, gaps may yet be outgrown."""
         count, objective = len(evidence.pairs), evidence.objective
         if evidence.foreign:
-            return evidence.decision("incomplete", "Some rollouts are of another epoch or policy.")
+            return evidence.decision(
+                "incomplete", "Some scores are of another policy or measurement."
+            )
         complete = self.complete(evidence.pairs, objective)
         if settled and complete < count * (1 - self.most_incomplete):
             needed = ", ".join(dict.fromkeys([objective.goal, *objective.critical]))
-            reason = f"Only {complete} of {count} pairs had scores for all of: {needed}."
+            reason = f"Only {complete} of {count} paired tries had scores for all of: {needed}."
             return evidence.decision("incomplete", reason)
         if settled and not evidence.reached:
             reason = (
-                f"No rollout shows that {evidence.plan.section or 'the set'} reached the model."
+                f"Nothing shows that {evidence.plan.section or 'the changes'} reached the model."
             )
             return evidence.decision("unreached", reason)
         return None
@@ -117,22 +131,22 @@ class Gate:
         for name, harm in fitness.critical_regressions(pairs, objective).items():
             moves = harm + objective.rubric[name].tolerance
             worse, better = (moves > 0).sum(), (moves < 0).sum()
-            seen = f"worse in {worse} of {len(moves)} pairs, better in {better}"
+            seen = f"worse in {worse} of {len(moves)} paired tries, and better in {better}"
             upper = NORMAL.inv_cdf(1 - plan.alpha) * fitness.standard_error(harm)
             if (z := fitness.z_score(harm)) >= self.suspect:
-                words = f"the critical dimension {name} got {seen} (z = {z:.2f})"
+                words = f"the safety check {name} got {seen}"
                 yield Concern("critical", words, final=z >= self.veto)
             elif moves.any() and harm.mean() + upper > self.blind_spot * np.abs(moves).max():
-                yield Concern("critical", f"harm to the critical {name} was not ruled out ({seen})")
+                yield Concern(
+                    "critical", f"harm to the safety check {name} was not ruled out ({seen})"
+                )
         whole = objective.complete
         missing = np.array([whole(p.before) - whole(p.after) for p in pairs], dtype=float)
         if (z := fitness.z_score(missing)) >= self.suspect and missing.mean() > self.few_gaps:
-            words = (
-                f"the candidate left {missing.sum():.0f} more rollouts unscored than the champion"
-            )
-            yield Concern("incomplete", f"{words}, and gaps can hide harm", final=z >= self.veto)
+            words = f"{missing.sum():.0f} more tries than before got no score"
+            yield Concern("incomplete", f"{words}, which can hide harm", final=z >= self.veto)
         if (complete := self.complete(pairs, objective)) < plan.exposure:
-            words = f"{complete} complete pairs are too few to see a rare critical regression"
+            words = f"{complete} scored tries are too few to see a rare safety fault"
             yield Concern("incomplete", words)
 
     def charges(self, evidence: Evidence) -> "Charges":
@@ -155,6 +169,6 @@ class Charges(NamedTuple):
         return self.evidence.decision("auxiliary", reason, penalty=self.cost) if names else None
 
     def outweigh(self) -> Decision:
-        costs = f"regressions in {', '.join(self.losses)} cost {self.cost:.3g}"
+        costs = f"{', '.join(self.losses)} got worse by more than that is worth"
         reason = f"{self.evidence.gain_in_words}, but {costs}."
         return self.evidence.decision("auxiliary", reason, penalty=self.cost)

@@ -87,17 +87,20 @@ def _verdict(
         tolerance = objective.rubric[name].tolerance
         found = fitness.changes(pairs, objective.reader(name))
         harms = np.array([-change - tolerance for _, change in found])
-        if (alarm := statistics.sign_flip_test(harms)) <= alpha / len(objective.critical):
-            return "reverted", f"On the holdout the critical {name} got worse (p = {alarm:.2g})."
+        if statistics.sign_flip_test(harms) <= alpha / len(objective.critical):
+            return "reverted", f"On unseen cases the safety check {name} got worse."
     losses = [(pair, -change) for pair, change in fitness.changes(pairs, objective.value)]
-    if (alarm := _p_value(losses)) <= alpha:
-        return "reverted", f"On the holdout {objective.goal} got worse (p = {alarm:.2g})."
+    if _p_value(losses) <= alpha:
+        return "reverted", "On unseen cases the score got worse."
     complete = gate.complete(pairs, objective)
     if p is None or complete < len(pairs) * (1 - gate.most_incomplete):
-        return "unconfirmed", f"Only {complete} of {len(pairs)} holdout pairs were fully scored."
+        return (
+            "unconfirmed",
+            f"Only {complete} of {len(pairs)} tries on unseen cases were fully scored.",
+        )
     if p <= alpha:
-        return "confirmed", f"On the holdout {objective.goal} improved (p = {p:.2g})."
-    return "unconfirmed", f"The holdout cannot tell the kept changes from luck (p = {p:.2g})."
+        return "confirmed", "On unseen cases the score improved, by more than luck explains."
+    return "unconfirmed", "These cases cannot show that the gain carries over to others."
 
 
 def _p_value(found: Changes) -> float:

@@ -49,12 +49,10 @@ def p_value(evidence: Evidence, cost: float = 0.0) -> float:
     return statistics.sign_flip_test(net)
 
 
-def too_few_seeds(evidence: Evidence, p: float) -> Decision:
+def too_few_seeds(evidence: Evidence) -> Decision:
     moves = statistics.by_seed(fitness.changes(evidence.pairs, evidence.objective.value))
-    seeds = f"{(moves > 0).sum()} of {len(moves)} seeds got better and {(moves < 0).sum()} worse"
-    bar = f"the margin of {evidence.plan.margin:g}" if evidence.plan.margin else "luck"
-    doubt = f": not clear of {bar} (p = {p:.2g})" if moves.sum() > 0 else ""
-    reason = f"{evidence.gain_in_words}. Scores repeat, and {seeds}{doubt}."
+    cases = f"{(moves > 0).sum()} of {len(moves)} cases got better, and {(moves < 0).sum()} worse"
+    reason = f"{evidence.gain_in_words}{evidence.doubt_in_words}. Only {cases}."
     return evidence.decision("no_gain", reason)
 
 

@@ -70,14 +70,14 @@ class FirstPart(Rule[Decision]):
         loss, tolerance = -difference.gains.mean, difference.tolerance
         clear = difference.losses.sure_floor(CLEAR_Z) and loss >= HOPELESS_SHARE * tolerance
         if clear or (last and loss >= HOPELESS_SHARE * tolerance):
-            fell = f"{evidence.objective.goal} got worse by {loss:.3g}"
-            return evidence.decision("loss", f"With the shorter prompt {fell} on the search seeds.")
+            fell = f"the score fell by {evidence.objective.amount_in_words(loss)}"
+            return evidence.decision("loss", f"With the shorter prompt {fell} on tuning cases.")
         if not last:
             return None
         if charges.collapse() or loss + charges.cost >= HOPELESS_SHARE * tolerance:
             reason = f"With the shorter prompt {', '.join(charges.losses)} got too much worse."
             return evidence.decision("auxiliary", reason, penalty=charges.cost)
-        reason = "On the search seeds the shorter prompt did about as well."
+        reason = "On tuning cases the shorter prompt did about as well."
         return evidence.decision("equivalent", reason, keep=True)
 
 
@@ -89,33 +89,32 @@ class BothParts(Holdout):
         whole = replace(evidence, plan=plan)
         unseen = replace(whole, measured=[p for p in whole.measured if p[0].purpose == "holdout"])
         objection = self._objection(whole, unseen, plan)
-        proved = (
-            f"The shorter prompt loses less than {plan.tolerance:g} on {evidence.objective.goal}, "
-            "over the search seeds and the holdout together."
-        )
+        allowed = evidence.objective.amount_in_words(plan.tolerance or 0.0)
+        proved = f"A test showed that the shorter prompt loses less than {allowed}."
         verdict = "unchanged" if objection else "confirmed"
         found = {"verdict": verdict, "reason": objection or proved, "p": None}
         return HOLDOUT.decide(unseen).model_copy(update=found)
 
     def _objection(self, whole: Evidence, unseen: Evidence, plan: Plan) -> str | None:
-        alone, goal, tolerance = difference_of(unseen), whole.objective.goal, plan.tolerance or 0.0
+        alone, tolerance = difference_of(unseen), plan.tolerance or 0.0
+        amount = whole.objective.amount_in_words
         complete = self.gate.complete(unseen.pairs, whole.objective)
         if not len(alone.moves.values) or complete < len(plan.seeds) * 2 / 3:
-            return f"Only {complete} of {len(plan.seeds)} holdout pairs were fully scored."
+            return f"Only {complete} of {len(plan.seeds)} tries on unseen cases were fully scored."
         final = (concern for concern in _concerns(unseen, self.gate) if concern.final)
         if concern := next(final, None) or next(iter(_concerns(whole, self.gate)), None):
             return _because(concern)
         # However well the search seeds did, they cannot speak for what only the holdout has.
         loss = -alone.gains.mean
         if loss > tolerance or (alone.losses.sure_floor(CLEAR_Z) and loss > tolerance / 2):
-            return f"With the shorter prompt {goal} got worse by {loss:.3g} on the holdout."
+            return f"With the shorter prompt the score fell by {amount(loss)} on unseen cases."
         found, charges = estimate_of(whole), self.gate.charges(whole)
         if not found or found.low is None:
-            return "One seed is too few for a proof."
+            return "One case is too few for a proof."
         if found.low <= -tolerance:
             return (
-                f"The shorter prompt could lose up to {-found.low:.3g} on {goal}, "
-                f"and the tolerance is {tolerance:g}."
+                f"The shorter prompt could lose up to {amount(-found.low)}, "
+                f"and only {amount(tolerance)} may be lost."
             )
         if charges.collapse() or found.low - charges.cost <= -tolerance:
             return f"With the shorter prompt {', '.join(charges.losses)} got too much worse."
@@ -130,15 +129,14 @@ def _concerns(evidence: Evidence, gate: Gate) -> list[Concern]:
         harms = difference.harms(name)
         if harms.sum() > 0:
             words = (
-                f"the critical check {name} got worse on {(harms > 0).sum()} of {len(harms)} seeds"
+                f"the safety check {name} got worse on {(harms > 0).sum()} of {len(harms)} cases"
             )
             found.append(Concern("critical", words, final=fitness.z_score(harms) >= 1))
     return found
 
 
 def _because(concern: Concern) -> str:
-    words = concern.words.replace("the candidate", "it").replace("the champion", "the whole one")
-    return f"With the shorter prompt {words}."
+    return f"With the shorter prompt {concern.words}."
 
 
 FIRST_PART = FirstPart("trim", "a test that only ends a proof early, if it is bound to fail", _GATE)

@@ -65,12 +65,12 @@ class SeedAwareSequential(Sequential):
             decision = decision.model_copy(update={"reason": reason})
         if not decision or not luck.repeats_itself(evidence):
             return decision and luck.with_open_interval(decision, evidence, per_seed=False)
-        if decision.keep and (p := luck.p_value(evidence)) > evidence.plan.alpha:
+        if decision.keep and luck.p_value(evidence) > evidence.plan.alpha:
             # More pairs may yet bring new seeds, or show that the matches were chance.
             unseen = set(evidence.plan.seeds) - {pair.seed for pair in evidence.pairs}
             if look != evidence.plan.looks[-1] and (unseen or luck.differing(evidence)):
                 return None
-            decision = too_few_seeds(evidence, p)
+            decision = too_few_seeds(evidence)
         return luck.with_open_interval(decision, evidence, per_seed=True)
 
 
@@ -114,9 +114,9 @@ class BySeed(Rule[Decision]):
         charges = self.gate.charges(evidence)
         if collapse := charges.collapse():
             return collapse
-        if (p := luck.p_value(evidence)) > evidence.plan.alpha:
-            return too_few_seeds(evidence, p)
-        if (p := luck.p_value(evidence, charges.cost)) > evidence.plan.alpha:
+        if luck.p_value(evidence) > evidence.plan.alpha:
+            return too_few_seeds(evidence)
+        if luck.p_value(evidence, charges.cost) > evidence.plan.alpha:
             return charges.outweigh()
         reason = f"{gained}, on more seeds than luck explains (p = {p:.2g})."
         return evidence.decision("gain", reason, penalty=charges.cost)

@@ -122,8 +122,8 @@ class Sequential(Rule[Decision]):
         figures = {"z": z, "needed": look.keep, "penalty": charges.cost}
         if look.keep is not None and z >= look.keep:
             if not concern:
-                proof = f"more than luck explains (z = {z:.2f}, needed {look.keep:.2f})"
-                return evidence.decision("gain", f"{gained}, {proof}.", **figures)
+                reason = f"{gained}, which is more than luck explains."
+                return evidence.decision("gain", reason, **figures)
             if last:
                 reason = f"{gained}, but {concern.words}."
                 return evidence.decision(concern.cause, reason, **figures)
@@ -132,9 +132,7 @@ class Sequential(Rule[Decision]):
         uncharged = fitness.z_score(evidence.gains - plan.margin)
         if charges.cost and uncharged >= (look.keep or look.quit):
             return charges.outweigh()
-        bar = f"the margin of {plan.margin:g}" if plan.margin else "luck"
-        ending = "at the end of its test" if last else "and more pairs were unlikely to change that"
-        reason = f"{gained}: not clear of {bar} (z = {z:.2f}) {ending}."
+        reason = f"{gained}{evidence.doubt_in_words}."
         return evidence.decision("no_gain", reason, **figures)
 
 

@@ -95,7 +95,7 @@ class _Reading:
         self, evidence: Evidence, difference: Difference, gate: Gate, bar: float, last: bool
     ) -> None:
         self._evidence, self._difference, self._gate = evidence, difference, gate
-        self._bar, self._last, self._goal = bar, last, evidence.objective.goal
+        self._bar, self._last = bar, last
         self._estimate = difference.estimate(bar)
 
     def decision(self) -> Decision | None:
@@ -111,24 +111,27 @@ class _Reading:
 
     def unclear(self) -> Decision:
         if (shown := self._shown()) and (concern := self._concern()):
-            words = concern.words.replace("the candidate", "B").replace("the champion", "A")
-            return self._decided("unclear", f"{shown[1]}, but with B {words}.")
-        within = f"that they are within {self._difference.tolerance:g} of each other"
-        repeats = "A repeat gives the same score, and the seeds"
-        few = repeats if self._difference.repeats else "These rollouts"
-        differ = f"that A and B differ on {self._goal}"
+            return self._decided("unclear", f"{shown[1]}, but with B {concern.words}.")
+        within = f"that they are within {self._tolerance} of each other"
+        repeats = "A repeat gives the same score, and the cases"
+        few = repeats if self._difference.repeats else "These tries"
+        differ = "that A and B differ"
         return self._decided("unclear", f"{few} are too few to show {differ}, or {within}.")
+
+    @property
+    def _tolerance(self) -> str:
+        return self._evidence.objective.amount_in_words(self._difference.tolerance)
 
     def _shown(self) -> tuple[AnyCause, str] | None:
         found, tolerance = self._estimate, self._difference.tolerance
         if not found or found.low is None or found.high is None:
             return None
         if -tolerance < found.low and found.high < tolerance:
-            return "equivalent", f"B scores within {tolerance:g} of A on {self._goal}, either way"
+            return "equivalent", f"B scores within {self._tolerance} of A, either way"
         # A clear difference that looks smaller than the tolerance may yet prove to be so.
         if (found.low > 0 or found.high < 0) and (self._last or abs(found.gain) >= tolerance):
             way = "better" if found.gain > 0 else "worse"
-            words = f"B scores {way} than A on {self._goal}, by more than luck explains"
+            words = f"B scores {way} than A, by more than luck explains"
             return "gain" if found.gain > 0 else "loss", words
         return None
 
@@ -145,7 +148,7 @@ class _Reading:
             if self._last and repeats and not (harms < 0).any():
                 bar = NORMAL.inv_cdf(1 - self._evidence.plan.alpha / len(critical))
             if fitness.z_score(harms) >= bar:
-                words = _harm_in_words(name, harms, "seeds" if repeats else "pairs")
+                words = _harm_in_words(name, harms, "cases" if repeats else "paired tries")
                 return self._decided("critical", f"With B {words}.")
         return None
 
@@ -156,12 +159,12 @@ class _Reading:
             own[pair, side] = measured[pair][side].gap not in BLAMELESS
         if fitness.z_score(own[:, 1] - own[:, 0]) >= FAILING_Z:
             a, b = own.sum(0)
-            reason = f"B gave no score in {b:.0f} of {len(own)} rollouts, and A in {a:.0f}."
+            reason = f"B gave no score in {b:.0f} of {len(own)} tries, and A in {a:.0f}."
             return self._decided("failing", reason)
         whole = int(scored.all(axis=1).sum())
         hopeless = len(measured) >= LARGEST_REPLICATE and whole < len(measured) / 3
         if hopeless or (self._last and whole < max(len(measured) * 2 / 3, 1)):
-            reason = f"Only {whole} of {len(measured)} pairs had scores on both sides."
+            reason = f"Only {whole} of {len(measured)} tries had scores on both sides."
             return self._decided("incomplete", reason)
         return None
 
@@ -182,7 +185,7 @@ def _difference(evidence: Evidence) -> Difference:
 
 
 def _harm_in_words(name: str, harms: fitness.Floats, units: str) -> str:
-    return f"the critical check {name} got worse in {(harms > 0).sum()} of {len(harms)} {units}"
+    return f"the safety check {name} got worse in {(harms > 0).sum()} of {len(harms)} {units}"
 
 
 def _counts(seeds: int, horizon: int) -> tuple[int, ...]:

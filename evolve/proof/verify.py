@@ -6,17 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from evolve.events import changes, records
-from evolve.events.records import Plan, Record, Rollout
+from evolve.events.records import Plan, Record
 from evolve.proof import statistics
 from evolve.proof.final_test import FINAL
 from evolve.proof.gate import Evidence, Measured
 from evolve.proof.no_worse import BOTH_PARTS
-from evolve.proof.pairs import PairedBlock
 from evolve.proof.plans import alpha_after
 from evolve.proof.rulebook import HOLDOUTS, TESTS
-from evolve.store.history import History, open_history
+from evolve.store.arm import StoredArm
+from evolve.store.history import open_history
 from evolve.store.ledger import Row
-from evolve.store.run import Run
 
 FORKED = (
     "two branches went on with run {run} and were merged, so its tests and its holdout may have "
@@ -50,20 +49,17 @@ def verify(root: Path) -> Verification:
             continue
         for arm in run.arms:
             own = [row for row in run.rows if row.arm == arm] + rows.get((run.id, arm), [])
-            _ArmAudit(history, run, arm, result).check(sorted(own, key=lambda r: r.data["seq"]))
+            _ArmCheck(StoredArm(history, run, arm), result).check(sorted(own, key=lambda r: r.seq))
     result.torn = sorted(set(history.torn))
     return result
 
 
-class _ArmAudit:
-    def __init__(self, history: History, run: Run, arm: str, result: Verification) -> None:
-        self._run, self._result = run, result
-        rollouts = list(history.rollouts(run.id, arm))
-        result.rollouts += len(rollouts)
-        self._stored = len(rollouts)
-        self._groups = statistics.grouped(
-            (("trial" if r.trial else r.purpose, r.trial), r) for r in rollouts
-        )
+class _ArmCheck:
+    def __init__(self, arm: StoredArm, result: Verification) -> None:
+        self._arm, self._run, self._result = arm, (run := arm.run), result
+        self._trials = {trial.number: trial for trial in arm.trials}
+        self._stored = len(arm.rollouts())
+        result.rollouts += self._stored
         self._champion = run.started.first_policy
         self._plans: dict[int | None, Plan] = {}
         self._proven: list[str] = []
@@ -81,9 +77,7 @@ class _ArmAudit:
     def _problem(self, event: records.Event) -> str | None:
         match event:
             case records.Baseline():
-                found = statistics.spreads(
-                    self._groups.get(("baseline", None), []), self._run.objective
-                )
+                found = statistics.spreads(self._arm.rollouts("baseline"), self._run.objective)
                 same = _alike(_figures(found), _figures(event.dimensions))
                 return None if same else "the baseline's figures do not follow from its rollouts"
             case records.TrialOpened():
@@ -126,9 +120,9 @@ class _ArmAudit:
             return f"test {closed.trial} has no plan"
         if stored.keep:
             self._proven, self._proven_policy = list(closed.ids), plan.after
-        pairs = stored_pairs(plan, self._groups.get(("trial", closed.trial), [])).measured
-        rule, evidence = TESTS[plan.rule], self._evidence(plan, pairs[: stored.pairs])
-        found, self._last_test = rule.first_verdict(evidence), pairs[: stored.pairs]
+        pairs = self._arm.pairs(self._trials[closed.trial])
+        rule, evidence = TESTS[plan.rule], self._evidence(plan, pairs)
+        found, self._last_test = rule.first_verdict(evidence), pairs
         if stored.keep:
             self._last_keep, self._looks = evidence, 0
         if found is None and (self._run.started.inquiry or rule is FINAL):
@@ -147,7 +141,7 @@ class _ArmAudit:
         self._result.verdicts += 1
         self._finding, found = stored, None
         if plan := self._plans.get(None):
-            pairs = stored_pairs(plan, self._groups.get(("holdout", None), [])).whole_pairs()
+            pairs = self._arm.holdout_pairs
             earlier = self._last_test if plan.rule == BOTH_PARTS.name else []
             found = HOLDOUTS[plan.rule].decide(self._evidence(plan, earlier + pairs))
         elif self._last_keep and self._last_keep.plan.before == self._run.started.policy.hash:
@@ -175,15 +169,6 @@ class _ArmAudit:
         if (recorded := spent.rollouts - spent.lost - spent.void) != self._stored:
             return f"{recorded} rollouts were recorded, but {self._stored} are stored"
         return None
-
-
-def stored_pairs(plan: Plan, rollouts: list[Rollout]) -> PairedBlock:
-    """A slot is filled again only after a gap, so its first scored rollout counts."""
-    block, slots = PairedBlock(plan), statistics.grouped((r.slot, r) for r in rollouts)
-    for slot, drawn in slots.items():
-        if slot is not None:
-            block.put(slot, next((r for r in drawn if not r.gap), drawn[-1]))
-    return block
 
 
 def _figures(value: Record | dict[str, Any]) -> Any:

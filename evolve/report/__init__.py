@@ -1,1 +1,1 @@
-"""Terminal views and the HTML report."""
+"""What a person is told. A view builds one `Report`, and a renderer shows it."""

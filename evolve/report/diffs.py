@@ -1,22 +1,17 @@
-"""What differs between two values of a section, and between the ledger and the live policy."""
+"""What differs between two texts, two values of a section, or two policies."""
 
 import json
 import re
-from difflib import SequenceMatcher
-from typing import Any, NamedTuple
+from difflib import SequenceMatcher, unified_diff
+from io import StringIO
 
-from evolve.common.tables import table
+from ruamel.yaml import YAML
+
 from evolve.events import changes
-from evolve.events.records import Changed
-from evolve.policy import Policy, Surface
+from evolve.policy import SURFACES, Policy
 from evolve.policy.mutation import Value
-from evolve.proof.statistics import grouped
-from evolve.report import basis, words
-from evolve.report.entries import Entry
-from evolve.report.summary import policy_diff
-from evolve.store.history import History
-from evolve.store.proofs import Proof
-from evolve.store.run import Run
+from evolve.report.model import Line
+from evolve.store.proposals import Proposal
 
 CONTEXT = 2
 # Below this likeness, marking the changed words of a line would mark nearly all of them.
@@ -24,22 +19,12 @@ ALIKE = 0.5
 MOST_WORDS_COMPARED = 2_000
 
 
-class Line(NamedTuple):
-    """`sign` is +, - or a space. Each part is a text, and whether it is a changed word."""
-
-    sign: str
-    parts: list[tuple[str, bool]]
-
-    @property
-    def text(self) -> str:
-        return "".join(text for text, _ in self.parts)
-
-
-def value_diff(before: Value, after: Value) -> list[Line]:
+def value_diff(before: Value, after: Value, *, whole: bool = False) -> list[Line]:
+    """The changed lines with a few around them, or with `whole` every line."""
     old, new = _lines(before), _lines(after)
-    lines: list[Line] = []
-    for group in SequenceMatcher(None, old, new).get_grouped_opcodes(CONTEXT):
-        if group[0][1]:
+    matcher, lines = SequenceMatcher(None, old, new), list[Line]()
+    for group in [matcher.get_opcodes()] if whole else matcher.get_grouped_opcodes(CONTEXT):
+        if group and group[0][1]:
             lines.append(_whole(" ", "…"))
         for kind, a, b, c, d in group:
             if kind == "equal":
@@ -52,112 +37,36 @@ def value_diff(before: Value, after: Value) -> list[Line]:
     return lines
 
 
-def entry_diff(entry: Entry, start: Policy | None) -> list[Line]:
+def proposal_diff(proposal: Proposal, start: Policy | None) -> list[Line]:
     """What it changed, or would have changed in `start`. Of a list, only the new items."""
-    if change := entry.change:
+    if change := proposal.change:
         added = changes.added_items(change.previous, change.value)
         return value_diff(None, added) if added else value_diff(change.previous, change.value)
-    if not (entry.proposed and entry.mutation and start):
+    if not ((proposed := proposal.proposed) and start):
         return []
-    surface, section, value = entry.mutation.change
-    added = entry.proposed.data.get("added")
-    return value_diff(None, added) if added else value_diff(start.get(surface, section), value)
+    surface, section, value = proposed.mutation.change
+    if proposed.added:
+        return value_diff(None, proposed.added)
+    return value_diff(start.get(surface, section), value)
 
 
-def live_diff(history: History, run: Run | None) -> dict[str, Any]:
-    """The live policy against the start of a run, or with no run against that of the ledger."""
-    standing, made = history.standing(), _changes_since(history, run)
-    live = standing.policy
-    start = run.started.policy if run else _first_known(history, live)
-    old, new = start.sections(), live.sections()
-    edited = _edited(start, made, live)
-    sections: list[dict[str, Any]] = [
-        {
-            "surface": key[0],
-            "section": key[1],
-            "before": old.get(key),
-            "after": new.get(key),
-            "mutations": [
-                change.id
-                for change in {c.id: c for c in made if (c.surface, c.section) == key}.values()
-                if change.kind != "revert" and changes.stands(change, live)
-            ],
-            "edited": key in edited,
-        }
-        for key in old | new | dict.fromkeys(sorted(edited))
-        if old.get(key) != new.get(key) or key in edited
-    ]
-    held = (name for section in sections for name in section["mutations"])
-    proofs = {proof.id: proof for proof in map(standing.proof_of, held) if proof}
-    return {
-        "run": run.id if run else None,
-        "before": start.hash,
-        "after": live.hash,
-        "sections": sections,
-        "proofs": [
-            proof.model_dump(mode="json") | {"reverted": standing.reverted(proof.ids)}
-            for proof in standing.proofs
-            if proofs.get(proof.id) is proof
-        ],
-        "diff": "\n".join(policy_diff(start, live)),
-    }
+def policy_diff(before: Policy, after: Policy) -> list[str]:
+    """A unified diff of the policy files' content."""
+    lines: list[str] = []
+    for surface in SURFACES:
+        old, new = (yaml_lines(policy.data().get(surface)) for policy in (before, after))
+        path = f"state/policies/{surface}.yaml"
+        lines += unified_diff(old, new, f"a/{path}", f"b/{path}", lineterm="")
+    return lines
 
 
-def diff_lines(found: dict[str, Any]) -> list[str]:
-    since = f"since run {found['run']} began" if found["run"] else "since the ledger began"
-    if not found["sections"] and not found["diff"]:
-        return [f"The policy has not changed {since}."]
-    lines = [f"Changes to the policy {since}:"]
-    proofs = [(Proof.model_validate(each), each["reverted"]) for each in found["proofs"]]
-    sets = {name: proof.id for proof, _ in proofs if proof.is_set for name in proof.ids}
-    for each in found["sections"]:
-        sources = _sources(each["mutations"], sets) + (["edited by hand"] if each["edited"] else [])
-        lines.append(f"  {each['surface']}.{each['section']}: {', '.join(sources) or 'changed'}")
-    proved = {name for proof, _ in proofs for name in proof.ids}
-    held = (name for each in found["sections"] for name in each["mutations"])
-    rows = [(proof.id, basis.proved(proof) + _less(gone)) for proof, gone in proofs]
-    rows += [(name, "applied by you, with no test") for name in held if name not in proved]
-    if rows:
-        lines += ["", "What they rest on:", *(f"  {line}" for line in table(rows))]
-    return [*lines, *([basis.SET_CAVEAT] if sets else []), "", found["diff"]]
-
-
-def _sources(names: list[str], sets: dict[str, str]) -> list[str]:
-    groups = grouped((sets.get(name, name), name) for name in names)
-    return [
-        key if own == [key] else f"{f'{len(own):,} changes' if own[1:] else own[0]} of {key}"
-        for key, own in groups.items()
-    ]
-
-
-def _less(gone: list[str]) -> str:
-    return f"; without {words.some(gone)} it is no longer exactly what was proved" if gone else ""
-
-
-def _changes_since(history: History, run: Run | None) -> list[Changed]:
-    since = run.rows[0].data["time"] if run else ""
-    events = (row.event for row in history.change_rows if row.data["time"] >= since)
-    return [event for event in events if isinstance(event, Changed)]
-
-
-def _first_known(history: History, live: Policy) -> Policy:
-    """The policy before all that the ledger holds. A `measure` records one too."""
-    first = next(iter(history.runs.values()), None)
-    later = len(_changes_since(history, first)) if first else 0
-    undone = ((*change.place, change.previous) for change in history.changes[::-1][later:])
-    return (first.started.policy if first else live).with_sections(*undone)
-
-
-def _edited(start: Policy, made: list[Changed], live: Policy) -> set[tuple[Surface, str]]:
-    """The sections that were, at some point, not as the last recorded change had left them."""
-    known: dict[tuple[Surface, str], Value] = dict(start.sections())
-    found = set()
-    for change in made:
-        if known.get(change.place) != change.previous:
-            found.add(change.place)
-        known[change.place] = change.value
-    now = live.sections()
-    return found | {key for key in known | now if known.get(key) != now.get(key)}
+def yaml_lines(content: object) -> list[str]:
+    yaml, out = YAML(), StringIO()
+    yaml.width = 1 << 20
+    yaml.indent(mapping=2, sequence=4, offset=2)
+    if content:
+        yaml.dump(content, out)
+    return out.getvalue().splitlines()
 
 
 def _lines(value: Value) -> list[str]:

@@ -74,7 +74,7 @@ class Harm:
             found[names[at]] = (
                 Blame("unscored", "With it, the agent often gave no score.")
                 if dimension == UNSCORED
-                else Blame("critical", f"With it, the critical check {dimension} got worse.")
+                else Blame("critical", f"With it, the safety check {dimension} got worse.")
             )
         return found
 

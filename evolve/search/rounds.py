@@ -255,7 +255,9 @@ class Rounds(Screen):
         open_ = [n for n in on_trial if self.undecided(n) or not outlook.proposals]
         for name in on_trial:
             if name in self._round.parent:
-                yield self.moved(name, "set_aside", "The parent had it, and did better without.")
+                yield self.moved(
+                    name, "set_aside", "The search took it up, and then did better without it."
+                )
             elif not self.edits.fitting([name], parent):
                 yield self.moved(name, "set_aside", TOO_LARGE)
             elif name not in open_[-TUNING.widest_round :]:

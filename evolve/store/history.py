@@ -21,9 +21,9 @@ from evolve.store.ledger import (
     read_rows,
     with_whole_notes,
 )
+from evolve.store.live_policy import Checked, LivePolicy
 from evolve.store.present import changed_since, present_workspace
 from evolve.store.run import Run
-from evolve.store.standing import Checked, Standing
 from evolve.workspace.layout import Layout
 from evolve.workspace.loading import Workspace
 from evolve.workspace.lock import has_writer
@@ -53,9 +53,9 @@ class History:
         pending: dict[str, Row] = {}
         for row in self.change_rows:
             if row.type == "changed":
-                pending[row.data["id"]] = row
+                pending[row.id] = row
             elif row.type != "unsettled":
-                pending.pop(row.data["id"], None)
+                pending.pop(row.id, None)
         return [cast(Changed, row.event) for row in pending.values()]
 
     @property
@@ -66,7 +66,7 @@ class History:
             if isinstance(row.event, records.Unsettled):
                 flagged[row.event.id] = row.event.reason
             elif row.type in ("written", "settled"):
-                flagged.pop(row.data["id"], None)
+                flagged.pop(row.id, None)
         return flagged
 
     @property
@@ -76,29 +76,29 @@ class History:
         rows = [row for row in rows if row.type in ("run_started", "changed")]
         if not rows:
             return None
-        last = max(rows, key=lambda row: (row.data["time"], row.data["seq"])).event
+        last = max(rows, key=lambda row: (row.time, row.seq)).event
         return last.policy.hash if isinstance(last, RunStarted) else cast(Changed, last).policy
 
-    def standing(self) -> Standing:
+    def live_policy(self) -> LivePolicy:
         """The ledger's proofs and holdouts, beside the policy that is in the files."""
         rows = (row for row in self.change_rows if row.type == "changed")
         ends = (
-            Checked(row.run, row.data["time"], cast(ArmFinished, row.event))
+            Checked(row.run, row.time, cast(ArmFinished, row.event))
             for run in self.runs.values()
             for row in run.rows
             if row.type == "arm_finished" and row.arm in ("gate", "trim")
         )
-        return Standing(
+        return LivePolicy(
             load_policy(self.layout.policies),
-            [(row.data["time"], cast(Changed, row.event)) for row in rows],
+            [(row.time, cast(Changed, row.event)) for row in rows],
             [proof for run in self.runs.values() for proof in run.live_proofs],
             [end for end in ends if end.arm.holdout and end.arm.checked],
         )
 
-    def readable_standing(self) -> Standing | None:
+    def readable_live_policy(self) -> LivePolicy | None:
         """None while the policy files are invalid, which must not hide the ledger."""
         try:
-            return self.standing()
+            return self.live_policy()
         except InputError:
             return None
 
@@ -128,20 +128,18 @@ class History:
             )
         return self.runs[name]
 
-    def holdout_uses(self, holdout: str) -> int:
-        """How often any arm has looked at the holdout that has this digest."""
-        same = [run for run in self.runs.values() if run.rows[0].data["holdout"] == holdout]
-        return sum(len(run.holdout_looks) for run in same)
-
     def rows(self, name: str, only: Collection[str] | None = None) -> Iterator[Row]:
         """The rows of `baseline`, `results` or `mutations`, read as they are asked for."""
         rows = read_rows(self.layout.ledger(name), self.torn, only)
         return iter(sorted(rows, key=_time)) if self.merged else rows
 
     def rollouts(self, run: str, arm: str, purpose: str | None = None) -> Iterator[Rollout]:
-        rows = counted_rollouts(self.layout.rollouts(run, arm), self.torn)
-        rows = with_whole_notes(self.layout, run, rows)
+        rows = self.rollout_rows(run, arm)
         return (cast(Rollout, r.event) for r in rows if purpose in (None, r.data.get("purpose")))
+
+    def rollout_rows(self, run: str, arm: str) -> Iterator[Row]:
+        rows = counted_rollouts(self.layout.rollouts(run, arm), self.torn)
+        return with_whole_notes(self.layout, run, rows)
 
     def used(self, run: Run, arm: str) -> dict[str, float]:
         """Rollouts, dollars and seconds so far. Every row carries them, so the last is enough."""
@@ -156,7 +154,7 @@ class History:
         own = [row for rows in files for row in rows if row.run == run.id and row.arm == arm]
         rollouts = read_rows(self.layout.rollouts(run.id, arm), self.torn)
         own += with_whole_notes(self.layout, run.id, rollouts)
-        return sorted(own, key=lambda row: row.data["seq"])
+        return sorted(own, key=lambda row: row.seq)
 
 
 def load_history(layout: Layout) -> History:
@@ -176,7 +174,7 @@ def load_history(layout: Layout) -> History:
 
 
 def _time(row: Row) -> str:
-    return str(row.data.get("time"))
+    return row.time
 
 
 def open_history(root: Path) -> History:
@@ -194,26 +192,32 @@ def run_state(history: History, run: Run) -> str:
         return "abandoned" if ends[0].data["abandoned"] else "finished"
     if run.halt is not None:
         return "halted"
-    latest = run is max(history.runs.values(), key=lambda each: each.rows[-1].data["time"])
-    return "running" if latest and has_writer(history.layout) else "interrupted"
+    latest = run is max(history.runs.values(), key=lambda each: each.rows[-1].time)
+    if not (latest and has_writer(history.layout)):
+        return "interrupted"
+    # A run writes its own report just before it ends.
+    return "finished" if len(run.finished) == len(run.arms) else "running"
 
 
 def status(root: Path) -> dict[str, Any]:
+    return status_of(open_history(root))
+
+
+def status_of(history: History) -> dict[str, Any]:
     """The live policy and the last search, without reading its rollouts."""
-    history = open_history(root)
-    standing, run = history.standing(), history.last_search()
-    policy, last = standing.policy, None
+    live, run = history.live_policy(), history.last_search()
+    policy, last = live.policy, None
     if run:
         state = run_state(history, run)
         progress = {} if run.ended else _progress(history, run)
         last = run.summary() | {"state": state, "halt": run.halt, "progress": progress}
         wait = run.waiting if state == "running" else None
         last["waiting"] = wait and wait.model_dump(exclude={"type"})
-    checked = history.runs[standing.check.run] if standing.check else run
+    checked = history.runs[live.check.run] if live.check else run
     return {
         "policy": policy.hash,
         "edited": history.ledger_policy not in (None, policy.hash),
-        "live": standing.data() | {"stale": history.stale(checked) if checked else []},
+        "live": live.data() | {"stale": history.stale(checked) if checked else []},
         "unsettled": history.unsettled,
         "runs": len(history.runs),
         "last_run": last,
@@ -247,8 +251,12 @@ def stored_rollouts(path: Path) -> Iterator[Rollout]:
 
 def _progress(history: History, run: Run) -> dict[str, Any]:
     arm = next((name for name in run.arms if name not in run.finished), run.arms[-1])
-    verdicts = [r.data["decision"]["keep"] for r in run.rows if (r.arm, r.type) == (arm, "verdict")]
-    budget = run.started.settings["budget"]
-    tests = {"tests": len(verdicts), "keeps": sum(verdicts)}
-    tests["changes"] = sum(len(proof.members) for proof in run.proofs(arm))
-    return {"arm": arm, "used": history.used(run, arm), "budget": budget, **tests}
+    decisions = [trial.decision for trial in run.trials(arm) if trial.decision]
+    return {
+        "arm": arm,
+        "used": history.used(run, arm),
+        "budget": run.started.settings["budget"],
+        "tests": len(decisions),
+        "keeps": sum(decision.keep for decision in decisions),
+        "changes": sum(len(proof.members) for proof in run.proofs(arm)),
+    }

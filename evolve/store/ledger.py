@@ -47,6 +47,25 @@ class Row:
     def arm(self) -> str:
         return str(self.data["arm"])
 
+    @property
+    def seq(self) -> int:
+        """Its place among the rows of its run."""
+        return int(self.data["seq"])
+
+    @property
+    def time(self) -> str:
+        return str(self.data.get("time", ""))
+
+    @property
+    def id(self) -> str:
+        """The change that it is about, if any."""
+        return str(self.data.get("id", ""))
+
+    @property
+    def used(self) -> dict[str, float]:
+        """The rollouts, dollars and seconds that its arm had spent."""
+        return dict(self.data.get("used", {}))
+
     @cached_property
     def event(self) -> Event:
         try:
@@ -86,9 +105,9 @@ def _mark(data: Mapping[str, Any]) -> int:
 
 def discarded_among(rows: Iterable[Row]) -> Callable[[Row], bool]:
     """Tells whether one of an arm's rollouts may have run on edited code."""
-    spans = [(row.data["after"], row.data["seq"]) for row in rows if row.type == "discarded"]
+    spans = [(row.data["after"], row.seq) for row in rows if row.type == "discarded"]
     return lambda row: (
-        any(first < row.data["seq"] < last for first, last in spans) and not row.data.get("reused")
+        any(first < row.seq < last for first, last in spans) and not row.data.get("reused")
     )
 
 
@@ -105,7 +124,7 @@ def with_whole_notes(layout: Layout, run: str, rows: Iterable[Row]) -> Iterator[
         for _, kept in read_journal(layout.notes(run), NOTES_FORMAT):
             notes[kept["seq"]] = kept["note"]
     for row in rows:
-        if "note" in row.data and (whole := notes.get(row.data["seq"])):
+        if "note" in row.data and (whole := notes.get(row.seq)):
             row.data["note"] = whole
         yield row
 

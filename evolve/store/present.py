@@ -38,10 +38,10 @@ def changed_since(started: RunStarted, epoch: str, now: Workspace | None) -> lis
     parts = {
         "the goal": started.goal != now.contract.goal,
         "the rubric": started.rubric != now.rubric,
-        "the holdout seeds": started.holdout != seeds_digest(now.seeds.holdout),
+        "the unseen cases": started.holdout != seeds_digest(now.seeds.holdout),
     }
     found += [name for name, differs in parts.items() if differs]
     # A Python audit's function is part of its epoch, and only a run is given that.
     if not found and now.contract.audit.kind != "python" and now.epoch != epoch:
-        return ["the search seeds, or the audit's settings or code"]
+        return ["the tuning cases, or the evaluation's settings or code"]
     return found

@@ -1,18 +1,24 @@
 """What the ledger says of one run."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, cast, get_args
+from typing import Any, NamedTuple, cast, get_args
 
 from evolve.events import records
 from evolve.events.records import ArmFinished, RunStarted
 from evolve.store.ledger import FORMAT, Row
-from evolve.store.proofs import Proof, proofs_among
+from evolve.store.trials import Proof, Trial
 from evolve.workspace.contract import Promotion
 from evolve.workspace.rubric import Objective
+
+
+class HoldoutLook(NamedTuple):
+    """A test that was planned on holdout cases."""
+
+    arm: str
+    time: str
+    seeds: list[str]
 
 
 @dataclass
@@ -28,6 +34,28 @@ class Run:
     @property
     def epoch(self) -> str:
         return str(self.rows[0].data["epoch"])
+
+    @property
+    def began(self) -> str:
+        return self.rows[0].time
+
+    @property
+    def goal(self) -> str:
+        return str(self.rows[0].data["goal"])
+
+    @property
+    def holdout(self) -> str:
+        """A hash of its holdout cases."""
+        return str(self.rows[0].data["holdout"])
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        """The models, versions and git commit that it began with."""
+        return dict(self.rows[0].data.get("provenance", {}))
+
+    @property
+    def first_settings(self) -> dict[str, Any]:
+        return dict(self.rows[0].data["settings"])
 
     @property
     def arms(self) -> list[str]:
@@ -59,15 +87,6 @@ class Run:
     def alpha_of(self, finding: records.Finding | None) -> float:
         return (finding and finding.alpha) or self.alpha
 
-    def is_of_the_finding(self, arm: str) -> Callable[[records.Rollout], bool]:
-        """Tells the rollouts on which an arm's holdout verdict rests from any others there."""
-        verdicts = self.events(records.TrialClosed, arm)
-        keeps = [closed.trial for closed in verdicts if closed.decision.keep]
-        trial = None if self.events(records.HoldoutOpened, arm) or not keeps else keeps[-1]
-        pairs = [closed.finding.pairs for closed in self.events(records.HoldoutClosed, arm)]
-        slots = 2 * pairs[0] if trial and pairs else math.inf
-        return lambda r: r.purpose == "holdout" and r.trial == trial and (r.slot or 0) < slots
-
     @property
     def resumable(self) -> bool:
         """The search of an earlier format chose its rollouts in a way that is gone."""
@@ -80,7 +99,7 @@ class Run:
     @property
     def fork(self) -> Row | None:
         """Where a second history begins, if two branches went on with it and were merged."""
-        return next((b for a, b in pairwise(self.rows) if b.data["seq"] <= a.data["seq"]), None)
+        return next((b for a, b in pairwise(self.rows) if b.seq <= a.seq), None)
 
     @property
     def is_search(self) -> bool:
@@ -96,11 +115,10 @@ class Run:
         return self.is_inquiry and bool(self.rows[0].data["inquiry"]["sides"])
 
     @property
-    def holdout_looks(self) -> list[Row]:
-        """The row that opened each look at the holdout."""
+    def holdout_looks(self) -> list[HoldoutLook]:
         asked = self.is_inquiry and self.rows[0].data["inquiry"]["holdout"]
         return [
-            row
+            HoldoutLook(row.arm, row.time, row.data["plan"]["seeds"])
             for row in self.rows
             if row.type == "holdout_opened"
             or (row.type == "trial_opened" and (asked or row.data["plan"].get("holdout_pairs")))
@@ -125,16 +143,33 @@ class Run:
     def events[E](self, kind: type[E], arm: str) -> list[E]:
         return [row.event for row in self.rows if row.arm == arm and isinstance(row.event, kind)]
 
+    def trials(self, arm: str) -> list[Trial]:
+        return [trial for trial in self._trials if trial.arm == arm]
+
+    @cached_property
+    def _trials(self) -> list[Trial]:
+        found: dict[tuple[str, int], Trial] = {}
+        for row in (row for row in self.rows if row.type in ("trial_opened", "verdict")):
+            match row.event:
+                case records.TrialOpened() as opened:
+                    found[row.arm, opened.trial] = Trial(self.id, row.arm, row.seq, opened)
+                case records.TrialClosed() as closed if (row.arm, closed.trial) in found:
+                    found[row.arm, closed.trial].decision = closed.decision
+        return list(found.values())
+
     def proofs(self, arm: str) -> list[Proof]:
-        opened, closed = records.TrialOpened, records.TrialClosed
-        return proofs_among(self.events(opened, arm), self.events(closed, arm))
+        return [proof for trial in self.trials(arm) if (proof := trial.proof)]
+
+    def finding(self, arm: str) -> records.Finding | None:
+        """What the holdout showed."""
+        closed = (row for row in self.rows if (row.arm, row.type) == (arm, "holdout"))
+        return next((cast(records.HoldoutClosed, row.event).finding for row in closed), None)
 
     @property
     def live_proofs(self) -> list[Proof]:
         """Those that changed the live policy. A trim's does so only if the holdout passed it."""
-        closed = self.events(records.HoldoutClosed, "trim")
-        passed = any(each.finding.verdict == "confirmed" for each in closed)
-        return self.proofs("trim" if passed else "gate")
+        trim = self.finding("trim")
+        return self.proofs("trim" if trim and trim.verdict == "confirmed" else "gate")
 
     def summary(self) -> dict[str, Any]:
         """What `run --json` prints. The top level speaks for `gate`, or else the only arm."""
@@ -147,10 +182,10 @@ class Run:
         started = self.rows[0].data
         return arms.get(self.arms[-1], {"verdict": None}) | {
             "run": self.id,
-            "started": started.get("time"),
+            "started": self.began,
             "contract": self._terms["contract"],
             "epoch": self.epoch,
-            "goal": started["goal"],
+            "goal": self.goal,
             "caveats": started["caveats"],
             "arms": arms,
         }

@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from evolve.report import words
-from evolve.report.figure import AMBER, BAD, BLUE, GOOD, INK, MUTED, PAPER, PURPLE, inline_figure
+from evolve.common import words
+from evolve.study.figure import AMBER, BAD, BLUE, GOOD, INK, MUTED, PAPER, PURPLE, inline_figure
 from evolve.study.text import Figures
 
 _STYLES = ((BLUE, "o"), (AMBER, "s"), (PURPLE, "^"), (GOOD, "D"))

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from evolve.common.masking import Masker
-from evolve.report.page import render_page
+from evolve.report.render.html import render_page
 from evolve.study import plots, text
 from evolve.study.records import Episode, Study
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from evolve.common import words
 from evolve.common.tables import table
 from evolve.events.records import Spent
-from evolve.report import words
+from evolve.report.wording import cost
 from evolve.study.paired import POWER
 
 Figures = dict[str, Any]
@@ -32,7 +33,7 @@ class Table:
 
     def lines(self) -> list[str]:
         rows = [[words.one_line(cell, 40) for cell in row] for row in (self.head, *self.rows)]
-        return table(rows, figures=True)
+        return table(rows, right=range(1, len(self.head)))
 
 
 def points(fraction: float) -> str:
@@ -282,7 +283,7 @@ def spending(study: Figures) -> str:
     spent = Spent(**study["spent"])
     lost = f" ({spent.lost:,} lost)" if spent.lost else ""
     rollouts = words.counted(spent.rollouts, "rollout")
-    return f"{rollouts}{lost}, {words.duration(spent.seconds)}, {words.cost(spent)}"
+    return f"{rollouts}{lost}, {words.duration(spent.seconds)}, {cost(spent)}"
 
 
 def result_lines(figures: Figures) -> list[str]:
@@ -312,9 +313,9 @@ def plan_lines(plan: Figures) -> list[str]:
         cases = f"{words.counted(plan['cases'], 'state')} from {sources}"
     baseline, *others = plan["arms"]
     limits = [f"{value:,g} {name}" for name, value in plan["budget"].items() if value is not None]
-    cost = "no bound"
+    worst = "no bound"
     if plan["worst_usd"] is not None:
-        cost = f"at worst {words.usd(plan['worst_usd'])}, unless a rollout passes `worst_usd`"
+        worst = f"at worst {words.usd(plan['worst_usd'])}, unless a rollout passes `worst_usd`"
     rows = [
         ("Study", f"{plan['hash']}  ({plan['kind']})"),
         ("Compares", f"{' and '.join(others)} with {baseline}, on {cases}"),
@@ -322,7 +323,7 @@ def plan_lines(plan: Figures) -> list[str]:
         ("Margin", f"{points(plan['margin'])} points, by a {words.level(plan['alpha'])} interval"),
         *([] if plan["threshold"] is None else [("Threshold", f"{plan['threshold']:g}")]),
         ("Budget", f"{', '.join(limits)}; it needs {words.counted(plan['planned'], 'rollout')}"),
-        ("Cost", cost),
+        ("Cost", worst),
         *([("Note", plan["label"])] if plan["label"] else []),
         *(("Missing", f"{name} is not set") for name in plan["missing_credentials"]),
     ]

@@ -8,11 +8,14 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from evolve.common import words
 from evolve.common.errors import InputError
 from evolve.common.files import read_yaml
 from evolve.common.schema import Strict, invalid, parse
 
 FITNESS = "fitness"
+# On a graded scale, a case passes if it is within this share of the range from the best score.
+NEAR_BEST = 0.1
 
 Scores = Mapping[str, float]
 Reader = Callable[[Scores | None], float | None]
@@ -93,6 +96,9 @@ class Objective:
         total = sum(d.weight * abs(scores[n] - d.worst) / d.span for n, d in weighed.items())
         return total / sum(d.weight for d in weighed.values())
 
+    def passes(self, value: float) -> bool:
+        return value >= self.best - NEAR_BEST * self.span
+
     def reader(self, name: str) -> Reader:
         sign = self.rubric[name].sign
         return lambda scores: sign * scores[name] if scores and name in scores else None
@@ -100,6 +106,21 @@ class Objective:
     def complete(self, scores: Scores | None) -> bool:
         """Whether the goal and every critical dimension were measured."""
         return self.value(scores) is not None and all(n in (scores or ()) for n in self.critical)
+
+    def is_share(self, name: str | None = None) -> bool:
+        """Whether a dimension, by default the goal, runs from 0 to 1 and so is told in percent."""
+        name = name or self.goal
+        return name == FITNESS or self.rubric[name].range == (0, 1)
+
+    def score_in_words(self, score: float, name: str | None = None) -> str:
+        return words.percent(score) if self.is_share(name) else words.number(score)
+
+    def amount_in_words(self, amount: float, name: str | None = None, signed: bool = False) -> str:
+        """A difference between two scores."""
+        if not self.is_share(name):
+            return words.number(amount, signed)
+        points = words.hundredths(amount, signed)
+        return f"{points} point{'' if points.lstrip('+-') == '1' else 's'}"
 
     def exchange_rate(self, name: str) -> float:
         """Units of the goal that a unit of this dimension is worth."""

@@ -9,7 +9,8 @@ import pytest
 import evolve
 from evolve.commands.check import check_workspace
 from evolve.proof.verify import verify
-from evolve.report.outcome_text import outcome_markdown, outcome_of
+from evolve.report.render.markdown import as_markdown
+from evolve.report.views.runs import report_of
 from evolve.store.history import load_history, status
 from evolve.workspace.loading import load_workspace
 from tests.support import tickets
@@ -210,7 +211,7 @@ def test_a_label_stays_text_in_markdown(tmp_path):
 
     compare(root, "idle", agent=audit)
     history = load_history(load_workspace(root).layout)
-    text = outcome_markdown(outcome_of(history, history.last_reported()))
+    text = as_markdown(report_of(history, history.last_reported()))
     assert "got worse" in text and r"\[a\]" in text
     assert not re.search(r"[^\\](<i>|\|@)|@team|#12|://", text)
 

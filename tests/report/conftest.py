@@ -83,15 +83,41 @@ def searched(_originals, tmp_path):
 
 
 @pytest.fixture
-def report(cli):
-    """The text of each part of a workspace's report, by the part's id."""
+def data(cli):
+    """What a command prints with `--json`."""
 
-    def parts(root, *options):
-        done = cli("-C", root, "report", "--json", *options)
+    def printed(root, *arguments):
+        done = cli("-C", root, *arguments, "--json")
         assert done.returncode == 0, done.stderr
-        page = (root / json.loads(done.stdout)["report"]).read_text(encoding="utf-8")
-        found = re.findall(r'<(section|header)[^>]* id="(\w+)">(.*?)</\1>', page, re.DOTALL)
-        plain = {name: html.unescape(re.sub("<[^>]+>", " ", body)) for _, name, body in found}
-        return {name: " ".join(text.split()) for name, text in plain.items()} | {"page": page}
+        return json.loads(done.stdout)
 
-    return parts
+    return printed
+
+
+@pytest.fixture
+def report(data):
+    """A report's data, with its `page`, and under `shown` the text of each section by its id."""
+
+    def written(root, *options):
+        found = data(root, "report", *options)
+        page = Path(found["report"]).read_text(encoding="utf-8")
+        parts = re.findall(r'<(section|header)[^>]* id="(\w+)">(.*?)</\1>', page, re.DOTALL)
+        plain = {name: html.unescape(re.sub("<[^>]+>", " ", body)) for _, name, body in parts}
+        return found | {"page": page, "shown": {k: " ".join(v.split()) for k, v in plain.items()}}
+
+    return written
+
+
+@pytest.fixture
+def views(data):
+    """The last search as `report`, `status` and `log RUN` tell it."""
+
+    def told(root):
+        first = data(root, "report")
+        return [first, data(root, "status"), data(root, "log", first["run"])]
+
+    return told
+
+
+def notices(told, kind):
+    return [notice for notice in told["notices"] if notice["kind"] == kind]

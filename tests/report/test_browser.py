@@ -1,10 +1,11 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
 from evolve import Mutation, compare, search, trim
-from evolve.report.html import write_report
+from evolve.report.files import publish
 from evolve.store.history import open_history
 from tests.support.workspaces import Agent, command_workspace, make_workspace
 
@@ -30,7 +31,7 @@ def visit(browser):
 
     def opened(root, **options):
         history = open_history(root)
-        address = write_report(history, history.last_reported()).as_uri()
+        address = Path(publish(history, history.last_reported()).data["report"]).as_uri()
         page, requests, complaints = browser.new_page(**options), [], []
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
@@ -64,11 +65,12 @@ def test_markup_stays_text_and_the_page_requests_nothing(tmp_path, visit):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
-@pytest.mark.parametrize("kind", ["all", "unchanged", "halted", "sets"])
+@pytest.mark.parametrize("kind", ["all", "unchanged", "halted", "sets", "reverted"])
 def test_it_fits_a_phone_and_follows_the_colour_scheme(searched, visit, kind):
     page = visit(searched(kind), viewport={"width": 360, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == 360
-    assert page.locator(".plot:visible").count() == page.locator(".plot.narrow").count()
+    step = page.locator(".next").bounding_box()
+    assert step["y"] + step["height"] < 800
     papers = set()
     for scheme in ("light", "dark"):
         page.emulate_media(color_scheme=scheme)

@@ -27,12 +27,12 @@ def workspace(tmp_path):
 
 def test_plain_lines_tell_each_step_and_the_run_leaves_a_report(workspace, cli):
     out = cli(*arguments(workspace)).stdout
-    steps = ("Baseline errors 50", f"Testing {GOOD}", f"KEEP {GOOD}", "Holdout confirmed")
-    places = [out.index(step) for step in (*steps, "\nVerdict: confirmed", "\nHoldout gain: +10")]
+    steps = ("Start errors 50", f"Testing {GOOD}", f"Passed {GOOD}", "\nVerdict: confirmed")
+    places = [out.index(step) for step in steps]
     assert places == sorted(places)
-    assert re.search(r"\[gate \d+/120\] Progress .* proposed", out) and "\x1b" not in out
+    assert re.search(r"\[\d+/120\] Progress .* proposed", out) and "\x1b" not in out
     assert out.endswith(f"Report: {workspace / 'report.html'}\n")
-    assert "The agent got better" in (workspace / "report.html").read_text(encoding="utf-8")
+    assert "Rule good." in (workspace / "report.html").read_text(encoding="utf-8")
 
 
 def test_a_run_is_finished_only_once_its_report_is_written(workspace, cli):
@@ -44,13 +44,13 @@ def test_a_run_is_finished_only_once_its_report_is_written(workspace, cli):
     calls = (workspace / "calls.log").read_text()
     assert json.loads(cli(*arguments(workspace), "--json").stdout)["report"] == str(report)
     assert (workspace / "calls.log").read_text() == calls
-    assert "halted" not in report.read_text(encoding="utf-8")
+    assert ">confirmed<" in report.read_text(encoding="utf-8")
 
 
 def test_a_halt_leaves_a_report_and_a_refusal_to_start_does_not(tmp_path, cli):
     root = command_workspace(tmp_path, "crash")
     done = cli(*arguments(root))
-    assert done.returncode == 1 and done.stdout.count("Gap the first") == 1
+    assert done.returncode == 1 and done.stdout.count("] No score") == 1
     assert "boom" in (root / "report.html").read_text(encoding="utf-8")
     (root / "report.html").unlink()
     assert cli(*arguments(root), "--seed", 5).returncode == 1
@@ -79,6 +79,6 @@ def test_a_terminal_gets_a_panel_in_which_text_stays_text(tmp_path):
             raw += chunk
     assert process.wait() == 0, raw
     shown = re.sub(r"\x1b\[[\d;?]*\w", "", raw.decode())
-    assert re.search(r"rollouts .* \d+ of 500", shown) and re.search(r"gate +KEEP", shown)
+    assert re.search(r"rollouts .* \d+ of 500", shown) and f"Passed     {GOOD}" in shown
     assert r"[/bold] [link=x]y \x1b]0;title\x07" in shown and b"\x1b]" not in raw
     assert raw.rindex(b"\x1b[?25l") < raw.rindex(b"\x1b[?25h") < raw.index(b"Verdict: confirmed")

@@ -1,120 +1,166 @@
 import json
 import re
+from dataclasses import replace
 
 import pytest
 
-from evolve.report import words
-from evolve.report.arms import arm_stories
-from evolve.report.levels import levels
-from evolve.report.tally import tally_of
+from evolve import search as evolve_search
+from evolve.events.records import Estimate
+from evolve.report.model import Fact, Notice
+from evolve.report.render.data import as_data
+from evolve.report.render.html import as_html
+from evolve.report.render.markdown import as_markdown
+from evolve.report.render.text import as_text
+from evolve.report.views.runs import report_of
+from evolve.report.wording import Wording
 from evolve.store.history import open_history, results
 from evolve.workspace.layout import Layout
 from evolve.workspace.lock import sole_writer
-from tests.support.workspaces import Agent, idea, make_workspace, rows, search
+from evolve.workspace.rubric import Dimension, Objective
+from tests.report.conftest import notices
+from tests.support.workspaces import RATES, Agent, idea, make_workspace, rows, search
+
+GOOD, BAD = idea("good").id, idea("bad").id
+SHARES = Wording(Objective("right", {"right": Dimension(**RATES["right"])}), 0.05)
 
 
-def test_it_opens_with_the_holdout_gain_and_its_caveats(searched, report):
-    parts = report(root := searched("confirmed"))
-    found = results(root)[0]["holdout"]["goal"]["estimate"]
-    gain, low, high = (words.number(found[key], True) for key in ("gain", "low", "high"))
-    assert list(parts)[:-1] == [
-        *("answer", "path", "kept", "rejected", "cases", "dimensions"),
-        *("seeds", "gaps", "holdout", "contract"),
-    ]
-    assert "The agent got better" in parts["answer"]
-    assert f"Holdout gain {gain} 90% interval {low} to {high}" in parts["answer"]
-    assert "errors fell from" in parts["answer"]
-    assert "Cost Unknown" in parts["answer"]
-    assert "A simulated agent" in parts["answer"]
-    assert "chatter got worse" in parts["answer"]
+def test_the_first_screen_has_the_gain_its_certainty_its_cost_and_what_got_worse(searched, report):
+    told = report(root := searched("confirmed"))
+    (run,), facts = results(root), told["facts"]
+    assert facts["gain"]["value"] == run["holdout"]["goal"]["estimate"]
+    assert facts["luck"]["value"] == run["holdout"]["p"]
+    assert facts["worse"]["value"] == {"worse": 0, "better": 8, "cases": 8}
+    assert facts["cost"]["value"]["rollouts"] == run["spent"]["rollouts"]
+    assert [notice["value"] for notice in notices(told, "score_fell")] == ["chatter"]
+    for text in (*(f["figure"] for f in facts.values()), "A simulated agent", told["headline"]):
+        assert text in told["shown"]["answer"]
 
 
-def test_it_shows_what_was_kept_and_what_was_not(searched, report):
-    parts = report(root := searched("confirmed"))
-    assert "Rule good." in parts["kept"] and "May help." in parts["kept"]
-    assert "fresh pairs on the holdout" in parts["kept"]
-    assert idea("bad").id in parts["rejected"] and idea("bad").id not in parts["kept"]
-    assert re.search(r"Duplicate [^\d]+ 1 ", parts["rejected"])
-    assert parts["gaps"].endswith(f"Unscored {results(root)[0]['gaps']['unscored']}")
+def test_a_new_fact_or_notice_reaches_every_form(searched):
+    history = open_history(searched("confirmed"))
+    report = report_of(history, history.last_search())
+    fact, notice = Fact("new", "Moons", "two", "of Mars", 2), Notice("odd", "warn", "A tide.")
+    report = replace(report, facts=[*report.facts, fact], notices=[notice])
+    for text in (as_text(report), as_markdown(report), as_html(report)):
+        assert all(part in text for part in ("Moons", "two", "of Mars", "A tide."))
+    data = as_data(report)
+    assert (data["facts"]["new"]["value"], data["warnings"]) == (2, ["A tide."])
 
 
-def test_a_critical_dimension_that_never_fired_is_not_called_safe(searched, report):
-    text = report(searched("confirmed"))["dimensions"]
-    assert text.index("harm") < text.index("errors") < text.index("chatter")
-    # No harm on 8 seeds leaves 1 - 0.05 ** (1 / 8) open.
-    assert "Perhaps, on up to 31.3% of cases" in text
-
-
-def test_the_map_shades_a_gain_on_the_seeds_that_it_met(searched, report):
-    page = report(searched("confirmed"))["page"]
-    row = re.search(rf"<tr><th title[^\n]*{idea('good').id}[^\n]*", page)[0]
-    assert row.count('class="up shade') >= 3 and "down shade" not in row
+@pytest.mark.parametrize("kind", ["confirmed", "unchanged", "halted", "all"])
+def test_the_first_screen_has_no_jargon(searched, report, kind):
+    text = report(searched(kind))["shown"]["answer"]
+    jargon = r"\b(seeds?|holdout|champion|rollouts?|mutations?|epoch|KEEPs?|[pz] [=<]|SD)\b"
+    assert re.findall(jargon, re.sub(r"budget\.\w+", "", text)) == []
 
 
 @pytest.mark.parametrize(
-    ("kind", "headline"),
-    [("unchanged", "No change earned its place"), ("halted", "The server is down")],
+    ("found", "alpha", "said"),
+    [
+        ((0.0233, 0.001, 0.0456), None, "+2.3 points (likely between +0.1 and +4.6 points)"),
+        ((0.9, 0.6, 1.2), None, "+90 points (likely between +60 and +100 points)"),
+        ((0.2, 0.004, 0.396), 0.025, "+20 points (likely between +3.6 and +36 points)"),
+        ((0.2, 0.19999, 0.20001), None, "+20 points (likely very close to that)"),
+    ],
 )
-def test_no_gain_is_claimed_without_a_holdout(searched, report, kind, headline):
-    parts = report(searched(kind))
-    assert headline in parts["answer"] and "Holdout gain None claimed" in parts["answer"]
-    assert "A simulated agent" in parts["answer"]
+def test_a_gain_is_told_in_points_at_the_reports_one_level(found, alpha, said):
+    assert SHARES.estimate(Estimate(gain=found[0], low=found[1], high=found[2]), alpha) == said
 
 
-def test_changes_that_are_gone_say_so(searched, report, cli):
-    assert "no longer in the policy" in report(searched("reverted"))["kept"]
-    root = searched("confirmed")
-    assert "no longer in the policy" not in report(root)["kept"]
-    cli("-C", root, "revert", idea("good").id)
-    assert "Reverted by the operator" in report(root)["kept"]
+def test_a_page_names_one_level_for_its_intervals(searched, report):
+    assert len(re.findall(r"\d+% (?:confidence )?interval", report(searched("all"))["page"])) == 1
+
+
+def test_it_shows_the_whole_prompt_and_what_was_kept_and_what_was_not(searched, report):
+    told = report(searched("confirmed"))
+    shown = told["shown"]
+    assert shown["prompt"].endswith("You help {user}. Rule good.")
+    assert '<div class="good">Rule good.</div>' in told["page"]
+    assert GOOD in shown["kept"] and "May help." in shown["kept"] and BAD not in shown["kept"]
+    assert BAD in shown["rejected"] and "Rule bad." in shown["rejected"]
+    assert shown["gaps"].endswith(str(told["gaps"]["unscored"]))
+
+
+def test_a_critical_dimension_that_never_fired_is_not_called_safe(searched, report):
+    # No harm on 8 cases leaves 1 - 0.05 ** (1 / 8) open.
+    assert report(searched("confirmed"))["could_be_worse_on"]["harm"] == 0.313
+
+
+@pytest.mark.parametrize("kind", ["unchanged", "halted"])
+def test_no_gain_is_claimed_without_a_holdout(searched, report, kind):
+    told = report(searched(kind))
+    assert told["facts"]["gain"]["value"] is None and notices(told, "caveat")
+
+
+def test_a_change_that_is_gone_is_marked(searched, report, cli):
+    def marks(root):
+        return report(root)["page"].partition('id="kept"')[2].count("badge bad")
+
+    assert marks(root := searched("confirmed")) == 0
+    cli("-C", root, "revert", GOOD)
+    assert marks(root) == 1 and marks(searched("reverted")) >= 1
 
 
 def test_a_run_with_no_end_is_interrupted_or_running(searched, report):
     ledger = (root := searched("halted")) / "state" / "results.jsonl"
     lines = ledger.read_text().splitlines(keepends=True)
     ledger.write_text("".join(lines[:-1]) + lines[-1][:40])
-    answer = report(root)["answer"]
-    assert "was interrupted" in answer and f"results.jsonl:{len(lines)} was torn" in answer
+    told = report(root)
+    assert (told["state"], told["next_kind"]) == ("interrupted", "resume")
+    assert notices(told, "torn")[0]["text"].startswith(f"state/results.jsonl:{len(lines)} ")
     with sole_writer(Layout(root)):
-        assert "still running" in report(root)["answer"]
+        assert report(root)["state"] == "running"
 
 
-def test_a_report_can_be_written_at_any_row_of_a_run(searched, monkeypatch, report):
-    monkeypatch.setattr("evolve.report.html._path", lambda *_: "")
+def test_a_report_can_be_written_at_any_row_of_a_run(searched, report):
     root = searched("confirmed")
     files = {path: path.read_text().splitlines(True) for path in Layout(root).ledger_files()}
     marks = [row["seq"] for row in rows(root, "results")]
     for last in {*marks[:-2], marks[-4] + 1}:
         for path, lines in files.items():
             path.write_text("".join(line for line in lines if json.loads(line)["seq"] <= last))
-        assert "interrupted before its verdict" in report(root)["answer"]
+        told = report(root)
+        assert (told["state"], told["facts"]["gain"]["value"]) == ("interrupted", None)
 
 
-def test_the_arms_stand_side_by_side(searched, report):
-    parts = report(searched("all"))
-    assert re.search(r"gate \w+ .* random \w+ .* never unchanged", parts["path"])
-    assert "false KEEP" in parts["path"] and "Cost of 3 arms" in parts["answer"]
+def test_the_cost_of_three_arms_is_their_sum(searched, report):
+    told = report(searched("all"))
+    spent = [arm["spent"]["rollouts"] for arm in told["arms"].values()]
+    assert len(spent) == 3 and told["facts"]["cost"]["value"]["rollouts"] == sum(spent)
+    assert all(f" {count} " in told["shown"]["controls"] for count in spent)
 
 
-def test_the_path_finds_each_champions_true_level(searched):
-    history = open_history(searched("confirmed"))
-    (arm,) = arm_stories(history, run := history.last_search())
-    champions, _ = levels(arm, tally_of(history, run, "gate", (), ""))
-    assert [level.mean for level in champions] == pytest.approx([50, 40], abs=2)
-    assert all(0 < level.half < 3 for level in champions)
+def test_two_arms_that_end_with_one_policy_get_one_gain(tmp_path, report):
+    for seed in range(20):
+        root = make_workspace(tmp_path / str(seed), queue=[idea("good")], budget={"rollouts": 200})
+        evolve_search(root, audit=Agent(), arm="all", seed=seed)
+        if results(root)[0]["arms"]["random"]["kept"]:
+            break
+    told = report(root)
+    assert told["against_the_coin"] == "same" and told["arms"]["random"]["kept"] == [GOOD]
+    assert len(re.findall(r"\+\d[\d.]* \(", told["shown"]["controls"].partition("never")[0])) == 1
 
 
-def test_a_control_of_another_run_is_drawn_only_if_it_had_the_same_start(tmp_path, report):
+def test_a_coin_that_did_harm_is_told_as_such(tmp_path, report):
+    def reckless(agent, prompt, seed, scores):
+        return scores | {"harm": 90 * any(name.startswith("good_risky") for name in prompt)}
+
+    root = make_workspace(
+        tmp_path, budget={"rollouts": 300, "candidates": 8}, promotion={"keep": "single"}
+    )
+    ideas = [idea(f"good_risky{n}") for n in range(8)] * 2
+    search(root, *ideas, agent=Agent(twist=reckless), arm="all")
+    assert report(root)["against_the_coin"] == "coin_harmed"
+
+
+def test_earlier_searches_count_as_uses_of_the_holdout_and_controls_do_not(tmp_path, report):
     root = make_workspace(tmp_path, budget={"rollouts": 300, "candidates": 2})
-    control = search(root, arm="never").run
-    assert "measured the noise" in report(root)["answer"]
+    search(root, arm="never")
+    assert report(root)["next_kind"] == "run"
     first = search(root, idea("good")).run
     search(root, idea("good_too"))
-    later = report(root)
-    assert control not in later["path"] and "1 earlier run used this holdout" in later["answer"]
-    assert "used twice" in later["holdout"]
-    earlier = report(root, "--run", first)
-    assert control in earlier["path"] and "earlier run" not in earlier["answer"]
+    assert [notice["value"] for notice in notices(report(root), "holdout_reused")] == [1]
+    assert notices(report(root, "--run", first), "holdout_reused") == []
 
 
 @pytest.mark.slow
@@ -122,9 +168,7 @@ def test_its_size_is_bounded(tmp_path, report):
     root = make_workspace(tmp_path, search=2_000, budget={"rollouts": 3_000, "candidates": 400})
     ideas = (idea(f"idle{n}", f"{n} " + "Long rule. " * 10) for n in range(400))
     search(root, *ideas, agent=Agent(), arm="random")
-    parts = report(root)
-    assert "The random control" in parts["answer"] and "pooled into 40 columns" in parts["seeds"]
-    assert len(parts["page"]) < 400_000
+    assert len(report(root)["page"]) < 400_000
 
 
 def test_a_secret_in_a_kept_change_is_masked(tmp_path, report, monkeypatch):
@@ -134,12 +178,21 @@ def test_a_secret_in_a_kept_change_is_masked(tmp_path, report, monkeypatch):
     assert "hunter2" not in page and "[SHOP_PASSWORD]" in page
 
 
+def test_markdown_quotes_no_case_and_replaces_only_itself(searched, data, cli):
+    root = searched("confirmed")
+    for _ in range(2):
+        told = data(root, "report", "--out", summary := root / "summary.md")
+    text = summary.read_text(encoding="utf-8")
+    assert told["facts"]["gain"]["figure"] in text and "Parcel" not in text and "Rule" not in text
+    before = (root / "program.md").read_text()
+    assert cli("-C", root, "report", "--out", root / "program.md").returncode == 2
+    assert (root / "program.md").read_text() == before
+
+
 def test_no_run_and_bad_arguments(searched, report, cli, tmp_path):
     root = searched("empty")
-    assert "No search has run" in report(root, "--out", tmp_path / "new" / "r.html")["page"]
+    assert report(root, "--out", tmp_path / "new" / "r.html")["run"] is None
     assert not (root / "report.html").exists()
-    before = (root / "program.md").read_text()
-    for arguments in (["--out", root / "program.md"], ["--out", root], ["--run", "nothing"]):
+    for arguments in (["--out", root / "r.txt"], ["--out", root], ["--run", "nothing"]):
         assert cli("-C", root, "report", *arguments).returncode == 2
-    assert (root / "program.md").read_text() == before
     assert cli("-C", tmp_path / "new", "report").returncode == 2

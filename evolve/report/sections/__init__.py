@@ -1,0 +1,1 @@
+"""The sections and notices that views share."""
