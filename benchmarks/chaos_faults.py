@@ -15,7 +15,7 @@ from pathlib import Path
 import evolve.agent
 from evolve.commands.run import Hooks, Request, execute
 from evolve.common.errors import EvolveError
-from evolve.engine.outages import waiting
+from evolve.engine.outages import backoff
 from evolve.store.history import results
 from evolve.workspace.loading import load_workspace
 from tests.support.workspaces import commit_all, idea, make_workspace
@@ -92,7 +92,7 @@ class Night:
             (self.books / "failing").unlink(missing_ok=True)
 
     def _live(self, say) -> None:
-        waiting.clock = self
+        backoff.clock = self
         if self._disk_is_full.value:
             self._fill_the_disk()
         request = Request(["gate"], self.seed, approval=True, propose=self._propose)

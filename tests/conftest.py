@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from evolve.cli.app import main
-from evolve.engine.outages import waiting
+from evolve.engine.outages import backoff
 from tests.support.outages import SimulatedClock
 from tests.support.warm import run_module
 
@@ -28,7 +28,7 @@ def _no_real_credentials(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
     """A wait for an outage takes no time."""
-    monkeypatch.setattr(waiting, "clock", clock := SimulatedClock())
+    monkeypatch.setattr(backoff, "clock", clock := SimulatedClock())
     return clock
 
 

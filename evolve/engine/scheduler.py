@@ -9,8 +9,8 @@ from typing import NamedTuple
 from evolve.common.errors import EvolveError
 from evolve.engine.dispatch import Dispatcher, Work
 from evolve.engine.experiment import Experiment
-from evolve.engine.outages import waiting
-from evolve.engine.outages.lookout import Lookout
+from evolve.engine.outages import backoff
+from evolve.engine.outages.breaker import CircuitBreaker, State
 from evolve.engine.outages.mutator_watch import MutatorWatch
 from evolve.engine.recorder import Recorder
 from evolve.events import records
@@ -36,7 +36,7 @@ class Scheduler:
         self._dispatcher = Dispatcher[Drawn | Offer](
             experiment.budget, self._receive, recorder.ledger.sync, instrument.auditor.inline
         )
-        self._lookout, self._mutator = Lookout(experiment), MutatorWatch(experiment)
+        self._breaker, self._mutator = CircuitBreaker(experiment), MutatorWatch(experiment)
         self._check_numbers, self._check_runs = count(), False
         # A run that is resumed with no more budget is judged on the rollouts that it has.
         self._accepts_shortfall = experiment.shortfall() is not None
@@ -86,30 +86,30 @@ class Scheduler:
         try:
             self._dispatcher.collect_the_last(wait=self._instrument.auditor.stop())
         finally:
-            self._record(self._lookout.stop())
+            self._record(self._breaker.stop())
         if lost := self._experiment.budget.running:
             self._recorder.record(records.Lost(count=lost))
 
     def _fill_or_wait(self) -> None:
-        dispatcher, lookout, budget = self._dispatcher, self._lookout, self._experiment.budget
-        wait = lookout.seconds_to_wait * bool(budget.startable()) or self._mutator.seconds_to_wait
+        dispatcher, breaker, budget = self._dispatcher, self._breaker, self._experiment.budget
+        wait = breaker.seconds_to_wait * bool(budget.startable()) or self._mutator.seconds_to_wait
         # Without its mutator, a search would spend its budget on the ideas that it has.
         if wait or self._mutator.outage:
             if not dispatcher.working:
                 self._nap(wait)
             return
-        if lookout.wants_a_check and not self._check_runs:
+        if breaker.wants_a_check and not self._check_runs:
             dispatcher.fill(self._check, min(dispatcher.busy + 1, budget.slots))
-        if not lookout.checking:
-            dispatcher.fill(self._next_work, lookout.pace.slots)
+        if breaker.state is State.CLOSED:
+            dispatcher.fill(self._next_work, breaker.concurrency.slots)
         if not dispatcher.busy and budget.running:
-            self._record(lookout.idle(can_check=budget.startable() > 0))
+            self._record(breaker.idle(can_check=budget.startable() > 0))
 
     def _nap(self, seconds: float) -> None:
         began = time.monotonic()
         self._recorder.ledger.sync()
         try:
-            waiting.clock.sleep(min(seconds, NAP_SECONDS))
+            backoff.clock.sleep(min(seconds, NAP_SECONDS))
         finally:
             self._recorder.leave_out(time.monotonic() - began)
         self._idle_turns = 0
@@ -121,7 +121,7 @@ class Scheduler:
             result, began = received
             self._check_runs &= result.purpose != "check"
             self._record(
-                self._lookout.take(result, began) if result.type == "rollout" else [result]
+                self._breaker.take(result, began) if result.type == "rollout" else [result]
             )
         elif proposer := self._experiment.proposer:
             news = self._mutator.take(received)
@@ -133,18 +133,18 @@ class Scheduler:
             self._recorder.record(event)
 
     def _next_work(self, affordable: int) -> Work[Drawn | Offer] | None:
-        batch = self._lookout.pace.batch(self._instrument.auditor.batch)
+        batch = self._breaker.concurrency.batch(self._instrument.auditor.batch)
         orders = self._experiment.orders(min(batch, affordable))
         return self._work(orders) if orders else None
 
     def _check(self, affordable: int) -> Work[Drawn | Offer]:
-        checks = self._experiment.health_checks(self._lookout.scored_seeds)
+        checks = self._experiment.health_checks(self._breaker.scored_seeds)
         self._check_runs = True
         return self._work([checks[next(self._check_numbers) % len(checks)]])
 
     def _work(self, orders: list[Order]) -> Work[Drawn | Offer]:
         measure = partial(self._instrument.measure, orders, self._experiment.budget.launched)
-        began = self._lookout.seen
+        began = self._breaker.results
         return Work(
             lambda: (Drawn(result, began) for result in measure()),
             len(orders),
@@ -154,7 +154,7 @@ class Scheduler:
     def _failure(self) -> str | None:
         """Why the run must halt: the audit or the mutator keeps failing."""
         experiment = self._experiment
-        if halt := self._lookout.halt or self._mutator.halt:
+        if halt := self._breaker.halt or self._mutator.halt:
             return halt
         if not self._accepts_shortfall and (halt := experiment.shortfall()):
             return halt

@@ -174,6 +174,23 @@ def test_what_waiting_cannot_mend_halts_at_once_and_decides_nothing(tmp_path, st
     assert not [rollout for rollout in stored_rollouts(tmp_path) if rollout.gap]
 
 
+@pytest.mark.parametrize("stop", [{"outage_minutes": 1}, {"failures_in_a_row": 7}])
+def test_a_wait_or_a_halt_does_not_quote_a_holdout_seed(tmp_path, stop):
+    started = during(tmp_path, "trial", after=0)
+    agent, failed_on = Agent(), []
+
+    def audit(policy, seed):
+        if started(None) and (failed_on or seed.id.startswith("h")):
+            failed_on.append(seed.id)
+            raise RuntimeError(f"Cannot read: {seed.text}")
+        return agent(policy, seed)
+
+    with pytest.raises(EvolveError) as halt:
+        evolve.search(workspace(tmp_path, stop=stop), audit=audit)
+    assert failed_on[-1].startswith("h")
+    assert "Parcel h" not in f"{halt.value} {rows(tmp_path, 'results', 'waiting')}"
+
+
 def test_a_stated_limit_on_failures_holds_in_an_outage(tmp_path):
     provider = Provider(Agent(), during(tmp_path, "trial"))
     with pytest.raises(EvolveError, match="7 rollouts in a row failed"):

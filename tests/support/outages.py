@@ -3,7 +3,7 @@
 import random
 import threading
 
-from evolve.engine.outages import waiting
+from evolve.engine.outages import backoff
 
 
 class SimulatedClock:
@@ -33,10 +33,10 @@ class Provider:
     def __call__(self, *given):
         with self.lock:
             self.calls += 1
-            waiting.clock.sleep(self.pace)
+            backoff.clock.sleep(self.pace)
             if self.began is None and self.starts(self):
-                self.began = waiting.clock.now()
-            down = self.began is not None and waiting.clock.now() < self.began + self.seconds
+                self.began = backoff.clock.now()
+            down = self.began is not None and backoff.clock.now() < self.began + self.seconds
             if not (down and self.rng.random() < self.share):
                 return self.function(*given)
             self.failed += 1

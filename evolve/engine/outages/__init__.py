@@ -1,1 +1,1 @@
-"""An outage decides nothing and costs little. Start reading at `lookout.py`."""
+"""An outage decides nothing and costs little. Start reading at `breaker.py`."""

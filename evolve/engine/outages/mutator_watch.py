@@ -4,8 +4,8 @@ import re
 
 from evolve.common.protocol import Gap
 from evolve.engine.experiment import Experiment
+from evolve.engine.outages.backoff import Backoff, counts_all, may_pass
 from evolve.engine.outages.symptoms import symptom_of
-from evolve.engine.outages.waiting import Outage, counts_all, may_pass
 from evolve.events.records import Event
 from evolve.mutators.base import Offer
 
@@ -19,7 +19,7 @@ _MISTAKE = re.compile(
 class MutatorWatch:
     def __init__(self, experiment: Experiment) -> None:
         self._experiment, self._in_a_row, self._error = experiment, 0, ""
-        self.outage: Outage | None = None
+        self.outage: Backoff | None = None
 
     @property
     def halt(self) -> str | None:
@@ -45,7 +45,7 @@ class MutatorWatch:
         if not passing or (doubtful and not symptom.outside):
             self.outage = None
             return []
-        self.outage = self.outage or Outage("mutator", experiment.contract.stop)
+        self.outage = self.outage or Backoff("mutator", experiment.contract.stop)
         return [*self.outage.wait(offer.error, symptom.wait)]
 
     def end(self) -> list[Event]:

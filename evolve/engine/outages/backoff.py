@@ -36,8 +36,8 @@ def counts_all(stop: Stop) -> bool:
     return {"failures_in_a_row", "outage_minutes"} & stop.model_fields_set == {"failures_in_a_row"}
 
 
-class Outage:
-    """`wasted` counts its void rollouts. `halt` says why the run must not go on."""
+class Backoff:
+    """Exponential backoff through one outage. `wasted` counts its void rollouts."""
 
     def __init__(self, source: Literal["audit", "mutator"], stop: Stop) -> None:
         self._source, self._minutes = source, stop.outage_minutes
