@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evolve.events.records import Estimate, Rollout
+from evolve.events.records import Estimate
 from evolve.proof.boundary import NORMAL
 from evolve.proof.fitness import Floats
 from evolve.search.culprits import losses
 from evolve.search.effects import standing
-from evolve.workspace.rubric import Objective
+from evolve.search.table import Table
 
 # A section that surely matters is seldom left out, so the rest are weighed in a prompt that works.
 SURE_Z, SURE_SHARE_OUT, CRASHER_SHARE_OUT = 3.0, 0.12, 0.03
@@ -50,15 +50,15 @@ class Weight(NamedTuple):
 class Ablation:
     """A rollout's `on` names the sections that it left out. Each is out `share` of the time."""
 
-    def __init__(self, names: Sequence[str], objective: Objective, share: float = 0.5) -> None:
-        self.names, self._objective, self._share = list(names), objective, share
-        self.rollouts: list[Rollout] = []
+    def __init__(self, names: Sequence[str], table: Table, share: float = 0.5) -> None:
+        self.names, self.table, self._share = list(names), table, share
+        self._columns = table.columns(names)
         self._weights: dict[str, Weight] = {}
         self._fitted = 0
 
     def mixes(self, rng: random.Random) -> tuple[tuple[str, ...], tuple[str, ...]]:
         """Two for one seed, as nearly opposite as can be, so that its difficulty cancels out."""
-        if len(self.rollouts) >= 1.15 * self._fitted + 12:
+        if len(self.table) >= 1.15 * self._fitted + 12:
             self.weights()
         draws = [(name, rng.random(), self._share_out(name)) for name in self.names]
         return (
@@ -68,8 +68,8 @@ class Ablation:
 
     def weights(self) -> dict[str, Weight]:
         """Of each section that the scored rollouts have had both in and out."""
-        if self._fitted != len(self.rollouts):
-            self._fitted, self._weights = len(self.rollouts), self._fit()
+        if self._fitted != len(self.table):
+            self._fitted, self._weights = len(self.table), self._fit()
         return self._weights
 
     @property
@@ -91,34 +91,30 @@ class Ablation:
         return SURE_SHARE_OUT if weight.z >= SURE_Z else self._share
 
     def _fit(self) -> dict[str, Weight]:
-        objective, rollouts = self._objective, self.rollouts
-        left_out = [set(rollout.on) for rollout in rollouts]
-        out = np.array([[name in own for name in self.names] for own in left_out], dtype=float)
-        seeds = np.unique([rollout.seed for rollout in rollouts], return_inverse=True)[1]
+        table, objective = self.table, self.table.objective
+        out, seeds = table.design()[:, self._columns], table.seed_of()
 
-        def lost(values: Sequence[float | None]) -> tuple[Floats, Floats]:
-            from scipy.sparse import csr_array
-
-            column = np.array(values, dtype=float)
-            known = ~np.isnan(column)
+        def lost(values: Floats) -> tuple[Floats, Floats]:
+            known = ~np.isnan(values)
             own = np.unique(seeds[known], return_inverse=True)[1]
             if known.sum() - own.max(initial=0) - len(self.names) < SPARE_ROLLOUTS:
                 return np.zeros(len(self.names)), np.zeros(len(self.names))
-            return losses(csr_array(out[known]), own, column[known])
+            return losses(out[known], own, values[known])
 
-        goal = np.array([objective.value(r.scores) for r in rollouts], dtype=float)
+        goal = table.values()
         scored = ~np.isnan(goal)
-        effects, z = lost(goal.tolist())
+        effects, z = lost(goal)
         errors = np.divide(effects, z, out=np.zeros_like(z), where=z != 0)
         # A long tail of scores blurs the means, and leaves the ranks sharp.
         goal[scored] = standing(goal[scored])
-        z = np.maximum(z, lost(goal.tolist())[1])
-        crashing = lost([float(objective.complete(r.scores)) for r in rollouts])[1]
+        z = np.maximum(z, lost(goal)[1])
+        incomplete = np.isnan([goal, *map(table.values, objective.critical)]).any(0)
+        crashing = lost(np.where(incomplete, 0.0, 1.0))[1]
         guards = [""] * len(self.names)
         for names in (objective.auxiliary, objective.critical):
             for name in names:
                 dimension = objective.rubric[name]
-                harm, sure = lost([objective.reader(name)(r.scores) for r in rollouts])
+                harm, sure = lost(table.values(name))
                 bar = NORMAL.inv_cdf(1 - FALSE_HARM[dimension.tier] / len(names))
                 for at in np.flatnonzero((sure >= bar) & (harm > dimension.tolerance / 2 + 1e-9)):
                     guards[at] = name

@@ -6,23 +6,26 @@ Nothing reaches the policy before the holdout has passed it.
 import math
 from collections import deque
 from collections.abc import Iterator
-from functools import cached_property
 
 from evolve.events import records
-from evolve.events.records import Event, Member, Part, SearchEnded, TrialOpened, Weighed
+from evolve.events.records import Event, Member, Part, Rollout, SearchEnded, TrialOpened, Weighed
+from evolve.experiments.base import PairedExperiment
 from evolve.experiments.setup import Setup
-from evolve.experiments.trim.removable import protected
-from evolve.experiments.trim.state import TrimState
+from evolve.experiments.trim.removable import protected, removals
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import Order
-from evolve.proof import no_worse
+from evolve.policy import Policy
+from evolve.proof import fitness, no_worse
 from evolve.proof.boundary import NORMAL
-from evolve.proof.difference import USUAL_TOLERANCE
+from evolve.proof.comparison import Comparison
+from evolve.proof.difference import USUAL_TOLERANCE, covered_range, usual_range
 from evolve.proof.gate import Evidence
 from evolve.proof.no_worse import BOTH_PARTS, FIRST_PART
 from evolve.proof.plans import FEWEST_PAIRS, RARE_HARM, even_draws
 from evolve.proof.rules import Question
-from evolve.search.ablation import Weight
+from evolve.search.ablation import Ablation, Weight
+from evolve.search.edits import Edits
+from evolve.search.table import Table
 
 MOST_TESTS = 4
 # Shares of what is left of the budget: the most for a proof, and the reserve for another try.
@@ -39,14 +42,96 @@ LOOSEST = 2
 PRECISE_ENOUGH, AMPLE_ROLLOUTS, ROLLOUTS_A_SECTION = 0.1, 300, 12
 MIXES_A_SECTION = 6
 STREAK = 3
+# After a failed test most suspects are out of each mix, since several may say the same thing.
+SUSPECTS_SHARE_OUT = 0.75
 TOO_FAINT = "But the holdout could not add enough to prove a tolerance of {tolerance:g}."
 
 
-class Trim(TrimState):
+class Trim(PairedExperiment):
+    """A round weighs the sections that may still go, and then tests the prompt without them."""
+
+    live = True
+
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
+        self.removals = removals(setup.start)
+        self.proposals.by_id |= {removal.id: removal for removal in self.removals.values()}
+        self._protected = protected(setup.start, setup.workspace)
+        removable = [each.id for name, each in self.removals.items() if name not in self._protected]
+        self.first_ablation = self.ablation = Ablation(removable, self._new_table())
+        self.round_began = 0
+        self.weighings: list[Weighed] = []
+        self.reached: set[str] = set()
+        self.fallen: list[str] = []
+        # Mixes in a row that went unscored, since the whole prompt last ran.
+        self._unscored_mixes = 0
+        self._values: list[float] = []
+        self._ranges = (0, (self.objective.span, self.objective.span))
         self._orders, self._seeds = deque[Order](), deque[str]()
-        self._over = -1
+        self._last_round_weighed = -1
+
+    def apply(self, event: Event) -> None:
+        super().apply(event)
+        if isinstance(event, Rollout):
+            unscored = event.on and self.objective.value(event.scores) is None
+            self._unscored_mixes = self._unscored_mixes + 1 if unscored else 0
+        match event:
+            case Rollout(purpose="screen" | "baseline"):
+                self._learn(event)
+            case records.Baseline():
+                self.round_began = self.budget.rollouts
+            case Weighed():
+                self.weighings.append(event)
+            case records.HoldoutOpened() if self.holdout and self.tests:
+                self.holdout.earlier = self.tests[-1].measured
+            case records.HoldoutClosed() if event.finding.verdict == "confirmed":
+                self.proven = list(self.verdicts[-1].ids)
+
+    @property
+    def parts(self) -> list[Part]:
+        return self.weighings[-1].parts if self.weighings else []
+
+    @property
+    def passed(self) -> Evidence | None:
+        """The first part of the proof, if the shorter prompt has got through it."""
+        return self.tests[-1] if self.verdicts and self.verdicts[-1].decision.keep else None
+
+    @property
+    def ranges(self) -> tuple[float, float]:
+        """The usual range of the goal's scores, and their whole range."""
+        values = self._values
+        if len(values) > 1.05 * self._ranges[0]:
+            found = usual_range(values, self.objective), covered_range(values, self.objective)
+            self._ranges = len(values), found
+        return self._ranges[1]
+
+    def _comparison(
+        self,
+        plan: records.Plan,
+        before: Policy,
+        after: Policy,
+        trial: int | None = None,
+        on: tuple[str, ...] = (),
+    ) -> Comparison:
+        # The champion is still the whole prompt when the holdout opens.
+        after = after if trial else self.sides(self.verdicts[-1].ids)[1]
+        return super()._comparison(plan, before, after, trial, on)
+
+    def _new_table(self) -> Table:
+        return Table(self.setup.search, self.objective, Edits(self.champion, self.contract.caps))
+
+    def _learn(self, rollout: Rollout) -> None:
+        if rollout.purpose == "screen":
+            self.ablation.table.add(rollout)
+        if (value := self.objective.value(rollout.scores)) is not None:
+            self._values.append(value)
+            present = (name for name, each in self.removals.items() if each.id not in rollout.on)
+            self.reached |= {f"prompt.{name}" for name in present} - set(rollout.unreached)
+
+    def _close(self, closed: records.TrialClosed) -> None:
+        super()._close(closed)
+        self.fallen, self.round_began = _fallen(self.tests[-1]), self.budget.rollouts
+        self.ablation = Ablation(closed.ids, self._new_table(), SUSPECTS_SHARE_OUT)
 
     def _next_steps(self) -> Iterator[Event]:
         if self.baseline and not self.search_ended:
@@ -98,8 +183,8 @@ class Trim(TrimState):
         ample = max(AMPLE_ROLLOUTS, ROLLOUTS_A_SECTION * len(ablation.names))
         known = used >= ample and (ablation.error or 0.0) <= PRECISE_ENOUGH * self._tolerance()
         if known or left <= proof + retry or not ablation.names or self.budget.stalled:
-            self._over = len(self.verdicts)
-        return self._over < len(self.verdicts)
+            self._last_round_weighed = len(self.verdicts)
+        return self._last_round_weighed < len(self.verdicts)
 
     def _next_mixes(self) -> Iterator[Order]:
         """A mix serves several seeds where a server may cache it, if that leaves mixes enough."""
@@ -207,12 +292,8 @@ class Trim(TrimState):
             return SearchEnded(reason=failed + self._out_of_reach(pairs, terms))
         first = self._first_part(pairs)
         question = self._question(self.setup.search, first, going)
-        return TrialOpened(
-            trial=len(self.verdicts) + 1,
-            mutation=going[0] if len(going) == 1 else None,
-            members=[Member(id=name) for name in going],
-            plan=self._with_terms(FIRST_PART.plan(question, self.rng)),
-        )
+        opened = self.opening(FIRST_PART, question, [Member(id=name) for name in going])
+        return opened.model_copy(update={"plan": self._with_terms(opened.plan)})
 
     def _out_of_reach(self, pairs: int, terms: tuple[float, float, float]) -> str:
         tolerance, seeds = self._tolerance(), self.sizes.search_seeds + self.sizes.holdout_seeds
@@ -268,6 +349,10 @@ class Trim(TrimState):
     def _exposure(self) -> int:
         return 0 if self.noiseless else self.sizes.exposure
 
-    @cached_property
-    def _protected(self) -> dict[str, str]:
-        return protected(self.setup.start, self.setup.workspace)
+
+def _fallen(evidence: Evidence) -> list[str]:
+    """A seed for each pair in which the goal or a critical dimension got worse."""
+    objective = evidence.objective
+    readers = [objective.value, *map(objective.reader, objective.critical)]
+    moves = (move for read in readers for move in fitness.charged_changes(evidence.pairs, read))
+    return [pair.seed for pair, change in moves if change < 0]
