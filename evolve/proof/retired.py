@@ -118,7 +118,7 @@ class BySeed(Rule[Decision]):
             return too_few_seeds(evidence)
         if luck.p_value(evidence, charges.cost) > evidence.plan.alpha:
             return charges.outweigh()
-        reason = f"{gained}, on more seeds than luck explains (p = {p:.2g})."
+        reason = f"{gained}, on more cases than luck explains."
         return evidence.decision("gain", reason, penalty=charges.cost)
 
 

@@ -76,7 +76,7 @@ def test_a_case_that_got_worse_is_shown_by_a_failing_reply():
 
 
 def mistakes(answers):
-    """Cases 0 to 9 expect `cat` and 10 to 19 `dog`. Each case has a list of answers, or is right."""
+    """Cases 0 to 9 expect `cat` and 10 to 19 `dog`. A case with no `answers` is right."""
     expected = {str(n): ["cat" if n < 10 else "dog"] for n in range(20)}
     rollouts = [
         rollout(case, int([answer] == wanted), "abcdef"[:at], answer)

@@ -96,7 +96,8 @@ def test_a_change_that_is_gone_is_marked(searched, report, cli):
     def marks(root):
         return report(root)["page"].partition('id="kept"')[2].count("badge bad")
 
-    assert marks(root := searched("confirmed")) == 0
+    root = searched("confirmed")
+    assert marks(root) == 0
     cli("-C", root, "revert", GOOD)
     assert marks(root) == 1 and marks(searched("reverted")) >= 1
 
