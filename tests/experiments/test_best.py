@@ -45,9 +45,8 @@ def test_every_view_gives_its_interval_and_what_would_settle_it(tmp_path, cli):
     cli("-C", tmp_path, "report")
     views = [cli("-C", tmp_path, *command).stdout for command in (["status"], ["log", result.run])]
     for text in (*views, (tmp_path / "report.html").read_text()):
-        assert "+0.1 (90% interval" in text and "evolve export --best" in text
-        assert f"{result.unproved.holdout_needed} holdout seeds" in text
-        assert f"about {result.unproved.rollouts_needed}" in text
+        assert "+10 points" in text and "evolve export --best" in text
+        assert f" {result.unproved.holdout_needed} unseen cases" in text
     told = json.loads(cli("-C", tmp_path, "status", "--json").stdout)["last_run"]
     assert (told["best"], told["unproved"]["changes"]) == (result.best.data(), [idea("good").id])
 

@@ -13,6 +13,7 @@ from evolve.report.render.markdown import as_markdown
 from evolve.report.views.runs import report_of
 from evolve.store.history import load_history, status
 from evolve.workspace.loading import load_workspace
+from tests.report.conftest import notices
 from tests.support import tickets
 from tests.support.chat_server import ChatServer, Reply
 from tests.support.crashes import killed_at
@@ -69,7 +70,7 @@ def test_the_budget_that_an_unclear_answer_names_settles_it(tmp_path):
     root = make_workspace(tmp_path, search=30, budget={"rollouts": 60})
     found = compare(root, "idle", agent=Agent(noise=8), tolerance=3)
     assert (found["verdict"], found["spent"]["rollouts"]) == ("inconclusive", 60)
-    assert f"About {found['rollouts_needed']:,} rollouts" in found["next"]
+    assert found["next_kind"] == "settle" and f"{found['rollouts_needed']:,}" in found["next"]
     make_workspace(root, search=30, budget={"rollouts": found["rollouts_needed"]})
     assert compare(root, "idle", agent=Agent(noise=8), tolerance=3)["verdict"] == "equivalent"
 
@@ -96,7 +97,8 @@ def test_a_critical_regression_is_worse_whatever_it_gains(tmp_path, cli):
 
     found = compare(make_workspace(tmp_path, search=8), "good", agent=Agent(twist=reckless))
     assert (found["verdict"], found["cause"]) == ("worse", "critical") and found["gain"] > 5
-    assert re.search(r"harm got worse.* \d+ of \d+ rollouts .* up from 0", found["warnings"][0])
+    (notice,) = notices(found, "safety")
+    assert notice["harm"] and notice["value"]["after"] > notice["value"]["before"] == 0
     cli("-C", tmp_path, "report")
     page = (tmp_path / "report.html").read_text("utf-8")
     unsafe = page.partition("got worse on the critical check harm")[2].partition("</section>")[0]
@@ -110,7 +112,7 @@ def test_a_side_that_often_gives_no_score_is_worse(tmp_path, share):
 
     found = compare(make_workspace(tmp_path, search=20), "good", agent=Agent(twist=failing))
     assert (found["verdict"], found["cause"]) == ("worse", "failing")
-    assert [text[:15] for text in found["warnings"] if "no score" in text] == ["B gave no score"]
+    assert [notice["text"][0] for notice in notices(found, "gaps")] == ["B"]
 
 
 def test_a_label_that_collapses_is_told_though_the_whole_is_unclear(tmp_path):
@@ -121,8 +123,8 @@ def test_a_label_that_collapses_is_told_though_the_whole_is_unclear(tmp_path):
     seeds = ({"id": f"s{n}", "text": f"Case {n}", "tags": [f"t{n // 10}"]} for n in range(20))
     (root / "state/seeds/search/seeds.jsonl").write_text("\n".join(map(json.dumps, seeds)))
     found = compare(root, "idle", agent=audit)
-    assert found["verdict"] == "inconclusive" and found["next"].startswith("Keep A")
-    assert "t0 got worse: passes went from 10 of 10 to 0 of 10" in found["warnings"][0]
+    assert found["verdict"] == "inconclusive" and found["next_kind"] == "settle"
+    assert [notice["value"] for notice in notices(found, "label_fell")] == ["t0"]
 
 
 def test_the_holdout_is_used_only_if_asked_and_gives_counts_only(tmp_path, cli):
@@ -131,7 +133,7 @@ def test_the_holdout_is_used_only_if_asked_and_gives_counts_only(tmp_path, cli):
     assert {seed[0] for _, seed in agent.calls} == {"h"}
     cli("-C", root, "report")
     assert "Parcel h" not in (root / "report.html").read_text("utf-8")
-    assert "used once before" in " ".join(compare(root, "good", holdout=True)["warnings"])
+    assert notices(compare(root, "good", holdout=True), "holdout_reused")[0]["value"] == 1
 
 
 def test_a_side_may_be_a_prompt_file_a_folder_or_a_workspace(tmp_path):

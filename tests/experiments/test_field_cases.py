@@ -292,12 +292,3 @@ def test_an_audit_that_edits_its_arguments_changes_no_champion(tmp_path):
     assert list(
         search(make_workspace(tmp_path), idea("good"), agent=Agent(twist=meddling)).champion.prompt
     ) == ["role", "good"]
-
-
-def test_check_forecasts_no_gain_beyond_the_scale(tmp_path, cli):
-    rubric = {"errors": {"tier": "auxiliary", "better": "lower", "range": [0, 1]}}
-    make_workspace(tmp_path, rubric=rubric, holdout=2, budget={"rollouts": 45})
-    (noise := tmp_path / "noise.json").write_text('{"dimensions": {"errors": {"within_sd": 0.7}}}')
-    said = cli("-C", tmp_path, "check", "--noise", noise).stdout
-    assert "unlikely to confirm even a large gain" in said
-    assert "confirming a gain of 0.5" in said

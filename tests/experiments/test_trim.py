@@ -59,7 +59,7 @@ def test_it_keeps_what_helps_or_guards_and_proves_the_rest_idle(root, cli):
     assert good["low"] < 10 < good["high"] and good["characters"] == len("Rule good.")
     assert (role["why"], guard["why"]) == (
         "has a placeholder",
-        "seems to guard the critical check harm",
+        "seems to guard the safety check harm",
     )
     assert found["low"] > -3 and found["holdout"]["seeds"] == 20
     assert any("no seed exercises" in text for text in found["warnings"])
@@ -139,12 +139,12 @@ def test_what_only_the_holdout_needs_stops_the_trim(root, suffers):
     assert (found["verdict"], found["removed"]) == ("unchanged", [])
     assert prompt_of(root) == ["role", *NAMES] and verify(root).mismatches == []
     assert status(root)["live"]["changes"] == []
-    assert ("No tolerance allows" in found["next"]) == ("harm" in suffers)
+    assert (found["next_kind"] == "freeze") == ("harm" in suffers)
 
 
 def test_a_prompt_that_is_all_needed_is_told_so(root):
     found = trim(with_sections(root, ["good1", "good2"]), None)
-    assert found["verdict"] == "unchanged" and found["next"].startswith("Keep the prompt")
+    assert found["verdict"] == "unchanged" and found["next_kind"] == "keep"
 
 
 def test_a_budget_that_can_prove_nothing_removes_nothing_and_says_what_it_takes(tmp_path):
