@@ -1,48 +1,43 @@
-"""Draws what `benchmarks.selection --save` wrote: `python -m benchmarks.plot IN OUT`."""
+"""Draws the table that `benchmarks.reflection` printed: `python -m benchmarks.plot IN OUT`."""
 
-import json
 import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-ROWS = {
-    "Simulated audits": ("hostile", "sparse", "rich", "trap", "crumbs", "ladder"),
-    "Real requests": ("examples", "polluted", "poisoned", "rewrites", "exact", "polish"),
-}
-RULES = ("evolve", "gepa-best", "rand-sets", "take-all", "greedy")
+BARS = {"evolve, proved": "#1f6feb", "evolve, best found": "#9cc0f7", "GEPA": "#aab2bd"}
+
+
+def read_gains(table: str) -> dict[str, list[float]]:
+    """By task, the gain of each bar. GEPA has that of its best setting."""
+    gains: dict[str, dict[str, list[float]]] = {}
+    for line in table.splitlines():
+        if "±" in line:
+            task, rule, *cells = (cell.strip() for cell in line.strip("|").split("|"))
+            gains.setdefault(task, {})[rule] = [float(cell.split()[0]) for cell in cells[:2]]
+    return {
+        task: [*rules["evolve"], max(rules[name][0] for name in rules if name.startswith("gepa"))]
+        for task, rules in gains.items()
+        if task != "futile"
+    }
 
 
 def main() -> None:
-    lines = Path(sys.argv[1]).read_text(encoding="utf-8").splitlines()
-    found = {(row["problem"], row["rule"]): row for row in map(json.loads, lines)}
-    figure = Figure(figsize=(11, 4.6), dpi=130, layout="constrained")
-    grid = figure.subplots(len(ROWS), 6, sharey=True, sharex="row")
-    colours = ["#1f6feb" if rule == "evolve" else "#aab2bd" for rule in RULES]
-    for (title, problems), row in zip(ROWS.items(), grid, strict=True):
-        row[0].set_ylabel(title)
-        for problem, axes in zip(problems, row, strict=True):
-            cells = [found[problem, rule] for rule in RULES]
-            lengths = [max(cell["gain"], 0) for cell in cells]
-            labels = [
-                f"{cell['gain']:.2f}"
-                + (f"\n{cell['unsafe']:.0%} unsafe" if problem == "trap" else "")
-                for cell in cells
-            ]
-            axes.bar_label(
-                axes.barh(RULES, lengths, color=colours), labels, padding=2, fontsize=7.5
-            )
-            axes.set_title(problem, fontsize=11, loc="left", weight="bold")
-            axes.spines[["top", "right", "bottom"]].set_visible(False)
-            axes.set_xticks([])
-            axes.margins(x=0.4)
-            axes.tick_params(length=0, labelsize=9)
-    grid[0, 0].invert_yaxis()
-    budget = next(iter(found.values()))["budget"]
-    caption = (
-        f"True gain from {budget:,} rollouts, with the same proposals for all. A loss has no bar."
-    )
-    figure.supxlabel(caption, fontsize=9, color="#555")
+    gains = read_gains(Path(sys.argv[1]).read_text(encoding="utf-8"))
+    figure = Figure(figsize=(8.4, 4.6), dpi=130, layout="constrained")
+    axes = figure.subplots()
+    for at, (name, colour) in enumerate(BARS.items()):
+        places = [place + 0.28 * (at - 1) for place in range(len(gains))]
+        bars = axes.bar(
+            places, [each[at] for each in gains.values()], 0.28, color=colour, label=name
+        )
+        axes.bar_label(bars, fmt="%.0f", padding=2, fontsize=9)
+    axes.set_xticks(range(len(gains)), list(gains))
+    axes.set_title("True gain in points from 1,000 calls, on simulated tasks", loc="left")
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.set_yticks([])
+    axes.tick_params(length=0)
+    axes.legend(frameon=False)
     figure.savefig(sys.argv[2])
 
 

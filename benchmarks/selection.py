@@ -1,7 +1,6 @@
 """evolve beside its peers, on problems with known answers: `python -m benchmarks.selection -h`."""
 
 import argparse
-import json
 import math
 import os
 from concurrent.futures import ProcessPoolExecutor
@@ -64,9 +63,6 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--data", type=Path, help="Banking77's train.csv, for the routing problems")
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
-    parser.add_argument(
-        "--save", type=Path, help="a file to add the figures to, for benchmarks.plot"
-    )
     options = parser.parse_args()
     if TASKS.keys() & options.worlds and not (options.data and options.data.is_file()):
         parser.error("the routing problems need --data: see benchmarks/routing.py")
@@ -79,10 +75,6 @@ def main() -> None:
                 found = summarise(list(pool.map(one, range(options.runs))))
                 kind = "simulated" if world in WORLDS else "real requests"
                 print(f"| {world} ({kind}) | {name} | {cells(found)} |", flush=True)
-                if options.save:
-                    row = {"problem": world, "rule": name, "budget": options.budget} | found
-                    with options.save.open("a", encoding="utf-8") as file:
-                        print(json.dumps(row), file=file)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -129,7 +130,7 @@ class Rounds(Screen):
         self._refreshing = self._wants_fresh_failures()
 
     def best(self, pairs: int, without: Collection[str] = ()) -> Candidate:
-        if not (edits := self._next_parent(without)):
+        if not (edits := self._worth_their_length(self._next_parent(without))):
             return Candidate()
         flips, size = self._round.flips, self._round.flip_size or 1.0
         sections = {self.edits[name].section for name in edits}
@@ -236,6 +237,15 @@ class Rounds(Screen):
         return self.edits.on_top(
             staying, self.edits.fitting(filter(safe.__contains__, taken), staying)
         )
+
+    def _worth_their_length(self, edits: Mix) -> Mix:
+        """Less the weakest, as far as they add up to a negligible share of the gain."""
+        gains = {name: max(self.estimate(name).gain or 0.0, 0.0) for name in edits}
+        ranked = sorted(edits, key=gains.__getitem__)
+        spare = TUNING.negligible_share * sum(gains.values())
+        weakest = zip(ranked, accumulate(map(gains.__getitem__, ranked)), strict=True)
+        dropped = {name for name, together in weakest if together < spare}
+        return edits if self._racing else tuple(name for name in edits if name not in dropped)
 
     def _still_gains(self, step: Step) -> float:
         """Less the credit for seeds that have since turned out to be erratic."""

@@ -36,6 +36,8 @@ class Tuning:
     canaries: int = 12
     # A change must gain this share of a seed's range, on average, to be worth its length.
     price_of_a_change: float = 0.0015
+    # Changes that together bring less than this share of the gain are not worth their length.
+    negligible_share: float = 0.03
     # What it is worth to learn which seeds a change breaks, beside which it mends. An addition
     # breaks few, and they cost many rollouts to find. A rewrite can lose what the old text did.
     breaks_of_an_addition: float = 0.01
