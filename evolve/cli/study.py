@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from evolve.cli.common import AsJson, say, say_json, workspace_root
+from evolve.cli.common import AsJson, say, say_json, show, workspace_root
 from evolve.common.errors import InputError
 from evolve.common.masking import Masker
 from evolve.models.names import SMALL_MODEL
@@ -63,9 +63,9 @@ def panel(
     context: typer.Context, approve: Approve = None, new: New = False, as_json: AsJson = False
 ) -> None:
     """Put labelled states to two engines, or resume doing so."""
-    from evolve.cli.studying import run_study
+    from evolve.cli.studying import run_and_show
 
-    run_study(workspace_root(context), "panel", approve, new=new, as_json=as_json)
+    run_and_show(workspace_root(context), "panel", approve, new=new, as_json=as_json)
 
 
 @study.command()
@@ -73,9 +73,9 @@ def runs(
     context: typer.Context, approve: Approve = None, new: New = False, as_json: AsJson = False
 ) -> None:
     """Compare llm, jev and jev-first end to end, or resume."""
-    from evolve.cli.studying import run_study
+    from evolve.cli.studying import run_and_show
 
-    run_study(workspace_root(context), "runs", approve, new=new, as_json=as_json)
+    run_and_show(workspace_root(context), "runs", approve, new=new, as_json=as_json)
 
 
 @study.command()
@@ -101,17 +101,20 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Compute the figures from stored answers, with no model."""
-    from evolve.cli.studying import show, write_report
+    from evolve.cli.studying import show_result
+    from evolve.report.files import write_report
     from evolve.study.figures import score_file
     from evolve.study.records import read_study
+    from evolve.study.report.result import study_report
 
     root = Path(context.find_root().obj or "")
     if html and (root / html).resolve() == (root / file).resolve():
         raise InputError(html, "the report would replace the answers", "Name another file.")
     figures = score_file(root / file, margin, alpha, tolerance, baseline, candidate)
+    report = study_report(figures, read_study(root / file) if figures["study"] else None)
     if html:
-        write_report(root / html, figures, figures["study"] and read_study(root / file))
-    show(figures, html and root / html, as_json=as_json)
+        write_report(report, root / html)
+    show_result(report, {"report": root / html} if html else {}, as_json=as_json)
 
 
 @study.command()
@@ -147,13 +150,14 @@ def reproduce(
 ) -> None:
     """Check a bundle's files and recompute its figures, offline."""
     from evolve.study.bundle import reproduce_bundle
-    from evolve.study.text import result_lines
+    from evolve.study.report.result import study_report
 
     found = reproduce_bundle(workspace_root(context) / directory)
     if as_json:
         say_json(found)
         return
     for figures in found["studies"].values():
-        say("\n".join([*result_lines(figures), ""]))
+        show(study_report(figures))
+        say()
     say(f"Reproduced: all {found['files']} files and all figures match. Seal: {found['seal']}")
     say("The figures were recomputed from stored answers. This is not a rerun.")

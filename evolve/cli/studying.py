@@ -1,18 +1,20 @@
-"""A study at the command line: the prompt before it, its progress, and its output."""
+"""A study at the command line: the approval prompt, its progress, and its result."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 
-from evolve.cli.common import ask, say, say_json, stopping_on_signals
+from evolve.cli.common import ask, say, say_json, show, stopping_on_signals
 from evolve.common.errors import EvolveError, InputError
-from evolve.common.files import write_atomically
-from evolve.common.masking import Masker
-from evolve.study import text
+from evolve.report.files import write_report
+from evolve.report.model import Report
+from evolve.report.render.data import as_data
 from evolve.study.figures import study_figures
 from evolve.study.plan import Plan
 from evolve.study.records import Study, StudyKind
+from evolve.study.report.plan import plan_report
+from evolve.study.report.result import JOBS, study_report
 from evolve.study.settings import StudyLayout, load_settings
-from evolve.study.text import Figures
 
 PROGRESS_SECONDS = 5
 
@@ -25,58 +27,48 @@ def check_studies(root: Path, *, as_json: bool) -> None:
     if not plans:
         raise InputError(layout.program, "no study is set up", "Add `panel` or `runs`.")
     if as_json:
-        say_json(plans)
+        say_json({kind: as_data(plan_report(plan)) for kind, plan in plans.items()})
         return
-    for kind, plan in plans.items():
-        how = "" if plan["approved"] else f" --approve {plan['hash']}"
-        say("\n".join([*text.plan_lines(plan), f"Next:     evolve study {kind}{how}", ""]))
-    say("The study is valid.")
+    for plan in plans.values():
+        show(plan_report(plan))
+        say()
+    say(f"{layout.program.name} is valid.")
 
 
-def run_study(
+def run_and_show(
     root: Path, kind: StudyKind, approve: str | None, *, new: bool, as_json: bool
 ) -> None:
     """With `as_json`, stdout holds the one object, and all else goes to stderr."""
-    from evolve.study.conduct import conduct
+    from evolve.study.runner import run_study
 
     plan = _plan(StudyLayout(root), kind)
-    say("\n".join([*text.plan_lines(plan.described()), ""]), error=as_json)
+    show(replace(plan_report(plan.described()), next=None), error=as_json)
+    say(error=as_json)
     due = 0.0
 
-    def observe(study: Study) -> None:
+    def show_progress(study: Study) -> None:
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + PROGRESS_SECONDS
-            done = text.share(len(study.done), study.registered.planned)
-            say(f"[{study.registered.name}] {done} rollouts done", error=as_json)
+            done = f"{len(study.done):,} of {study.registered.planned:,} {JOBS[kind]}s done"
+            say(f"[{study.registered.name}] {done}", error=as_json)
 
     with stopping_on_signals():
         approval = approve or (lambda: ask("Approve this study?"))
-        study, unfinished = conduct(plan, approval, observe, new=new)
-    figures, report = study_figures(study), plan.layout.report(study.path.stem)
-    write_report(report, figures, study, plan.masker)
-    show(figures, report, as_json=as_json, ledger=study.path)
+        study, unfinished = run_study(plan, approval, show_progress, new=new)
+    report, page = study_report(study_figures(study), study), plan.layout.report(study.path.stem)
+    write_report(report, page, plan.masker)
+    show_result(report, {"ledger": study.path, "report": page}, as_json=as_json)
     if unfinished:
         raise EvolveError(plan.masker.text(unfinished))
 
 
-def write_report(
-    path: Path, figures: Figures, study: Study | None, masker: Masker | None = None
-) -> None:
-    from evolve.study.report import study_page
-
-    write_atomically(path, study_page(figures, study, masker))
-
-
-def show(
-    figures: Figures, report: Path | None, *, as_json: bool, ledger: Path | None = None
-) -> None:
-    files = {name: str(path) for name, path in (("ledger", ledger), ("report", report)) if path}
-    if as_json:
-        say_json(figures | {"notes": text.notes(figures)} | files)
-    else:
-        places = [f"{name.capitalize()}: {path}" for name, path in files.items()]
-        say("\n".join([*text.result_lines(figures), *places]))
+def show_result(report: Report, files: dict[str, Path], *, as_json: bool) -> None:
+    paths = {name: str(path) for name, path in files.items()}
+    show(replace(report, data={**report.data, **paths}), as_json)
+    if not as_json:
+        for name, path in paths.items():
+            say(f"{name.capitalize()}: {path}")
 
 
 def _plan(layout: StudyLayout, kind: StudyKind) -> Plan:

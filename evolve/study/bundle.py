@@ -16,9 +16,11 @@ from evolve.common.files import digest, files_by_name, parse_json, read_text, wr
 from evolve.common.journal import Journal, read_journal
 from evolve.common.masking import Masker
 from evolve.common.version import __version__
+from evolve.report.render.html import as_html
 from evolve.study import records
 from evolve.study.figures import study_figures
 from evolve.study.redaction import Redactor
+from evolve.study.report.result import study_report
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -38,8 +40,6 @@ class Manifest(BaseModel):
 
 def export_bundle(studies: Sequence[records.Study], folder: Path, masker: Masker) -> dict[str, Any]:
     """The bundle appears whole or not at all."""
-    from evolve.study.report import study_page
-
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(folder, "this already exists", "Name a new or empty folder.")
     folder = folder.resolve()
@@ -56,7 +56,7 @@ def export_bundle(studies: Sequence[records.Study], folder: Path, masker: Masker
             public = _read(own / LEDGER)
             figures = study_figures(public)
             write_atomically(own / FIGURES, _json(figures))
-            write_atomically(own / REPORT, study_page(figures, public, masker))
+            write_atomically(own / REPORT, as_html(study_report(figures, public), masker))
         manifest = Manifest(
             format=FORMAT,
             version=__version__,

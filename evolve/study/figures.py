@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from evolve.common.errors import InputError
 from evolve.common.files import read_json_lines
@@ -15,7 +16,8 @@ from evolve.study.panel_figures import panel_figures, usual_baseline
 from evolve.study.readmission import readmitted
 from evolve.study.records import Answer, Answers, Attempt, Episode, Missed, Study, read_study
 from evolve.study.run_figures import run_figures
-from evolve.study.text import Figures
+
+Figures = dict[str, Any]
 
 
 def study_figures(study: Study, tolerance: float | None = None) -> Figures:

@@ -30,9 +30,9 @@ def drawn():
 
 @pytest.fixture(autouse=True)
 def _quick(request, monkeypatch):
-    monkeypatch.setattr("evolve.study.conduct.RETRY_SECONDS", 0)
+    monkeypatch.setattr("evolve.study.runner.RETRY_SECONDS", 0)
     if "drawn" not in request.fixturenames:
-        monkeypatch.setattr("evolve.study.plots.inline_figure", lambda *_: "figure")
+        monkeypatch.setattr("evolve.study.report.plots.inline_figure", lambda *_: "figure")
 
 
 @pytest.fixture

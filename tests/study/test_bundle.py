@@ -48,12 +48,13 @@ def test_an_export_is_redacted_and_reproduces_with_the_servers_gone(
         assert found["studies"][name].items() <= figures.items()
 
 
-def test_a_first_format_bundle_reproduces_without_any_model_client(spawn):
+def test_a_first_format_bundle_reproduces_without_a_model_client_or_matplotlib(spawn):
     done = spawn("study", "reproduce", SAMPLE, env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert done.returncode == 0
-    assert "not a rerun" in done.stdout
+    assert json.loads((SAMPLE / "manifest.json").read_bytes())["seal"] in done.stdout
     assert "evolve.study.bundle" in done.stderr
-    assert not [name for name in ("inspect_ai", "typesafe_sdk", "httpx") if name in done.stderr]
+    heavy = ("inspect_ai", "typesafe_sdk", "httpx", "matplotlib")
+    assert not [name for name in heavy if name in done.stderr]
 
 
 def test_any_altered_file_is_named(cli, bundle):

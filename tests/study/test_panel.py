@@ -3,7 +3,6 @@ import os
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -12,7 +11,7 @@ from evolve.workspace.layout import Layout
 from evolve.workspace.lock import sole_writer
 from tests.support.chat_server import Reply
 from tests.support.jev_server import JevReply, choice, choosing
-from tests.support.studies import JEV, LLM, OPTIONS, STARTER_PANEL, spread, write_study
+from tests.support.studies import JEV, LLM, OPTIONS, STARTER_PANEL, notices, spread, write_study
 
 # A call to either server then costs a cent.
 PRICES = {LLM: {"input": 100, "output": 0}, JEV: {"input": 125, "output": 0}}
@@ -38,7 +37,7 @@ def test_the_starter_panel_runs_over_http_and_scores_again_offline(cli, study, t
     assert counts(done, "llm") == [72, 72, 0]
     assert counts(done, "jev") == [72, list(labels.values()).count("supported"), 0]
     assert done.figures["paired"]["verdict"] == "inferior"
-    assert "72 of 72 states are model-labelled" in Path(done.figures["report"]).read_text("utf-8")
+    assert (notices(done.figures, "model_labelled"), done.figures["next_kind"]) == ([72], "keep")
     assert sorted(json.dumps(request.state) for request in jev.requests) == sorted(labels)
 
     scored = json.loads(cli("study", "score", done.figures["ledger"], "--json").stdout)
@@ -105,7 +104,10 @@ def test_nothing_is_sent_before_approval_and_any_change_voids_it(cli, study, tmp
     write_study(tmp_path)
     refused = cli("-C", tmp_path, "study", "panel")
     assert refused.returncode == 3
-    assert all(text in refused.stdout for text in (LLM, JEV, "-5.0 points"))
+    plan = json.loads(cli("-C", tmp_path, "study", "check", "--json").stdout)["panel"]
+    assert (plan["facts"]["margin"]["value"], plan["next_kind"]) == (-0.05, "approve")
+    assert all(fact["figure"] in refused.stdout for fact in plan["facts"].values())
+    assert all(text in refused.stdout for text in (LLM, JEV, plan["hash"]))
     assert cli("-C", tmp_path, "study", "panel", "--approve", "wrong").returncode == 3
     assert not (chat.requests or jev.requests or (tmp_path / "state").exists())
     first = study("panel").figures
@@ -127,7 +129,7 @@ def test_a_budget_interrupts_and_a_larger_one_resumes(study, tmp_path, chat, jev
         assert (done.returncode, done.figures["study"]["status"]) == (1, "interrupted")
         assert f"panel.budget.{next(iter(budget))}" in done.stderr
         assert len(chat.requests) + len(jev.requests) == 5
-    assert "interrupted after 5 of 12" in Path(done.figures["report"]).read_text("utf-8")
+    assert (notices(done.figures, "interrupted"), done.figures["next_kind"]) == ([5], "resume")
     write_study(tmp_path, prices=PRICES)
     about = study("panel").figures["study"]
     assert (about["name"], about["status"]) == ("panel-1", "complete")
@@ -167,7 +169,7 @@ def test_a_server_that_is_down_scores_nothing(study, tmp_path, chat, jev):
     write_study(tmp_path, states=1)
     done = study("panel")
     assert (done.returncode, done.figures["engines"]) == (1, {})
-    assert "could not be asked" in done.stderr
+    assert notices(done.figures, "gaps") == [{"error": 6}]
 
 
 def test_a_killed_study_resumes_and_pays_for_what_was_lost(cli, study, tmp_path, jev):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.jev_server import choice, choosing
-from tests.support.studies import row, scripted, write_study
+from tests.support.studies import notices, row, scripted, write_study
 
 RANK = {"type": "score", "instructions": "How good?", "criteria": ["bad", "fair", "good"]}
 INTENT = {"type": "choice", "instructions": "What?", "criteria": {"buy": "Buy.", "sell": "Sell."}}
@@ -28,12 +28,13 @@ def test_rounding_costs_jev_nothing_and_a_strict_study_can_be_scored_again(
     write_study(tmp_path, panel={"tolerance": 1e-5})
     strict = study("panel").figures
     assert strict["engines"]["jev"]["unadmitted"] == 6
-    assert "commonest cause, in 6: the probabilities sum to 0.99." in " ".join(strict["notes"])
+    (notice,) = notices(strict, "unadmitted")
+    assert (notice["engine"], notice["commonest"]["n"]) == ("jev", 6)
     again = json.loads(
         cli("study", "score", strict["ledger"], "--tolerance", 0.01, "--json").stdout
     )
     assert (again["engines"]["jev"]["correct"], again["tolerance"]) == (6, 0.01)
-    assert any("was not registered" in note for note in again["notes"])
+    assert notices(again, "rescored") == [0.01]
 
 
 def test_bare_choices_have_accuracy_and_no_calibration(score, cli, tmp_path, drawn):
@@ -68,7 +69,7 @@ def test_a_state_takes_several_questions_in_one_call(study, cli, tmp_path, chat,
     for command in (["export"], ["reproduce"], ["score", figures["ledger"], "--tolerance", 0]):
         done = cli("-C", tmp_path, "study", *command)
         assert done.returncode == 0, done.stderr
-    assert "The question `urgent`" in done.stdout
+    assert "urgent" in done.stdout
 
     write_study(tmp_path, states=[states[0] | {"questions": {"intent": INTENT}}])
     assert "labels do not match" in cli("-C", tmp_path, "study", "check").stderr
@@ -103,7 +104,7 @@ def test_scores_rank_the_candidates_of_a_pool(study, tmp_path, chat, jev):
         "jev": {"pools": 3, "best_picked": 2, "pairs": 9, "pairs_in_order": 6},
     }
     assert figures["ranking"]["paired"]["difference"] == pytest.approx(-1 / 3)
-    assert "at picking the best candidate" in Path(figures["report"]).read_text("utf-8")
+    assert figures["facts"]["best_picked"]["value"]["difference"] == pytest.approx(-1 / 3)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,4 @@
 import json
-from pathlib import Path
 
 import pytest
 
@@ -10,7 +9,7 @@ from evolve.workspace.rubric import Dimension
 from evolve.workspace.seeds import read_seed_folder
 from tests.support.chat_server import Reply, call
 from tests.support.jev_server import JevReply, choosing
-from tests.support.studies import JEV, LLM, TARGET, scripted, write_study
+from tests.support.studies import JEV, LLM, TARGET, notices, scripted, write_study
 
 TASKS = read_seed_folder(STARTER / "study/tasks")
 
@@ -19,9 +18,7 @@ def route(done, name, *keys):
     return [done.figures["routes"][name][key] for key in keys]
 
 
-def test_a_judge_that_withholds_all_shows_full_correctness_and_no_delivery(
-    study, tmp_path, jev, drawn
-):
+def test_a_judge_that_withholds_all_shows_full_correctness_and_no_delivery(study, tmp_path, jev):
     jev.script = choosing("insufficient_evidence", p=0.95)
     write_study(tmp_path)
     done = study("runs")
@@ -30,16 +27,15 @@ def test_a_judge_that_withholds_all_shows_full_correctness_and_no_delivery(
     assert route(done, "jev", *keys) == route(done, "jev-first", *keys) == [3, 3, 0, 6, 0]
     assert done.figures["paired"]["jev"]["correct_delivered"]["difference"] == -1
     assert (done.figures["fallback_measured"], done.figures["paired"]["jev-first"]) == (False, None)
-    page = Path(done.figures["report"]).read_text("utf-8")
-    assert "the jev-first effect was not measured" in page
-    assert "jev withheld all of its 3 correct answers" in page
+    assert notices(done.figures, "no_fallback")
+    assert notices(done.figures, "withheld_all") == ["jev", "jev-first"]
 
 
 @pytest.mark.parametrize(
     ("script", "cause"),
     [(choosing("contradicted", p=0.6), "below_threshold"), (lambda _: {}, "unadmitted")],
 )
-def test_the_llm_takes_over_and_both_calls_are_paid(cli, study, tmp_path, chat, jev, script, cause):
+def test_the_llm_takes_over_and_both_calls_are_paid(study, tmp_path, chat, jev, script, cause):
     jev.script = script
     prices = {
         model: {"input": usd, "output": 0} for model, usd in ((TARGET, 0), (LLM, 100), (JEV, 25))
@@ -50,7 +46,7 @@ def test_the_llm_takes_over_and_both_calls_are_paid(cli, study, tmp_path, chat, 
     assert route(done, "jev-first", "usd") == [pytest.approx(3 * (0.01 + 0.002))]
     assert route(done, "jev", "delivered") == [0]
     assert len(chat.sent_to("judge")) == 6
-    assert "not measured" not in cli("-C", tmp_path, "study", "runs").stdout
+    assert notices(done.figures, "fallback")[0]["saving"] == pytest.approx(-0.2)
 
 
 def test_a_judge_that_passes_everything_delivers_wrong_answers(study, tmp_path, chat):

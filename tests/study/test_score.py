@@ -161,8 +161,6 @@ def test_the_report_has_both_curves_and_keeps_text_as_text(cli, tmp_path, drawn)
     page = tmp_path / "report.html"
     done = cli("study", "score", write_lines(tmp_path / "a.jsonl", rows), "--html", page)
     html = page.read_text(encoding="utf-8")
-    assert 'aria-label="Reliability diagram' in html
-    assert 'aria-label="Risk-coverage curve' in html
-    assert "would settle it" in html
+    assert html.count('class="plot wide"') == 2
     assert "<script" not in html
     assert "\x1b" not in html + done.stdout

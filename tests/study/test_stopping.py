@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from evolve.study.conduct import _opened
+from evolve.study.runner import _opened
 
 
 def test_a_job_that_was_written_off_sends_nothing_more():

@@ -22,6 +22,11 @@ def row(state, engine, said="supported", p=0.9, *, label="supported", source=Non
     return {"state": state, "source": source, "engine": engine, "label": label} | answer | more
 
 
+def notices(result, kind):
+    """The values of the notices of this kind in what `--json` printed."""
+    return [notice["value"] for notice in result["notices"] if notice["kind"] == kind]
+
+
 def write_lines(path, rows):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps(each) + "\n" for each in rows), encoding="utf-8")

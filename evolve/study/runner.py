@@ -41,7 +41,7 @@ def find_study(plan: Plan) -> Study | None:
     return next((s for s in studies if s and s.registered.id == plan.registered.id), None)
 
 
-def conduct(
+def run_study(
     plan: Plan, approval: Approval, observe: Observer, *, new: bool = False
 ) -> tuple[Study, str | None]:
     """The study as it then stands, and why it is not complete, if it is not."""

@@ -8,24 +8,21 @@ from xml.etree import ElementTree
 from markupsafe import Markup
 from matplotlib import style
 from matplotlib.figure import Figure
-from matplotlib.rcsetup import cycler
 from matplotlib.text import Text
 
 from evolve.common.masking import printable
 
 # Draw in these colours alone. Each becomes a class, which page.css sets for light and for dark.
-INK, MUTED, RULE, PAPER = "#1c2127", "#5c6672", "#dfe3e8", "#fffffe"
-BLUE, AMBER, PURPLE, GOOD, BAD = "#2160c4", "#a86400", "#7c4dbe", "#17753f", "#bb2d2d"
+INK, MUTED, RULE = "#1c2127", "#5c6672", "#dfe3e8"
+BLUE, AMBER, PURPLE, GOOD = "#2160c4", "#a86400", "#7c4dbe", "#17753f"
 _CLASSES = {
     INK: "ink",
     MUTED: "muted",
     RULE: "rule",
-    PAPER: "paper",
     BLUE: "blue",
     AMBER: "amber",
     PURPLE: "purple",
     GOOD: "good",
-    BAD: "bad",
 }
 # In CSS pixels. Text in a wide figure would be too small on a phone, so each is drawn twice.
 WIDTHS = {"wide": 840, "narrow": 350}
@@ -36,12 +33,9 @@ _STYLE = {
     "text.color": INK,
     "axes.edgecolor": RULE,
     "axes.labelcolor": MUTED,
-    "axes.titlesize": 12,
-    "axes.titlelocation": "left",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.axisbelow": True,
-    "axes.prop_cycle": cycler(color=[BLUE, AMBER, PURPLE, GOOD, BAD, MUTED]),
     "grid.color": RULE,
     "legend.frameon": False,
     "xtick.color": RULE,

@@ -1,0 +1,1 @@
+"""A study's plan and its result, each as a `Report`."""
