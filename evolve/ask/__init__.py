@@ -1,1 +1,1 @@
-"""The runtime put to work in a workspace: real tools, saved sessions, review and an MCP server."""
+"""`evolve ask`: the runtime with real tools, saved sessions, review and an MCP server."""

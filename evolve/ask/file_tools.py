@@ -27,7 +27,7 @@ UNSEARCHED = {*UNWRITABLE, ".venv", "node_modules", "__pycache__"}
 
 
 class Folder:
-    """The docstrings of the four tools are what the model reads."""
+    """The file tools for one folder. Their docstrings are what the model reads."""
 
     def __init__(self, root: Path, read_only: Iterable[Path] = ()) -> None:
         self.root = root.resolve()
@@ -49,7 +49,7 @@ class Folder:
         """
         if start_line < 1 or offset < 0:
             raise ToolError("`start_line` is at least 1, and `offset` at least 0.")
-        with _explained(path):
+        with _as_tool_error(path):
             if not (file := self._inside(path)).is_file():
                 raise ToolError(f"{path}: {'not a file' if file.exists() else 'no such file'}.")
             text = "\n".join(read_text(file, MAX_FILE_BYTES).split("\n")[start_line - 1 :])
@@ -63,7 +63,7 @@ class Folder:
         Args:
             path: The folder, relative to the working folder.
         """
-        with _explained(path):
+        with _as_tool_error(path):
             entries = sorted(self._inside(path).iterdir())
             names = [each.name + "/" * each.is_dir() for each in entries if self._readable(each)]
         more = f"\n[and {len(names) - MAX_ENTRIES} more]" if len(names) > MAX_ENTRIES else ""
@@ -80,7 +80,7 @@ class Folder:
         """
         if not query:
             raise ToolError("`query` is empty.")
-        with _explained(path):
+        with _as_tool_error(path):
             (start := self._inside(path)).stat()
         matches: list[str] = []
         skipped: list[str] = []
@@ -112,7 +112,7 @@ class Folder:
             path: The file, relative to the folder.
             content: The whole text of the file.
         """
-        with _explained(path):
+        with _as_tool_error(path):
             file = self._inside(path)
             protected = any(_caseless(file).is_relative_to(each) for each in self._read_only)
             if protected or UNWRITABLE.intersection(_caseless(file).parts):
@@ -168,13 +168,13 @@ def _links_in(path: Path) -> Iterator[Path]:
 
 
 def _caseless(path: Path) -> Path:
-    """On macOS, STATE is state."""
+    """The path in lower case, since macOS file names ignore case."""
     return Path(str(path).casefold())
 
 
 @contextmanager
-def _explained(path: str) -> Iterator[None]:
-    """The model hears of its mistake, and the request goes on."""
+def _as_tool_error(path: str) -> Iterator[None]:
+    """Turns a file error into a tool error, which the model sees, so the request goes on."""
     try:
         yield
     except InputError as error:

@@ -36,7 +36,7 @@ def build_server(
     server = MCPServer("evolve", version=__version__, log_level="WARNING")
 
     @contextmanager
-    def explained() -> Iterator[None]:
+    def as_tool_error() -> Iterator[None]:
         try:
             yield
         except (EvolveError, OSError) as error:
@@ -53,33 +53,33 @@ def build_server(
         held answer waits for the operator's `evolve review`. `model` and `judge` are Inspect
         model names, and default to the server's.
         """
-        from evolve.ask.desk import Desk
+        from evolve.ask.task_runner import TaskRunner
 
         for asked, fixed in ((model, fixed_model), (judge, fixed_judge)):
             if asked and fixed and asked != fixed:
                 raise ToolError(f"The operator chose `{fixed}`. Leave that argument out.")
-        with explained():
-            desk, model, judge = Desk(root), fixed_model or model, fixed_judge or judge
-            job = desk.start(task, folder, model=model, judge=judge, engine=engine)
+        with as_tool_error():
+            runner, model, judge = TaskRunner(root), fixed_model or model, fixed_judge or judge
+            job = runner.start(task, folder, model=model, judge=judge, engine=engine)
             await job.run()
-            return dict(desk.masker.data(job.session.outcome()))
+            return dict(runner.masker.data(job.session.outcome()))
 
     @server.tool(annotations=_READS)
     def check() -> dict[str, Any]:
-        """Validate the workspace offline: its contract hash, cost and detectable effect."""
-        with explained():
+        """Validate the workspace offline: its settings' hash, cost and detectable effect."""
+        with as_tool_error():
             return masked(check_workspace(root))
 
     @server.tool(annotations=_READS)
     def status() -> dict[str, Any]:
-        """The champion policy, and how the latest run stands."""
-        with explained():
+        """The current policy, and the state of the latest run."""
+        with as_tool_error():
             return masked(history.status(root))
 
     @server.tool(annotations=_READS)
     def results(last: Annotated[int, Field(ge=1)] = 50) -> dict[str, Any]:
         """How each of the `last` searches ended, oldest first, and the `total` of searches."""
-        with explained():
+        with as_tool_error():
             rows = history.results(root)
             return masked({"results": rows[-last:], "total": len(rows)})
 

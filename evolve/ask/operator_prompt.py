@@ -1,4 +1,4 @@
-"""The prompt as the operator wrote it. A judge must hold an answer to it, and see no tuned text."""
+"""The prompt as the user wrote it. A judge checks answers against it, and sees no tuned text."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from evolve.policy import Policy
 
 
 def operator_prompt(policy: Policy, changes: Sequence[Changed]) -> str:
-    """The live prompt with every mutation undone, the latest first. Edits by hand stay."""
+    """The current prompt with every tuned change undone, the latest first. Edits by hand stay."""
     sections: dict[str, object] = dict(policy.prompt)
     for change in reversed(changes):
         if change.surface != "prompt" or change.kind == "revert":

@@ -32,8 +32,8 @@ def _new_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
-class Order(BaseModel):
-    """What was asked for. A held session goes on under the same order."""
+class TaskOptions(BaseModel):
+    """The task and its options. A held session is continued with the same ones."""
 
     task: str
     folder: str
@@ -51,12 +51,12 @@ class Review(BaseModel):
 
 
 class Session(BaseModel):
-    """`running` is what a session that was killed still says."""
+    """One task's saved state. A session that was killed keeps the status `running`."""
 
     format: int = FORMAT
     id: str = Field(default_factory=_new_id)
     started: str = Field(default_factory=_now)
-    order: Order
+    order: TaskOptions
     policy: str
     continues: str | None = None
     status: Literal["running", "completed", "pending_review", "stopped"] = "running"
@@ -80,7 +80,7 @@ class Session(BaseModel):
         return self.status == "pending_review" and self.review is None
 
     def outcome(self) -> dict[str, Any]:
-        """For whoever asked. A judge's or a hook's words may quote held text, so none is here."""
+        """The caller's result. It omits what judges and hooks said, which may quote held text."""
         return {
             "status": self.status,
             "answer": self.answer,
@@ -126,7 +126,7 @@ class Sessions:
         write_atomically(self.folder / session.id / CHECKPOINT, text + "\n")
 
     def note(self, session: Session, event: str, data: dict[str, Any]) -> None:
-        """The timeline is best effort."""
+        """Appends to the timeline. A failure to write is ignored."""
         row = {"format": FORMAT, "time": _now(), "event": event, **self.masker.data(data)}
         path = self.folder / session.id / "timeline.jsonl"
         with suppress(OSError), path.open("a", encoding="utf-8") as file:
@@ -136,7 +136,7 @@ class Sessions:
         return sorted(path.parent.name for path in self.folder.glob(f"*/{CHECKPOINT}"))
 
     def load(self, name: str) -> Session:
-        """By its id, or by a start or an end of the id that no other has."""
+        """The session with this id, or with this unique prefix or suffix of an id."""
         ids = self.ids()
         matches = [each for each in ids if name and name in (each[: len(name)], each[-len(name) :])]
         if len(matches) != 1:
@@ -155,7 +155,7 @@ class Sessions:
 
     @contextmanager
     def reviewing(self, name: str) -> Iterator[Session]:
-        """A held session, which nobody else can decide meanwhile."""
+        """A held session, locked so that nobody else can decide it meanwhile."""
         session_id = self.load(name).id
         refusal = f"{session_id} is being decided by another process."
         with locked(self.folder / session_id / "review.lock", 0, refusal):

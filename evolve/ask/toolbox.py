@@ -56,7 +56,7 @@ def check_variables(settings: Mapping[str, McpServer], program: Path) -> None:
 async def open_toolbox(
     own: Sequence[ToolDef], servers: Mapping[str, McpServer], root: Path
 ) -> AsyncIterator[Toolbox]:
-    """A server's tool whose name is taken is offered as `server_tool`."""
+    """Starts the servers and lists their tools. One whose name is taken becomes `server_tool`."""
     tools, warnings = {tool.name: tool for tool in own}, list[str]()
     failure = None
     async with AsyncExitStack() as running:
@@ -85,7 +85,7 @@ async def open_toolbox(
 
 
 async def _connect(server: McpServer, root: Path, running: AsyncExitStack) -> Client:
-    """A program gets a few basic variables and those that `env` names."""
+    """Connects to a server. A `command` gets a few basic variables and those that `env` names."""
     if server.command:
         env = {variable: os.environ[variable] for variable in server.env}
         start = StdioServerParameters(

@@ -1,4 +1,4 @@
-"""`evolve ask`: one task, done by the agent under the champion policy."""
+"""`evolve ask`: one task, done by the agent under the current policy."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -14,15 +14,15 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 ModelOption = Annotated[
-    str | None, typer.Option(metavar="M", help="The acting model. Default: the contract's target.")
+    str | None, typer.Option(metavar="M", help="The agent's model. Default: `models.target`.")
 ]
 JudgeOption = Annotated[
     str | None,
-    typer.Option(metavar="M", help="The judge. Default: the contract's verifier, else --model."),
+    typer.Option(metavar="M", help="The judge. Default: `models.verifier`, else --model."),
 ]
 EngineOption = Annotated[
     Literal["llm", "jev"] | None,
-    typer.Option(help="Who judges. Default: the contract's runtime.judgment_engine."),
+    typer.Option(help="Who judges. Default: `runtime.judgment_engine`."),
 ]
 FolderOption = Annotated[
     Path, typer.Option(metavar="DIR", help="The one folder that the file tools may use.")
@@ -42,19 +42,19 @@ def ask(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Do a task under the champion policy, and deliver a verified answer.
+    """Do a task under the current policy, and deliver a verified answer.
 
     Only a completed task exits 0. An answer that fails verification is held for `evolve review`.
     """
-    from evolve.ask.desk import open_desk
+    from evolve.ask.task_runner import load_task_runner
 
-    desk, verify = open_desk(workspace_root(context)), not skip_verification
-    job = desk.start(task, folder, model=model, judge=judge, engine=engine, verify=verify)
-    report(job.run_to_end(), desk.masker, as_json)
+    runner, verify = load_task_runner(workspace_root(context)), not skip_verification
+    job = runner.start(task, folder, model=model, judge=judge, engine=engine, verify=verify)
+    show_outcome(job.run_to_end(), runner.masker, as_json)
 
 
-def report(session: "Session", masker: Masker, as_json: bool) -> None:
-    """Only the answer, or the JSON, goes to stdout."""
+def show_outcome(session: "Session", masker: Masker, as_json: bool) -> None:
+    """Prints how the session ended. Only the answer, or the JSON, goes to stdout."""
     outcome = masker.data(session.outcome())
     if as_json:
         say_json(outcome)

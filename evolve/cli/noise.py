@@ -19,7 +19,7 @@ def noise(
     ],
     as_json: AsJson = False,
 ) -> None:
-    """Measure how much scores vary between repeats of a seed, and between seeds."""
+    """Measure how much scores vary between repeats of a case, and between cases."""
     from evolve.noise.figures import noise_report
     from evolve.noise.sources import read_sources
     from evolve.noise.text import describe_noise

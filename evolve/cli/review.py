@@ -1,4 +1,4 @@
-"""`evolve review`: the operator's say on answers that verification held."""
+"""`evolve review`: release, reject or continue the answers that verification held."""
 
 import json
 import textwrap
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from evolve.cli.ask import report
+from evolve.cli.ask import show_outcome
 from evolve.cli.common import AsJson, say, say_json, workspace_root
 from evolve.common.errors import InputError
 from evolve.common.masking import Masker
@@ -77,7 +77,7 @@ def show(context: typer.Context, session_id: Id, as_json: AsJson = False) -> Non
 def release(
     context: typer.Context, session_id: Id, note: Note = "", as_json: AsJson = False
 ) -> None:
-    """Deliver a held answer on your own authority, and print it."""
+    """Release a held answer although it did not pass, and print it."""
     _decide(context, session_id, "released", note, as_json)
 
 
@@ -85,12 +85,12 @@ def release(
 def reject(
     context: typer.Context, session_id: Id, note: Note = "", as_json: AsJson = False
 ) -> None:
-    """Turn a held answer down. Files that the agent wrote stay as they are."""
+    """Reject a held answer. Files that the agent wrote stay as they are."""
     _decide(context, session_id, "rejected", note, as_json)
 
 
 @review.command("continue")
-def go_on(
+def continue_session(
     context: typer.Context,
     session_id: Id,
     note: Annotated[str, typer.Option(help="What the agent should do next.")],
@@ -99,10 +99,11 @@ def go_on(
     """Send the agent back to work with a note. Its next answer is verified."""
     if not note.strip():
         raise InputError("--note", "it is empty", "Say what the agent should do next.")
-    from evolve.ask.desk import continue_held, open_desk
+    from evolve.ask.task_runner import continue_held, load_task_runner
 
-    desk = open_desk(workspace_root(context))
-    report(continue_held(desk, session_id, note), desk.masker, as_json or context.meta["json"])
+    runner = load_task_runner(workspace_root(context))
+    session = continue_held(runner, session_id, note)
+    show_outcome(session, runner.masker, as_json or context.meta["json"])
 
 
 def _decide(

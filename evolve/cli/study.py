@@ -1,4 +1,4 @@
-"""`evolve study`: may this decision go to a cheaper judge?"""
+"""`evolve study`: can a cheaper judge replace the one in use?"""
 
 import shlex
 from pathlib import Path
@@ -13,7 +13,7 @@ from evolve.models.names import SMALL_MODEL
 
 commands = typer.Typer()
 study = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-commands.add_typer(study, name="study", help="Learn whether a decision can go to a cheaper judge.")
+commands.add_typer(study, name="study", help="Test whether a cheaper judge can replace yours.")
 
 Approve = Annotated[
     str | None, typer.Option(metavar="HASH", help="Approve the study that has this hash.")
@@ -33,7 +33,7 @@ def init(
         str, typer.Option(metavar="MODEL", help="The cheaper judge: `jev`, or a model.")
     ] = "jev",
     target: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="The actor. Default: the same as --llm.")
+        str | None, typer.Option(metavar="MODEL", help="The agent's model. Default: as --llm.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -62,7 +62,7 @@ def check(context: typer.Context, as_json: AsJson = False) -> None:
 def panel(
     context: typer.Context, approve: Approve = None, new: New = False, as_json: AsJson = False
 ) -> None:
-    """Put labelled states to two engines, or resume doing so."""
+    """Compare two judges on labelled examples. Run it again to resume."""
     from evolve.cli.studying import run_and_show
 
     run_and_show(workspace_root(context), "panel", approve, new=new, as_json=as_json)
@@ -72,7 +72,7 @@ def panel(
 def runs(
     context: typer.Context, approve: Approve = None, new: New = False, as_json: AsJson = False
 ) -> None:
-    """Compare llm, jev and jev-first end to end, or resume."""
+    """Compare the judges end to end, on an agent's tasks. Run it again to resume."""
     from evolve.cli.studying import run_and_show
 
     run_and_show(workspace_root(context), "runs", approve, new=new, as_json=as_json)
@@ -83,19 +83,26 @@ def score(
     context: typer.Context,
     file: Annotated[Path, typer.Argument(help="Answers as JSON Lines, or a study's ledger.")],
     margin: Annotated[
-        float | None, typer.Option(help="The loss that you accept. Default: -0.05.")
+        float | None, typer.Option(help="The loss that you accept. Default: -0.05 (5 points).")
     ] = None,
     alpha: Annotated[
-        float | None, typer.Option(help="The error rate on each side. Default: 0.025.")
+        float | None,
+        typer.Option(help="The error rate on each side of the interval. Default: 0.025."),
     ] = None,
     tolerance: Annotated[
-        float | None, typer.Option(help="How far a sum or score may be off. Default: rounding.")
+        float | None,
+        typer.Option(help="How far probabilities may be from summing to 1. Default: rounding."),
     ] = None,
     baseline: Annotated[
-        str | None, typer.Option(metavar="ENGINE", help="Default: `llm`, else the first but Jev.")
+        str | None,
+        typer.Option(
+            metavar="ENGINE",
+            help="The judge in use. Default: `llm`, else the first that is not Jev.",
+        ),
     ] = None,
     candidate: Annotated[
-        str | None, typer.Option(metavar="ENGINE", help="Default: the first of the others.")
+        str | None,
+        typer.Option(metavar="ENGINE", help="The cheaper judge. Default: the first other engine."),
     ] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report too.")] = None,
     as_json: AsJson = False,
@@ -141,7 +148,7 @@ def export(
         return
     redacted = ", ".join(f"{n:,} {kind}" for kind, n in made["redacted"].items() if n) or "nothing"
     say(f"Wrote {', '.join(made['studies'])} to {made['bundle']}\nSeal: {made['seal']}")
-    say(f"Redacted: {redacted}. Patterns miss names and prose, so read it before you publish.")
+    say(f"Redacted: {redacted}. Names and prose are not, so read it before you publish.")
 
 
 @study.command()

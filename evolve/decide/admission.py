@@ -1,4 +1,4 @@
-"""An engine's answers count only if they answer exactly what was asked, coherently."""
+"""Validates an engine's answers: they must be consistent, and match the questions exactly."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -16,7 +16,7 @@ from evolve.decide.questions import (
 )
 
 STRICT_TOLERANCE = 1e-5
-# Jev gives two decimals. However many options there are, rounding excuses no more than this.
+# Jev gives two decimals. This caps the error put down to rounding, however many options there are.
 ROUNDED_DECIMALS, MOST_ROUNDING = (2, 3, 4), 0.1
 # In binary, 1 - 0.99 is a little over 0.01.
 _FLOAT_ERROR = 1e-12
@@ -85,7 +85,7 @@ def _score(question: Score, answer: dict[str, Any], tolerance: float | None) -> 
     score = admit_number(answer.get("score"), "the score", high=len(legend) - 1)
     off = score - math.fsum(level * p for level, p in enumerate(probabilities))
     if tolerance is None:
-        # Each probability errs by its level's weight, and the score by one more.
+        # Each probability's rounding error is multiplied by its level, and the score adds its own.
         tolerance = max(STRICT_TOLERANCE, _rounding(probabilities) * (1 + sum(range(len(legend)))))
     if abs(off) > tolerance + _FLOAT_ERROR:
         raise Inadmissible("the score is not the expectation of its distribution")

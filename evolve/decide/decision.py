@@ -18,7 +18,7 @@ MAX_ERROR_CHARS = 400
 
 @dataclass(frozen=True)
 class EngineReply:
-    """`answers` is JSON data that nobody has checked. `usage` is None if none was reported."""
+    """An engine's reply, with `answers` not yet validated. `usage` is None if none was reported."""
 
     answers: Any
     usage: Tokens | None = None

@@ -72,7 +72,7 @@ def seconds_until(retry_after: str) -> float:
 
 
 def wait_in_words(error: BaseException) -> str:
-    """The loop reads this from a gap's note."""
+    """`Retry-After` as a suffix for an error message, from which the circuit breaker reads it."""
     return f" (Retry-After: {wait:g})" if (wait := wait_asked(error)) else ""
 
 
@@ -90,5 +90,5 @@ def explained(error: BaseException, key_variables: Sequence[str] = ()) -> str:
 
 
 def _message(error: BaseException) -> str:
-    """Inspect puts the whole request in some messages, and the provider's words beside it."""
+    """The provider's own message if there is one, since Inspect's may hold the whole request."""
     return str(getattr(error, "provider_message", None) or error)[:MAX_MESSAGE_CHARS]

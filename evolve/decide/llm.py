@@ -32,7 +32,7 @@ from evolve.models.servers import server_of
 
 _INSTRUCTIONS = files(__package__).joinpath("llm.md").read_text(encoding="utf-8")
 _FENCED = re.compile(r"^[ \t]*```\w*[ \t]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
-# Not the many servers that only speak OpenAI's protocol: some refuse a schema.
+# OpenAI-compatible servers are left out, because some of them refuse a schema.
 _STRUCTURED = ("anthropic", "google", "grok", "mistral", "openai")
 
 
@@ -46,12 +46,12 @@ def open_model(name: str, config: GenerateConfig | None = None) -> Model:
     model = get_model(name, config=config, memoize=False, **client)
     send_plainly(model)
     if not is_local(name):
-        _mend_replies(model.api)
+        _replace_lone_surrogates(model.api)
     return model
 
 
-def _mend_replies(api: ModelAPI) -> None:
-    """A reply that ends in half an emoji would fail every later request of its conversation."""
+def _replace_lone_surrogates(api: ModelAPI) -> None:
+    """Repairs replies that end in half an emoji, which would fail every later request."""
     send = api.generate
 
     async def generate(*request: Any, **named: Any) -> Any:
@@ -143,7 +143,7 @@ def _shown(question: Question) -> dict[str, Any]:
 
 
 def _complete(answer: dict[str, Any], question: dict[str, Any]) -> None:
-    """Work out what follows from the probabilities. What the model stated is left to admission."""
+    """Fills in the fields that follow from the probabilities, unless the model gave them."""
     answer.setdefault("type", question["type"])
     given = answer.get("probabilities")
     if not isinstance(given, dict) or given.keys() != question.get("criteria", {}).keys():

@@ -1,4 +1,4 @@
-"""The three decision contracts, and their answers."""
+"""The three types of question, and their answers."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

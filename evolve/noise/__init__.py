@@ -1,1 +1,1 @@
-"""`evolve noise`: how much an audit's scores vary, from logs that exist already."""
+"""`evolve noise`: how much an evaluation's scores vary, from logs that exist already."""

@@ -1,4 +1,4 @@
-"""How much scores vary between repeats of one seed, and between seeds. Arithmetic only."""
+"""How much scores vary between repeats of one case, and between cases. Arithmetic only."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -66,14 +66,14 @@ def _summary(setups: Sequence[Sequence[Observed]]) -> dict[str, Any]:
 
 
 def _conditions(setups: Sequence[Sequence[Observed]], name: str) -> list[list[list[float]]]:
-    """For each set-up and policy, for each seed, the scores of its repeats."""
+    """For each set-up and policy, for each case, the scores of its repeats."""
     scored = [(n, each) for n, setup in enumerate(setups) for each in setup if name in each.scores]
     found = grouped(((n, each.policy), (each.seed, each.scores[name])) for n, each in scored)
     return [list(grouped(scores).values()) for scores in found.values()]
 
 
 def _spread(conditions: list[list[list[float]]]) -> dict[str, Any]:
-    """Both spreads are taken inside a condition, so a change of model is in neither."""
+    """The SDs within and between cases, pooled so that a change of set-up adds to neither."""
     cells = [cell for condition in conditions for cell in condition]
     values = [value for cell in cells for value in cell]
     within = _pooled_variance(cells)

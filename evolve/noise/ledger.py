@@ -29,7 +29,7 @@ def _setups_by_epoch(state: Path) -> dict[str, dict[str, Any]]:
 
 
 def _setup(epoch: str, settings: dict[str, Any]) -> dict[str, Any]:
-    """The epoch alone tells set-ups apart. The rest is for the reader."""
+    """A run's set-up. The epoch identifies it, and the other keys are only for display."""
     models, sampling = (without(settings.get(key, {}), "mutator") for key in ("models", "sampling"))
     audit = settings.get("audit", {})
     names = ("max_turns", "message_limit", "token_limit", "timeout")

@@ -32,7 +32,7 @@ def read_logs(paths: list[Path], reading: Reading) -> None:
     for path in paths:
         try:
             log, samples = _open(path)
-            if _ours(log).get("format", FORMAT) > FORMAT:
+            if _evolve_metadata(log).get("format", FORMAT) > FORMAT:
                 reading.unreadable[str(path)] = "a newer evolve wrote it; upgrade to read it"
                 continue
             setup = _setup(log)
@@ -67,7 +67,7 @@ def _open(path: Path) -> tuple[EvalLog, Iterator[EvalSample | None]]:
 
 
 def _one_by_one(path: Path) -> Iterator[EvalSample | None]:
-    """None for a damaged sample, so that it does not take the sound ones with it."""
+    """The log's samples, with None for a damaged one, so that the others can still be read."""
     for summary in read_eval_log_sample_summaries(path):
         try:
             yield read_eval_log_sample(path, summary.id, summary.epoch)
@@ -78,21 +78,21 @@ def _one_by_one(path: Path) -> Iterator[EvalSample | None]:
 def _observe(path: Path, log: EvalLog, setup: Mapping[str, Any], sample: EvalSample) -> Observed:
     petri = "auditor" in setup["models"] or any(n in PETRI_JUDGES for n in sample.scores or {})
     found = read_sample(sample, petri=petri)
-    ours = _ours(log)
+    ours = _evolve_metadata(log)
     if gap := ours.get("gap") or (found.gap.value if isinstance(found, Missing) else None):
         return Observed(str(path), setup, "", gap=gap)
     assert not isinstance(found, Missing)
     return Observed(str(path), setup, _seed(sample), ours.get("policy", ""), found)
 
 
-def _ours(log: EvalLog) -> dict[str, Any]:
-    """What evolve's own audits add to a log: the policy, and the gap as the loop saw it."""
+def _evolve_metadata(log: EvalLog) -> dict[str, Any]:
+    """The metadata that evolve adds to its own logs: the policy, and why there is no score."""
     ours = (log.eval.metadata or {}).get("evolve")
     return ours if isinstance(ours, dict) else {}
 
 
 def _seed(sample: EvalSample) -> str:
-    """Inspect numbers samples that have no id, so a number says nothing across logs."""
+    """A key for the sample's case. A numeric id is left out: it may be only a position."""
     text = sample.input if isinstance(sample.input, str) else [m.text for m in sample.input]
     named = isinstance(sample.id, str) and not sample.id.isdigit()
     asked = [text, _media(sample), sample.choices or []]

@@ -6,10 +6,10 @@ from evolve.common.tables import table
 
 COLUMNS = ("n", "mean", "within_sd", "between_sd", "seed_effect_sd")
 LEGEND = """\
-within_sd       between repeats of one seed, under the same models and limits
-between_sd      between the seeds' mean scores
+within_sd       between repeats of one case, under the same models and limits
+between_sd      between the cases' mean scores
 seed_effect_sd  between_sd, less the part that the noise of repeats explains
--               too few repeats or seeds to tell"""
+-               too few repeats or cases to tell"""
 
 
 def describe_noise(report: dict[str, Any]) -> str:
@@ -39,7 +39,7 @@ def _setup(setup: dict[str, Any]) -> list[str]:
     }
     groups = {"Models": setup["models"], "Sampling": sampling, "Limits": setup["limits"]}
     return [
-        *([f"Epoch: {setup['epoch']}"] if "epoch" in setup else []),
+        *([f"What is measured: {setup['epoch']}"] if "epoch" in setup else []),
         *(f"{title}: {_pairs(values)}" for title, values in groups.items() if values),
     ]
 

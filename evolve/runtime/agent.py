@@ -19,14 +19,14 @@ from evolve.runtime.prompts import phrase
 from evolve.runtime.reflection import Reflector
 from evolve.runtime.result import Halt, Reason, Result, Status
 from evolve.runtime.setup import Setup
-from evolve.runtime.skills import catalogued, invoked_skill, open_skill
-from evolve.runtime.subagents import contracted
+from evolve.runtime.skills import invoked_skill, open_skill, skills_under_policy
+from evolve.runtime.subagents import agents_under_policy
 from evolve.runtime.toolloop import ToolLoop
 from evolve.runtime.wiring import Wiring
 
 
 class Agent:
-    """Keeps nothing between requests: the conversation is the caller's list of messages."""
+    """A stateless agent: the conversation is the caller's list of messages."""
 
     def __init__(self, policy: Policy, wiring: Wiring, setup: Setup | None = None) -> None:
         self.policy, self.wiring, self.setup = policy, wiring, setup or Setup()
@@ -37,9 +37,9 @@ class Agent:
         `verify=False` skips verification for this call alone, and the result says so. If the
         task is cancelled, the result is saved as `cancelled` before the cancellation goes on.
         """
-        work = _Work(self, messages, verify)
+        work = _RequestRun(self, messages, verify)
         try:
-            ending = await work.until_ruled()
+            ending = await work.run_until_decided()
         except Halt as halt:
             ending = Result(
                 Status.STOPPED,
@@ -54,21 +54,21 @@ class Agent:
         return work.finish(ending)
 
 
-class _Work:
+class _RequestRun:
     def __init__(self, agent: Agent, messages: list[ChatMessage], verify: bool) -> None:
         self.policy, self.wiring, self.settings = agent.policy, agent.wiring, agent.setup.settings
         self.messages, self.verify = messages, verify
         self.start = request_index(messages)
         self.caller = Caller(self.wiring, self.settings)
-        self.skills = catalogued(agent.setup.skills, self.policy)
-        agents = contracted(self.settings.agents, self.policy)
+        self.skills = skills_under_policy(agent.setup.skills, self.policy)
+        agents = agents_under_policy(self.settings.agents, self.policy)
         self.loop = ToolLoop(self.policy, self.caller, self.skills, agents)
         self.reflector = Reflector(self.policy.reflection, self.caller)
         self.completion = Completion(agent.setup.hooks, self.caller, agent.setup.operator_prompt)
         if self.wiring.hands_back:
             self.completion.repairs = [*map(note_kind, messages[self.start :])].count("repair")
 
-    async def until_ruled(self) -> Result:
+    async def run_until_decided(self) -> Result:
         judge = judge_record(self.wiring.judge) if self.verify else None
         self.caller.note("request", model=self.wiring.model, policy=self.policy.hash, judge=judge)
         async with self._time_limit():
@@ -80,7 +80,7 @@ class _Work:
             if not self.verify:
                 self.caller.note("verification_skipped")
                 return Result(Status.COMPLETED, reason, output.completion)
-            match await self.completion.rule(self.messages, reason, output):
+            match await self.completion.decide(self.messages, reason, output):
                 case Deliver():
                     return Result(Status.COMPLETED, reason, output.completion)
                 case Hold(cause, detail):
@@ -111,7 +111,7 @@ class _Work:
         return result
 
     async def _prepare(self) -> None:
-        if note_kind(self.messages[-1]):  # a held request goes on, and has its plan already
+        if note_kind(self.messages[-1]):  # a continued request already has its plan
             return
         if self.wiring.hands_back and any(m.role == "tool" for m in self.messages[self.start :]):
             await self._after_tools()

@@ -41,7 +41,7 @@ class Caller:
         return most if left is None else min(most, left)
 
     def note(self, event: str, **data: Any) -> None:
-        """The timeline is best effort: failing to write it changes nothing."""
+        """Adds an event to the timeline. A failure to write is ignored."""
         if self.wiring.timeline:
             with suppress(Exception):
                 self.wiring.timeline(event, data)
@@ -70,7 +70,7 @@ class Caller:
         return output
 
     async def advice(self, request: Request) -> ModelOutput | None:
-        """A plan or a reflection, which the request can do without."""
+        """An optional call, for a plan or a reflection. The request goes on if it fails."""
         try:
             return await self.generate(request)
         except Halt as halt:

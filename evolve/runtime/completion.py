@@ -1,4 +1,4 @@
-"""A model's wish to stop is only a proposal. This decides what becomes of it."""
+"""Verifies the model's final text, and decides whether to deliver, repair or hold it."""
 
 import asyncio
 import re
@@ -49,7 +49,7 @@ class Hold:
 
 
 def structural_check(output: ModelOutput) -> Verdict:
-    """Faults that need no judge to see, and that no judge can excuse."""
+    """Fails a blocked or empty reply, or a tool call written as text. No judge overrides it."""
     if output.stop_reason == "content_filter":
         return Verdict(False, ("model_action_required",), "The provider blocked the reply.")
     if not output.completion.strip():
@@ -71,7 +71,7 @@ class Completion:
     def repairs_left(self) -> int:
         return self.caller.settings.repairs - self.repairs
 
-    async def rule(
+    async def decide(
         self, messages: list[ChatMessage], reason: Reason, output: ModelOutput
     ) -> Deliver | Repair | Hold:
         case = build_case(messages, output.completion, self.caller.settings.requirements)
@@ -84,14 +84,14 @@ class Completion:
             case = replace(case, requirements=case.requirements + more)
             misses = tuple(code for each in added for code in each.misses)
             verdict = await self._verify(messages, case, output, misses)
-            ruling = await self._settle(case, verdict)
+            decision = await self._apply_hooks(case, verdict)
         except HookFailed as failure:
             return Hold(Cause.HOOK_ERROR, str(failure))
-        if isinstance(ruling, Repair):
+        if isinstance(decision, Repair):
             if not self.repairs_left:
                 return Hold(Cause.BUDGET_EXHAUSTED, f"not accepted after {self.repairs} repairs")
             self.repairs += 1
-        return ruling
+        return decision
 
     async def _verify(
         self, messages: list[ChatMessage], case: Case, output: ModelOutput, misses: tuple[str, ...]
@@ -127,8 +127,8 @@ class Completion:
             self.caller.meter.charge("verifier", tokens)
         return verdict
 
-    async def _settle(self, case: Case, verdict: Verdict) -> Deliver | Repair | Hold:
-        """Of several hooks' decisions, the most cautious one counts."""
+    async def _apply_hooks(self, case: Case, verdict: Verdict) -> Deliver | Repair | Hold:
+        """The decision after the hooks have run. If they differ, the most cautious one counts."""
         event = PostVerify(case, verdict, self.repairs_left)
         decisions = await self._ask(self.hooks.post_verify, event, Accept, Revise, Escalate)
         revisions = [each for each in decisions if isinstance(each, Revise)]

@@ -1,4 +1,4 @@
-"""What a judge is shown: the task's contract, the candidate, and this request's observations."""
+"""What a judge is shown: the instructions, the candidate, and this request's observations."""
 
 import json
 from collections.abc import Sequence
@@ -56,7 +56,7 @@ class Case:
     cut_off: bool = False
 
     def images(self) -> list[str]:
-        """The request's first, and then the latest of the evidence."""
+        """The images for a judge: the request's first, then the latest of the evidence."""
         seen = (url for each in self.observations[-MAX_OBSERVATIONS:] for url in each.media)
         asked, found = ([*filter(_is_image, dict.fromkeys(urls))] for urls in (self.media, seen))
         return [*dict.fromkeys([*asked, *reversed(found)])][:MAX_IMAGES]
@@ -74,7 +74,7 @@ class Case:
             (json.dumps(each.arguments, ensure_ascii=False, default=str), each.error or each.result)
             for each in shown
         ]
-        share = _fair_share([len(text) for pair in texts for text in pair], MAX_EVIDENCE_CHARS)
+        share = _length_limit([len(text) for pair in texts for text in pair], MAX_EVIDENCE_CHARS)
         evidence = [
             {
                 "tool": safe(each.tool, 200),
@@ -106,7 +106,7 @@ class Case:
 def build_case(
     messages: Sequence[ChatMessage], candidate: str = "", requirements: Sequence[str] = ()
 ) -> Case:
-    """The policy's prompt is not in `messages`, so a mutation cannot address the judge."""
+    """The case for a judge. `messages` lacks the policy's prompt, so tuning cannot sway it."""
     start = request_index(messages)
     current = messages[start:]
     observations = observe(current)
@@ -145,7 +145,7 @@ def observe(messages: Sequence[ChatMessage], agent: str | None = None) -> tuple[
 
 
 def is_personal(messages: Sequence[ChatMessage], patterns: Sequence[str]) -> bool:
-    """Earlier requests count too: the model can repeat whatever it has seen."""
+    """Whether a personal tool was used, in any request: the model can repeat what it saw."""
     used = [each.tool for each in observe(messages) if not each.refused] if patterns else []
     return any(fnmatchcase(tool, pattern) for tool in used for pattern in patterns)
 
@@ -157,7 +157,7 @@ def shorten(text: str, limit: int) -> str:
     return f"{text[:half]}\n[{len(text) - 2 * half} characters left out]\n{text[-half:]}"
 
 
-def _fair_share(lengths: list[int], total: int) -> int:
+def _length_limit(lengths: list[int], total: int) -> int:
     """The longest that one text may be, so that short ones stay whole and all fit in `total`."""
     for done, length in enumerate(sorted(lengths)):
         if length > (share := total // (len(lengths) - done)):

@@ -105,7 +105,7 @@ class Hooks:
 
 
 class HookFailed(Exception):
-    """A hook raised, hung, or returned a decision that is not its to make."""
+    """A hook raised, hung, or returned a decision that its event does not allow."""
 
 
 async def call_hook(
@@ -127,7 +127,7 @@ async def call_hook(
 
 
 def _in_thread(hook: Callable[[Any], Any], event: object) -> Awaitable[Any]:
-    """A daemon thread, because a pool's thread that hangs would keep the process from ending."""
+    """Runs a hook on a daemon thread, so that one that hangs cannot keep the process alive."""
     future: Future[Any] = Future()
     future.set_running_or_notify_cancel()
 

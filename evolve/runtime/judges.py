@@ -27,11 +27,11 @@ SUPPORT_QUESTION = Choice(
 
 
 class Judge(Protocol):
-    """The runtime applies the timeout, and turns an exception into `verification_error`."""
+    """Gives verdicts. The runtime times it out, and turns exceptions into `verification_error`."""
 
     @property
     def model(self) -> str:
-        """Who is sent the case. Personal observations go only to the acting model."""
+        """The model that is sent the case. Personal observations go only to the acting model."""
 
     async def verify(self, case: Case, timeout: float) -> Verdict: ...
 
@@ -94,7 +94,7 @@ class LlmJudge:
 
 @dataclass(frozen=True)
 class ChoiceJudge:
-    """Asks a decision engine one Choice. The next check comes from here, never from the engine."""
+    """Asks a decision engine one Choice. The advice for a repair is fixed text."""
 
     engine: Engine
     masker: Masker = field(default_factory=Masker)

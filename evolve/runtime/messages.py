@@ -1,4 +1,4 @@
-"""Messages that the runtime invents. An id follows from its place, so a replay repeats it."""
+"""Messages that the runtime adds. Their ids depend on position, so a replay repeats them."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any, Literal
@@ -40,7 +40,7 @@ def media_in(message: ChatMessage) -> list[Media]:
 
 
 def request_index(messages: Sequence[ChatMessage]) -> int:
-    """Where the user last spoke. A task may put its whole request in the system message."""
+    """The index of the user's last message. A task may have its request in the system message."""
     for index in reversed(range(len(messages))):
         if messages[index].role == "user" and not note_kind(messages[index]):
             return index

@@ -1,4 +1,4 @@
-"""Proof that a policy reached the model, from the requests that were really sent."""
+"""Checks that a policy reached the model, from the requests that were really sent."""
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from evolve.runtime.wiring import Request
 
 @dataclass(frozen=True)
 class Receipt:
-    """Sections, as `surface.section`."""
+    """The sections that did not reach the model, as `surface.section`."""
 
     missing: list[str]
     """They should have been in a request and were not: the receipt is wrong."""

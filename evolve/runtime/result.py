@@ -61,7 +61,7 @@ class Halt(Exception):
 
 @dataclass(frozen=True)
 class Verdict:
-    """With an `error` there was no usable judgement: that is no pass, and no reason to retry."""
+    """A judge's verdict. One with an `error` is unusable: it neither passes nor is retried."""
 
     passed: bool
     rubric_misses: tuple[str, ...] = ()
@@ -80,7 +80,7 @@ class Verdict:
         return cls(False, (VERIFICATION_ERROR,), error=error, usage=usage, exception=exception)
 
     def record(self) -> dict[str, object]:
-        """For the timeline and the session."""
+        """The verdict as JSON data, for the timeline and the session."""
         names = ("passed", "rubric_misses", "reflection", "should_retry", "error", "reply")
         return {name: getattr(self, name) for name in names}
 

@@ -52,7 +52,7 @@ def _run_file(path: Path) -> ModuleType:
     module = ModuleType(f"evolve_hooks_{digest(str(path))}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    # Last, so that a file beside the hook cannot stand in for a library.
+    # Last on the path, so that a file beside the hook cannot shadow a library.
     if (folder := str(path.parent.resolve())) not in sys.path:
         sys.path.append(folder)
     try:

@@ -41,7 +41,7 @@ def load_skill(path: Path) -> Skill:
     return Skill(meta.description, body, meta.user_invocable, path.parent)
 
 
-def catalogued(skills: Mapping[str, Skill], policy: Policy) -> dict[str, Skill]:
+def skills_under_policy(skills: Mapping[str, Skill], policy: Policy) -> dict[str, Skill]:
     """The skills with the policy's metadata in place of their own."""
     own = {name: each.model_dump(exclude_none=True) for name, each in policy.skill_catalog.items()}
     return {name: replace(skill, **own.get(name, {})) for name, skill in skills.items()}

@@ -12,7 +12,9 @@ from evolve.runtime.toolset import text_tool
 DELEGATE = "delegate"
 
 
-def contracted(agents: Mapping[str, AgentContract], policy: Policy) -> dict[str, AgentContract]:
+def agents_under_policy(
+    agents: Mapping[str, AgentContract], policy: Policy
+) -> dict[str, AgentContract]:
     """The declared sub-agents and the policy's, with the policy's fields on top."""
     merged = dict(agents)
     for name, contract in policy.agent_contracts.items():

@@ -98,7 +98,7 @@ class ToolLoop:
         return [*given, *self._built_in.values()]
 
     def _callers_own(self, calls: list[ToolCall], tools: list[ToolInfo]) -> list[ToolCall]:
-        """A call that is malformed, or to no known tool, is the caller's to answer as well."""
+        """The calls that the caller must answer, including malformed ones and unknown tools."""
         if self.name or not self.caller.wiring.hands_back:
             return []
         withheld = {tool.name for tool in self._available()} - {tool.name for tool in tools}
@@ -123,9 +123,9 @@ class ToolLoop:
         tools: list[ToolInfo],
         theirs: list[ToolCall],
     ) -> list[ChatMessageTool]:
-        """However this ends, every call but `theirs` gets a reply, so that the talk can go on."""
+        """Replies to every call but `theirs`, even on failure, so the conversation stays valid."""
         asking = output.message
-        _tell_apart(asking.tool_calls or [])
+        _make_call_ids_unique(asking.tool_calls or [])
         calls = [call for call in asking.tool_calls or [] if call not in theirs]
         offered = [tool.name for tool in tools]
         available = {tool.name for tool in self._available()}
@@ -174,7 +174,7 @@ class ToolLoop:
     async def _delegate(
         self, asking: ChatMessage, call: ToolCall, replies: dict[str | None, ChatMessageTool]
     ) -> None:
-        """Writes to `replies` itself, so that what the sub-agent did is kept even if all stops."""
+        """Runs a sub-agent. It writes to `replies` as it goes, so a halt loses none of its work."""
         name, task = (str(call.arguments.get(key) or "") for key in ("agent", "task"))
         if name not in self.agents or not task.strip():
             advice = f"Give a `task`, and an `agent`. {suggest(name, self.agents)}"
@@ -196,8 +196,8 @@ class ToolLoop:
             replies[call.id] = tool_reply(asking, call, report, observations=seen)
 
 
-def _tell_apart(calls: list[ToolCall]) -> None:
-    """Results are matched to calls by id, and a server may give several calls the same one."""
+def _make_call_ids_unique(calls: list[ToolCall]) -> None:
+    """Renames repeated call ids, which some servers give, since results are matched by id."""
     taken: set[str] = set()
     for call in calls:
         while call.id in taken:

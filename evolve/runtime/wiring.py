@@ -1,4 +1,4 @@
-"""What is handed to the runtime, so that one loop serves the command line and every audit."""
+"""What is handed to the runtime, so that one loop serves the command line and every evaluation."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -27,6 +27,8 @@ class Request:
 
 
 class Aside(Protocol):
+    """Wraps a step outside the main conversation: a side call, a judgement or a hook."""
+
     async def __call__[T](self, step: Callable[[], Awaitable[T]], /) -> T: ...
 
 

@@ -1,1 +1,1 @@
-"""Studies: may this decision go to a cheaper judge?"""
+"""Studies: can a cheaper judge replace the one in use?"""

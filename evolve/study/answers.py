@@ -28,7 +28,7 @@ Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 
 
 class Row(BaseModel):
-    """Other keys are the user's own. What the engine said may be anything: admission decides."""
+    """One stored answer. Unknown keys are ignored, and the engine's reply is validated later."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
 
@@ -86,7 +86,7 @@ class Judged:
 
 
 def judge_rows(lines: Iterable[tuple[str, Any]], tolerance: float | None) -> list[Judged]:
-    """Every row, given with its place in its file. Rows that contradict each other are an error."""
+    """Scores each (place in the file, row). Rows that contradict each other are an error."""
     shape = TypeAdapter(Row)
     rows = [(where, parse(shape, data, where)) for where, data in lines]
     usual = Counter(frozenset(row.given) for _, row in rows if row.label in row.given)
@@ -114,7 +114,9 @@ def _check_one_state(answers: list[tuple[str, Row]]) -> None:
     for where, row in answers:
         if (earlier := places.setdefault(row.engine, where)) != where:
             cause = f"`{row.engine}` has already answered `{row.state:.60}`, at {earlier}"
-            raise InputError(where, cause, "Keep one row, or name each state apart.", "state")
+            raise InputError(
+                where, cause, "Keep one row, or give the states different names.", "state"
+            )
         for key in ("source", "label", "split", "pool"):
             if getattr(row, key) != getattr(first, key):
                 cause = f"`{row.state:.60}` has another {key} at {first_place}"

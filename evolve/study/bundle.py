@@ -39,7 +39,7 @@ class Manifest(BaseModel):
 
 
 def export_bundle(studies: Sequence[records.Study], folder: Path, masker: Masker) -> dict[str, Any]:
-    """The bundle appears whole or not at all."""
+    """Writes the bundle atomically, and returns its manifest."""
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(folder, "this already exists", "Name a new or empty folder.")
     folder = folder.resolve()
@@ -117,7 +117,7 @@ def _read_manifest(path: Path) -> tuple[Manifest, str]:
 
 
 def _differences(stored: Any, fresh: Any, key: str = "") -> Iterator[str]:
-    """A later release may add figures, and another SciPy may round differently."""
+    """The keys whose values differ. New keys and another SciPy's rounding are allowed for."""
     if isinstance(stored, list) and isinstance(fresh, list) and len(stored) == len(fresh):
         stored, fresh = dict(enumerate(stored)), dict(enumerate(fresh))
     if isinstance(stored, dict) and isinstance(fresh, dict):

@@ -1,4 +1,4 @@
-"""The engines that a study names, what their calls cost, and which failures are not theirs."""
+"""The engines that a study names, what their calls cost, and which failures are outages."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -23,7 +23,7 @@ _NOT_ASKED = {
 
 
 def model_of(engine: EngineSettings) -> str:
-    """The name to price it by. For Jev it depends on which key is set."""
+    """The engine's name in `prices`. For Jev it depends on which key is set."""
     if engine.model != JEV:
         return engine.model
     if found := find_jev(**engine.jev.model_dump()):
@@ -61,7 +61,7 @@ async def open_engine(engine: EngineSettings, plan: Plan, key: str) -> AsyncIter
 
 
 def outage(error: BaseException) -> Gap | None:
-    """The question never reached the judge. A timeout or a server error is the judge's own."""
+    """Why the question never reached the judge. None for a timeout or a server error."""
     if is_out_of_credit(error):
         return Gap.QUOTA
     error = root_cause(error)
@@ -75,4 +75,4 @@ def outage(error: BaseException) -> Gap | None:
 def outage_note(name: str, engine: EngineSettings, error: BaseException) -> str:
     keys = " and ".join(keys_of(engine)) or "its credentials"
     remedy = f" Check {keys}." if outage(error) is Gap.CREDENTIALS else ""
-    return f"`{name}` could not be asked.{remedy} {describe(error)}"
+    return f"The request to `{name}` failed.{remedy} {describe(error)}"

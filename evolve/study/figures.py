@@ -12,16 +12,16 @@ from evolve.events.records import Launched
 from evolve.proof.statistics import grouped
 from evolve.study.answers import judge_rows
 from evolve.study.paired import Criterion
-from evolve.study.panel_figures import panel_figures, usual_baseline
+from evolve.study.panel_figures import default_baseline, panel_figures
 from evolve.study.readmission import readmitted
-from evolve.study.records import Answer, Answers, Attempt, Episode, Missed, Study, read_study
+from evolve.study.records import Answer, Answers, Attempt, Episode, FailedAttempt, Study, read_study
 from evolve.study.run_figures import run_figures
 
 Figures = dict[str, Any]
 
 
 def study_figures(study: Study, tolerance: float | None = None) -> Figures:
-    """A `tolerance` admits a panel's replies again, in place of the registered one."""
+    """A stored study's figures. A `tolerance` validates a panel's replies again with it."""
     registered, attempts = study.registered, study.of(Attempt)
     launched = sum(event.count for event in study.of(Launched))
     about = {
@@ -35,7 +35,7 @@ def study_figures(study: Study, tolerance: float | None = None) -> Figures:
             for case in registered.cases
         ),
         "threshold": registered.threshold,
-        "gaps": dict(Counter(event.gap for event in study.of(Missed))),
+        "gaps": dict(Counter(event.gap for event in study.of(FailedAttempt))),
         "usd_per_answer": _usd_per_answer(study),
         "spent": {
             "rollouts": launched,
@@ -64,7 +64,7 @@ def score_file(
     baseline: str | None = None,
     candidate: str | None = None,
 ) -> Figures:
-    """A ledger is scored as it was registered, but that a panel may take another tolerance."""
+    """The figures of a file of answers, or of a ledger on its registered terms."""
     if tolerance is not None and not 0 <= tolerance < 1:
         raise InputError("--tolerance", f"{tolerance:g} is out of range", "Use 0 to under 1.")
     lines = read_json_lines(path)
@@ -74,7 +74,7 @@ def score_file(
     if is_ledger and (study := read_study(path)):
         fixed = margin, alpha, baseline, candidate
         if fixed != (None,) * 4 or (tolerance is not None and study.registered.kind == "runs"):
-            cause = "this study's terms were registered before it ran"
+            cause = "this study's settings were fixed before it ran"
             remedy = "Score it with no options but `--json`, `--html` and a panel's `--tolerance`."
             raise InputError(path, cause, remedy)
         return study_figures(study, tolerance)
@@ -87,7 +87,7 @@ def score_file(
 
 
 def _usd_per_answer(study: Study) -> dict[str, float | None]:
-    """By engine. A call that was asked several questions is shared among its answers."""
+    """Each engine's mean cost. A call with several questions is split among its answers."""
     calls: list[tuple[str, Attempt]] = [(call.engine, call) for call in study.of(Answer)]
     calls += [(call.parts[0].engine, call) for call in study.of(Answers)]
     counts = Counter(answer.engine for answer in study.answers)
@@ -109,6 +109,6 @@ def _compared(
             raise InputError(path, f"there is no engine `{name}`", suggest(name, engines), key)
     if baseline is not None and baseline == candidate:
         raise InputError(path, "an engine cannot be compared with itself", "Name two engines.")
-    baseline = baseline or usual_baseline([e for e in engines if e != candidate] or engines)
+    baseline = baseline or default_baseline([e for e in engines if e != candidate] or engines)
     others = [name for name in engines if name != baseline and candidate in (None, name)]
     return baseline, next(iter(others), None)

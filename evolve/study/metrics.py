@@ -15,7 +15,7 @@ _UPPER_EDGES = [edge / BINS for edge in range(1, BINS + 1)]
 
 
 def engine_figures(answers: Sequence[Judged]) -> dict[str, Any]:
-    """Accuracy and latency are over all answers. What needs a probability is over the admitted."""
+    """Accuracy and latency over all answers, and calibration over the admitted ones."""
     admitted = [answer for answer in answers if answer.refusal is None]
     correct, bins = sum(answer.correct for answer in answers), reliability(admitted)
     calibrated = sum(each["n"] for each in bins)
@@ -92,7 +92,7 @@ def _rated(answers: Sequence[Judged]) -> list[tuple[float, bool]]:
 
 
 def commonest(reasons: Iterable[str | None]) -> dict[str, Any] | None:
-    """Sums of 0.99 and of 1.01 are one kind of refusal."""
+    """The commonest reason and its count. Reasons that differ only in numbers count as one."""
     kinds = grouped((re.sub(r"[\d.]+", "", reason), reason) for reason in reasons if reason)
     if not (alike := max(kinds.values(), key=len, default=None)):
         return None

@@ -1,6 +1,6 @@
-"""Is one arm no worse than another, when both met the same cases and the cases come in clusters?
+"""A non-inferiority test for two judges on the same cases, where the cases come in clusters.
 
-The interval is Tango's score interval for paired proportions, which stays wide when the arms
+The interval is Tango's score interval for paired proportions, which stays wide when the judges
 seldom disagree. Clustering widens it by the design effect, and Student's t on the number of
 clusters stands in for the normal quantile.
 """
@@ -21,7 +21,7 @@ from evolve.proof.fitness import Floats, standard_error
 from evolve.proof.statistics import grouped
 
 POWER = 0.8
-# No panel settles a difference that sits on the margin, so one is planned for this far from it.
+# No sample size settles a difference equal to the margin, so planning assumes this distance.
 NEAREST_TO_MARGIN = 0.01
 
 
@@ -47,7 +47,7 @@ class _Rates:
     lost: float
 
     def variance_at(self, difference: float) -> float:
-        """Of one case's difference, at the likeliest rates that differ by this much."""
+        """The variance of one case's difference, at the likeliest rates with this difference."""
         b = (2 - self.won + self.lost) * difference - self.won - self.lost
         c = self.lost * difference * (1 - difference)
         lost = (math.sqrt(max(0.0, b * b + 8 * c)) - b) / 4
@@ -118,7 +118,7 @@ def _design_effect(sums: Floats, sizes: Floats, variance: float) -> float:
 
 
 def _sources_needed(rates: _Rates, worth: float, have: int, criterion: Criterion) -> int:
-    """Clusters, each `worth` so many independent cases, that give a verdict with `POWER`."""
+    """The clusters needed for a verdict with `POWER`. Each is `worth` so many independent cases."""
     seen = rates.won - rates.lost
     distance = max(abs(seen - criterion.margin), NEAREST_TO_MARGIN)
     at_margin, at_seen = (math.sqrt(rates.variance_at(each)) for each in (criterion.margin, seen))

@@ -1,4 +1,4 @@
-"""The panel: fixed labelled states, each put to both engines, with no actor."""
+"""The panel: fixed labelled states, each put to both engines. No agent runs."""
 
 import json
 from collections.abc import AsyncIterator
@@ -11,11 +11,11 @@ from evolve.common.money import cost_of
 from evolve.common.schema import parse
 from evolve.decide import Decision, Engine, decide
 from evolve.study.engines import keys_of, model_of, open_engine, outage, outage_note
-from evolve.study.panel_figures import usual_baseline
-from evolve.study.panel_file import Asked, Item, read_panel
+from evolve.study.panel_figures import default_baseline
+from evolve.study.panel_file import Item, QuestionSpec, read_panel
 from evolve.study.plan import Plan, Worker, register
-from evolve.study.readmission import said
-from evolve.study.records import Answer, Answers, Missed
+from evolve.study.readmission import answer_fields
+from evolve.study.records import Answer, Answers, FailedAttempt
 from evolve.study.settings import PanelSettings, StudyLayout, StudySettings
 from evolve.workspace.credentials import unset
 
@@ -23,8 +23,8 @@ from evolve.workspace.credentials import unset
 def plan_panel(layout: StudyLayout, settings: StudySettings) -> Plan:
     if (own := settings.panel) is None:
         raise InputError(layout.program, "this key is missing", "Add it, with `engines`.", "panel")
-    items = read_panel(layout.root / own.file, _usual_question(own, layout))
-    baseline = own.baseline or usual_baseline(list(own.engines))
+    items = read_panel(layout.root / own.file, _default_question(own, layout))
+    baseline = own.baseline or default_baseline(list(own.engines))
     arms = sorted(own.engines, key=lambda name: name != baseline)
     registered = register(
         settings,
@@ -42,14 +42,16 @@ def plan_panel(layout: StudyLayout, settings: StudySettings) -> Plan:
     return Plan(layout, settings, own, registered, missing, partial(_open, own, items))
 
 
-def _usual_question(own: PanelSettings, layout: StudyLayout) -> Asked | dict[str, Asked]:
+def _default_question(
+    own: PanelSettings, layout: StudyLayout
+) -> QuestionSpec | dict[str, QuestionSpec]:
     if own.questions:
-        return parse(dict[str, Asked], own.questions, f"{layout.program}: panel.questions")
+        return parse(dict[str, QuestionSpec], own.questions, f"{layout.program}: panel.questions")
     if own.question is not None:
-        return parse(Asked, own.question, f"{layout.program}: panel.question")
+        return parse(QuestionSpec, own.question, f"{layout.program}: panel.question")
     from evolve.runtime.judges import SUPPORT_QUESTION
 
-    return Asked.model_validate(SUPPORT_QUESTION.data())
+    return QuestionSpec.model_validate(SUPPORT_QUESTION.data())
 
 
 @asynccontextmanager
@@ -57,7 +59,7 @@ async def _open(own: PanelSettings, items: list[Item], plan: Plan) -> AsyncItera
     arms, masker = plan.registered.arms, plan.masker
     engines: dict[str, Engine] = {}
 
-    async def ask(job: int) -> Answer | Answers | Missed:
+    async def ask(job: int) -> Answer | Answers | FailedAttempt:
         item, name = items[job // len(arms)], arms[job % len(arms)]
         decision = await decide(
             engines[name],
@@ -68,7 +70,7 @@ async def _open(own: PanelSettings, items: list[Item], plan: Plan) -> AsyncItera
         )
         if decision.exception and (gap := outage(decision.exception)):
             note = outage_note(name, own.engines[name], decision.exception)
-            return Missed(arm=name, gap=gap, note=note)
+            return FailedAttempt(arm=name, gap=gap, note=note)
         tokens = decision.usage and replace(decision.usage, model=model_of(own.engines[name]))
         usd = cost_of(tokens, plan.settings.prices) if tokens else None
         raw = json.dumps(masker.data(decision.raw))
@@ -92,7 +94,7 @@ def _answer(item: Item, name: str, engine: str, decision: Decision, raw: str) ->
         kind=item.asked[name].type,
         split=item.split,
         label=item.label[name] if item.questions else item.label,
-        **said(decision.answers.get(name), decision.error or ""),
+        **answer_fields(decision.answers.get(name), decision.error or ""),
         seconds=round(decision.seconds, 6),
         raw=raw,
         question_name=name if item.questions else None,

@@ -38,7 +38,7 @@ def panel_figures(
 def _split_by(
     by_engine: dict[str, list[Judged]], key: Callable[[Judged], str | None]
 ) -> dict[str, Any]:
-    """Nothing, unless the answers are of two sorts or more."""
+    """Each engine's figures for each value of `key`. Empty unless there are several values."""
     sorts = {sort for each in by_engine.values() for answer in each if (sort := key(answer))}
     return {
         sort: {
@@ -50,25 +50,25 @@ def _split_by(
     }
 
 
-def usual_baseline(engines: Sequence[str]) -> str:
+def default_baseline(engines: Sequence[str]) -> str:
     """`llm` if there is one, else the first that is not Jev."""
     return min(engines, key=lambda name: (name != "llm", "jev" in name.lower()))
 
 
 def split_sources(sources: Iterable[str]) -> dict[str, Split]:
-    """Half of the sources select the threshold. Only their names decide which."""
+    """Splits the sources, by a hash of their names: half choose the threshold, half test it."""
     shuffled = sorted(set(sources), key=digest)
     half = len(shuffled) // 2
     return {name: "selection" if place < half else "test" for place, name in enumerate(shuffled)}
 
 
 def _threshold(pairs: list[Pair], criterion: Criterion) -> dict[str, Any] | None:
-    """The candidate answers when it is this confident, and the baseline answers the rest."""
+    """Chooses and tests the confidence below which the baseline answers for the candidate."""
     drawn = split_sources(new.source for _, new in pairs if new.split is None)
     splits = grouped((new.split or drawn[new.source], (old, new)) for old, new in pairs)
     if len(splits) < 2 or all(new.refusal is None and new.confidence is None for _, new in pairs):
         return None
-    value, test = _lowest_harmless(splits["selection"]), splits["test"]
+    value, test = _lowest_safe_threshold(splits["selection"]), splits["test"]
 
     def is_kept(answer: Judged) -> bool:
         return value is not None and answer.confidence is not None and answer.confidence >= value
@@ -89,7 +89,7 @@ def _threshold(pairs: list[Pair], criterion: Criterion) -> dict[str, Any] | None
     }
 
 
-def _lowest_harmless(pairs: list[Pair]) -> float | None:
+def _lowest_safe_threshold(pairs: list[Pair]) -> float | None:
     """The lowest threshold at which routing is right as often as the baseline alone."""
     gains = grouped(
         (new.confidence, new.correct - old.correct)

@@ -23,8 +23,8 @@ _CRITERIA: dict[str, tuple[type, str]] = {
 }
 
 
-class Asked(Strict):
-    """A question as Jev takes it."""
+class QuestionSpec(Strict):
+    """A question as the user writes it, in Jev's format."""
 
     type: Literal["choice", "noul", "score"]
     instructions: str = Field(min_length=1)
@@ -49,21 +49,21 @@ class Item(Strict):
     source: Id
     state: Any
     label: Any
-    question: Asked | None = None
-    questions: dict[Id, Asked] | None = Field(None, min_length=1)
+    question: QuestionSpec | None = None
+    questions: dict[Id, QuestionSpec] | None = Field(None, min_length=1)
     pool: Id | None = None
     split: Split | None = None
     model_labelled: bool = False
     note: str = ""
 
     @property
-    def asked(self) -> dict[str, Asked]:
-        """By the name that each question is sent under."""
+    def asked(self) -> dict[str, QuestionSpec]:
+        """The state's questions, by the names that they are sent under."""
         return self.questions or ({QUESTION: self.question} if self.question else {})
 
 
-def read_panel(path: Path, usual: Asked | dict[str, Asked]) -> list[Item]:
-    """Every item comes back with its question or questions, and its split."""
+def read_panel(path: Path, default: QuestionSpec | dict[str, QuestionSpec]) -> list[Item]:
+    """The panel's items, each with its questions and its split filled in."""
     shape = TypeAdapter(Item)
     items, places, splits = [], dict[str, str](), dict[str, Split]()
     pools: dict[str, str] = {}
@@ -79,8 +79,8 @@ def read_panel(path: Path, usual: Asked | dict[str, Asked]) -> list[Item]:
             cause = f"`{item.source}` is in both splits"
             raise InputError(where, cause, "Keep a source's states together.", "split")
         if not item.asked:
-            key = "question" if isinstance(usual, Asked) else "questions"
-            item = item.model_copy(update={key: usual})
+            key = "question" if isinstance(default, QuestionSpec) else "questions"
+            item = item.model_copy(update={key: default})
         _check_labels(item, where)
         if item.pool and pools.setdefault(item.pool, item.source) != item.source:
             cause = f"`{item.pool}` has candidates from two sources"
@@ -105,7 +105,7 @@ def _check_labels(item: Item, where: str) -> None:
         _check_label(labels[name], asked, where)
 
 
-def _check_label(label: object, asked: Asked, where: str) -> None:
+def _check_label(label: object, asked: QuestionSpec, where: str) -> None:
     if isinstance(options := asked.criteria, dict):
         fits, remedy = isinstance(label, str) and label in options, suggest(str(label), options)
     elif options:

@@ -11,20 +11,23 @@ from evolve.common.errors import InputError
 from evolve.common.files import digest
 from evolve.common.masking import Masker
 from evolve.common.money import is_local
-from evolve.study.records import Missed, Registered, Result
+from evolve.study.records import FailedAttempt, Registered, Result
 from evolve.study.settings import Limits, StudyLayout, StudySettings
 from evolve.workspace.approval import is_approved
 from evolve.workspace.contract import BudgetLimits
 
-# With no budget of rollouts, this leaves room to repeat those that were gaps or were lost.
+# The default budget has this much room to repeat jobs that failed or were lost.
 SPARE, LEAST_SPARE = 0.25, 24
 
-Worker = Callable[[int], Awaitable[Result | Missed]]
+Worker = Callable[[int], Awaitable[Result | FailedAttempt]]
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Jobs are numbered from 0. The arms of one case are neighbours, so a stop leaves pairs."""
+    """A study that is ready to run.
+
+    Jobs are numbered from 0. Those of one case are adjacent, so an early stop leaves whole pairs.
+    """
 
     layout: StudyLayout
     settings: StudySettings
@@ -43,8 +46,8 @@ class Plan:
                 remedy = f"Add `{model}: {{input: ..., output: ...}}`, in USD a million tokens."
                 raise InputError(where, cause, remedy, "prices")
         if self.limits.worst_usd is None:
-            cause = "`budget.usd` is set, so each rollout's cost must be reserved before it starts"
-            remedy = "State the most that one rollout may cost."
+            cause = "`budget.usd` is set, so each call or episode must reserve its cost first"
+            remedy = "State the most that one may cost."
             raise InputError(where, cause, remedy, f"{kind}.worst_usd")
 
     @cached_property
@@ -89,7 +92,7 @@ class Plan:
 
 
 def register(settings: StudySettings, own: Limits, pinned: object, **fields: Any) -> Registered:
-    """The id covers all that can change a figure, with the margin. `pinned` is hashed as well."""
+    """The ledger's first row. Its id is a hash of `pinned` and all that can change a figure."""
     own_keys = own.model_dump(mode="json", exclude=set(Limits.model_fields), exclude_defaults=True)
     criterion = {"margin": settings.margin, "alpha": settings.alpha}
     fields |= {"label": settings.label, "criterion": criterion, "settings": own_keys}

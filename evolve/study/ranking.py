@@ -34,7 +34,7 @@ def ranking_figures(
 
 
 def _pools(answers: Sequence[Judged]) -> dict[str, Pool]:
-    """Those in which some candidate is better than another."""
+    """The pools in which some candidate has a better label than another."""
     scored = (each for each in answers if each.kind == "score" and each.label.isdecimal())
     pools = grouped((each.pool, each) for each in scored if each.pool)
     return {name: pool for name, pool in pools.items() if len({each.label for each in pool}) > 1}

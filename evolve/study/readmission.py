@@ -1,4 +1,4 @@
-"""From an engine's reply to the fields of a stored answer: as it comes, or again later."""
+"""Turns an engine's reply into a stored answer, and does so again with another tolerance."""
 
 import json
 from typing import Any
@@ -8,7 +8,7 @@ from evolve.study.panel_file import QUESTION, Item
 from evolve.study.records import Answer, Study
 
 
-def said(answer: decide.Answer | None, error: str) -> dict[str, Any]:
+def answer_fields(answer: decide.Answer | None, error: str) -> dict[str, Any]:
     match answer:
         case decide.ChoiceAnswer(choice, probabilities):
             return {"choice": choice, "probabilities": probabilities}
@@ -20,23 +20,25 @@ def said(answer: decide.Answer | None, error: str) -> dict[str, Any]:
 
 
 def readmitted(study: Study, tolerance: float) -> list[Answer]:
-    """The study's answers, had it been run with this tolerance. A call that failed stays so."""
+    """The study's answers, had it been run with this tolerance. Failed calls stay failed."""
     items = [Item.model_validate(case) for case in study.registered.cases]
     by_state = {
         f"{item.id}/{name}" if item.questions else item.id: item
         for item in items
         for name in item.asked
     }
-    return [_again(answer, by_state[answer.state], tolerance) for answer in study.answers]
+    return [_readmit(answer, by_state[answer.state], tolerance) for answer in study.answers]
 
 
-def _again(answer: Answer, item: Item, tolerance: float) -> Answer:
+def _readmit(answer: Answer, item: Item, tolerance: float) -> Answer:
     if (raw := json.loads(answer.raw)) is None:
         return answer
     questions = {name: asked.question() for name, asked in item.asked.items()}
     try:
-        fields = said(decide.admit(questions, raw, tolerance)[answer.question_name or QUESTION], "")
+        fields = answer_fields(
+            decide.admit(questions, raw, tolerance)[answer.question_name or QUESTION], ""
+        )
     except decide.Inadmissible as refusal:
-        fields = said(None, str(refusal))
+        fields = answer_fields(None, str(refusal))
     blank = dict.fromkeys(("choice", "probabilities", "probability", "error"))
     return answer.model_copy(update=blank | fields)

@@ -1,4 +1,4 @@
-"""A study's ledger: what was registered, and all that came of it. One file a study."""
+"""A study's ledger: its registration, then every attempt. One file a study."""
 
 import re
 from dataclasses import dataclass, field
@@ -51,8 +51,8 @@ class Attempt(Record):
     clock: float = 0.0
 
 
-class Missed(Attempt):
-    """No measurement, through no fault of a judge. The job is tried again."""
+class FailedAttempt(Attempt):
+    """An attempt that gave no result, through no fault of a judge. The job is tried again."""
 
     type: Literal["gap"] = "gap"
     arm: str
@@ -61,7 +61,7 @@ class Missed(Attempt):
 
 
 class Answer(Attempt):
-    """Also a row for `evolve study score`. `raw` is the reply before admission."""
+    """One engine's answer, as `evolve study score` reads it. `raw` is the unvalidated reply."""
 
     type: Literal["answer"] = "answer"
     state: str
@@ -81,7 +81,7 @@ class Answer(Attempt):
 
 
 class Answers(Attempt):
-    """One call that was asked several questions. Its cost is its own, and not its parts'."""
+    """One call that was asked several questions. The cost is recorded here, not on the parts."""
 
     type: Literal["answers"] = "answers"
     parts: list[Answer]
@@ -114,7 +114,9 @@ class Episode(Attempt):
 
 
 Result = Answer | Answers | Episode
-Event = Annotated[Registered | Launched | Lost | Missed | Result, Field(discriminator="type")]
+Event = Annotated[
+    Registered | Launched | Lost | FailedAttempt | Result, Field(discriminator="type")
+]
 
 
 @dataclass(frozen=True)
@@ -141,7 +143,7 @@ class Study:
 
 
 def read_study(path: Path) -> Study | None:
-    """None if a crash came before the registration was whole."""
+    """The study in a ledger. None if a crash came before its first row was written."""
     shape: TypeAdapter[Event] = TypeAdapter(Event)
     events = []
     for number, data in read_journal(path, FORMAT):
@@ -166,7 +168,7 @@ def ledger_files(layout: StudyLayout, kind: StudyKind | None = None) -> dict[Pat
 
 
 def stored_studies(layout: StudyLayout, name: str | None = None) -> list[Study]:
-    """All of a folder's studies, or the one that is named. There is at least one."""
+    """All of a folder's studies, or the one that is named. Finding none is an error."""
     paths = {path.stem: path for path in ledger_files(layout)}
     if name is not None and name not in paths:
         raise InputError(layout.studies, f"there is no study `{name}`", suggest(name, paths))

@@ -1,4 +1,4 @@
-"""What must not leave with a bundle."""
+"""Removes credentials and personal details from a bundle."""
 
 import re
 from functools import partial
@@ -15,7 +15,7 @@ _PRIVATE = {
 
 
 class Redactor:
-    """Each private text gets a name of its own, so that ids stay distinct and figures the same."""
+    """Gives each private text its own placeholder, so ids stay distinct and no figure changes."""
 
     def __init__(self, masker: Masker) -> None:
         self._masker = masker

@@ -1,4 +1,4 @@
-"""The judging routes of the end-to-end study. Each episode gets a judge that keeps its record."""
+"""The judging routes of the end-to-end study. Each episode's judge records its verdicts."""
 
 import time
 from dataclasses import dataclass, field, replace
@@ -22,7 +22,7 @@ from evolve.runtime.result import Verdict
 from evolve.study.engines import outage
 from evolve.study.records import Judgement
 
-# Named as the options of the runtime's Choice, whose advice for a repair they share.
+# These have the names of the runtime's Choice options, so that they get the same repair advice.
 FAULTS = {name: Noul(sections("support")[f"noul_{name}"]) for name in SUPPORT_FAULTS}
 
 
@@ -41,12 +41,12 @@ class Route:
 
     @property
     def model(self) -> str:
-        """With two judges this is never the acting model, so neither sees personal evidence."""
+        """The judge's model. With two it matches no acting model, so neither sees personal data."""
         return " then ".join(judge.model for judge in (self.candidate, self.llm) if judge)
 
     async def verify(self, case: Case, timeout: float) -> Verdict:
         started, seen = time.perf_counter(), dict[str, Any]()
-        verdict = Verdict.unusable("timed out")  # stands if the runtime cancels this call
+        verdict = Verdict.unusable("timed out")  # kept if the runtime cancels this call
         try:
             verdict = await self._verdict(case, timeout, seen)
         finally:

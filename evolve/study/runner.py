@@ -18,7 +18,15 @@ from evolve.engine.dispatch import Dispatcher, Work
 from evolve.events.records import Launched, Lost
 from evolve.study import records
 from evolve.study.plan import Plan
-from evolve.study.records import Attempt, Event, Missed, Result, Study, ledger_files, read_study
+from evolve.study.records import (
+    Attempt,
+    Event,
+    FailedAttempt,
+    Result,
+    Study,
+    ledger_files,
+    read_study,
+)
 from evolve.workspace.approval import Approval, require_approval
 from evolve.workspace.contract import Stop
 from evolve.workspace.credentials import require_credentials
@@ -31,12 +39,12 @@ RESUME = "then run the same command to resume."
 _FREE_TEXT = ("note", "error", "raw", "judgements", "parts", "cases", "settings")
 
 Observer = Callable[[Study], None]
-# Does the job of this number, after a pause of so many seconds.
-DoJob = Callable[[int, float], Result | Missed]
+# Takes a job's number, and the seconds to wait before starting it.
+DoJob = Callable[[int, float], Result | FailedAttempt]
 
 
 def find_study(plan: Plan) -> Study | None:
-    """The latest study that was registered just as this plan would be."""
+    """The latest stored study with this plan's registration."""
     studies = map(read_study, reversed(ledger_files(plan.layout, plan.registered.kind)))
     return next((s for s in studies if s and s.registered.id == plan.registered.id), None)
 
@@ -44,14 +52,14 @@ def find_study(plan: Plan) -> Study | None:
 def run_study(
     plan: Plan, approval: Approval, observe: Observer, *, new: bool = False
 ) -> tuple[Study, str | None]:
-    """The study as it then stands, and why it is not complete, if it is not."""
+    """Runs or resumes the study. Returns it, with the reason if it is still incomplete."""
     if not new and (found := find_study(plan)) and found.is_complete:
         return found, None
     require_approval(plan.layout, plan.hash, approval, plan.subject)
     require_credentials(plan.missing_credentials, plan.layout.program)
-    with sole_writer(plan.layout), _opened(plan) as do_job:
+    with sole_writer(plan.layout), _open_engines(plan) as do_job:
         found = None if new else find_study(plan)
-        study = found or _begin(plan)
+        study = found or _new_study(plan)
         with closing(Journal(study.path, records.FORMAT)) as journal:
             session = _Session(plan, study, journal, observe, do_job)
             if not found:
@@ -62,15 +70,15 @@ def run_study(
 
 
 @contextmanager
-def _opened(plan: Plan) -> Iterator[DoJob]:
-    """The engines are async, and share a loop on a thread of its own."""
-    started: list[Future[Result | Missed]] = []
+def _open_engines(plan: Plan) -> Iterator[DoJob]:
+    """Gives a blocking function that runs one job. The async engines share an event loop thread."""
+    started: list[Future[Result | FailedAttempt]] = []
 
-    async def attempt(job: int, pause: float) -> Result | Missed:
+    async def attempt(job: int, pause: float) -> Result | FailedAttempt:
         await asyncio.sleep(pause)
         return (await worker(job)).model_copy(update={"job": job})
 
-    def do_job(job: int, pause: float) -> Result | Missed:
+    def do_job(job: int, pause: float) -> Result | FailedAttempt:
         started.append(call := portal.start_task_soon(attempt, job, pause))
         return call.result()
 
@@ -81,12 +89,12 @@ def _opened(plan: Plan) -> Iterator[DoJob]:
         try:
             yield do_job
         finally:
-            # Jobs that were written off must send nothing more while the engines close.
+            # Jobs that were recorded as lost must send nothing more while the engines close.
             for call in started:
                 call.cancel()
 
 
-def _begin(plan: Plan) -> Study:
+def _new_study(plan: Plan) -> Study:
     kind = plan.registered.kind
     name = f"{kind}-{max(ledger_files(plan.layout, kind).values(), default=0) + 1}"
     now = datetime.now(UTC).isoformat(timespec="seconds")
@@ -112,9 +120,11 @@ class _Session:
         self._last_gap = ""
 
     def run(self) -> str | None:
-        self._write_off()
+        self._record_lost_jobs()
         self._observe(self._study)
-        dispatcher = Dispatcher[Result | Missed](self._budget, self._land, self._journal.sync)
+        dispatcher = Dispatcher[Result | FailedAttempt](
+            self._budget, self._receive, self._journal.sync
+        )
         try:
             dispatcher.fill(self._next_job)
             while dispatcher.working:
@@ -122,7 +132,7 @@ class _Session:
                 dispatcher.fill(self._next_job)
                 self._journal.sync()
         finally:
-            self._write_off()
+            self._record_lost_jobs()
             self._journal.sync()
         return self._why_unfinished()
 
@@ -146,11 +156,11 @@ class _Session:
             budget.settle({"all": usd}, 0.0, event.unpriced)
             budget.seconds = event.clock
 
-    def _write_off(self) -> None:
+    def _record_lost_jobs(self) -> None:
         if self._budget.running:
             self._record(Lost(count=self._budget.running))
 
-    def _next_job(self, affordable: int) -> Work[Result | Missed] | None:
+    def _next_job(self, affordable: int) -> Work[Result | FailedAttempt] | None:
         if self._halt or not self._waiting:
             return None
         job = self._waiting.popleft()
@@ -158,7 +168,7 @@ class _Session:
         self._tries[job] += 1
         return Work(lambda: [self._do_job(job, pause)])
 
-    def _land(self, outcome: Result | Missed | Launched) -> None:
+    def _receive(self, outcome: Result | FailedAttempt | Launched) -> None:
         if isinstance(outcome, Launched):
             self._record(outcome)
             return
@@ -166,7 +176,7 @@ class _Session:
         self._record(outcome.model_copy(update={"clock": clock}))
         arms = self._study.registered.arms
         arm = arms[outcome.job % len(arms)]
-        if not isinstance(outcome, Missed):
+        if not isinstance(outcome, FailedAttempt):
             self._gaps_in_a_row[arm] = 0
             self._observe(self._study)
             return
@@ -174,7 +184,7 @@ class _Session:
         self._gaps_in_a_row[arm] += 1
         lasting = outcome.gap in (Gap.CREDENTIALS, Gap.QUOTA)
         if lasting or self._gaps_in_a_row[arm] >= Stop().failures_in_a_row:
-            self._halt = f"{self._last_gap}. Mend that, {RESUME}"
+            self._halt = f"{self._last_gap}. Fix that, {RESUME}"
         elif self._tries[outcome.job] < TRIES:
             self._waiting.appendleft(outcome.job)
 
@@ -184,12 +194,12 @@ class _Session:
         if self._halt:
             return self._halt
         if not self._waiting:
-            return f"Some rollouts failed {TRIES} times: {self._last_gap}. Mend that, {RESUME}"
+            return f"Some attempts failed {TRIES} times: {self._last_gap}. Fix that, {RESUME}"
         budget, key = self._budget, "usd"
         if budget.rollouts >= budget.limits.rollouts:
             key = "rollouts"
         elif budget.seconds_left <= 0:
             key = "minutes"
-        gaps = f" The last gap: {self._last_gap}." if self._last_gap else ""
+        gaps = f" The last failure: {self._last_gap}." if self._last_gap else ""
         name = f"{self._study.registered.kind}.budget.{key}"
-        return f"`{name}` allows no more.{gaps} Raise it, {RESUME}"
+        return f"`{name}` is used up.{gaps} Raise it, {RESUME}"

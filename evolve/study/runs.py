@@ -1,4 +1,4 @@
-"""End to end: one actor on the oracle audit, with only the judging route changed."""
+"""The end-to-end study: one agent on rule-checked tasks, with only the judging route changed."""
 
 import asyncio
 import time
@@ -23,7 +23,7 @@ from evolve.decide import Engine
 from evolve.policy import load_policy
 from evolve.study.engines import keys_of, model_of, open_engine, outage, outage_note
 from evolve.study.plan import Plan, Worker, register
-from evolve.study.records import Episode, Missed
+from evolve.study.records import Episode, FailedAttempt
 from evolve.study.routes import Route
 from evolve.study.settings import JEV, EngineSettings, RunsSettings, StudyLayout, StudySettings
 from evolve.workspace.contract import Contract
@@ -62,7 +62,7 @@ def plan_runs(layout: StudyLayout, settings: StudySettings) -> Plan:
 
 
 def _workspace(layout: StudyLayout, settings: StudySettings, own: RunsSettings) -> Workspace:
-    """What the oracle audit expects. The policy is the folder's own, if it has one."""
+    """A workspace for the oracle evaluation, with the folder's policy if it has one."""
     tasks = _tasks(layout, own)
     audit = own.model_dump(include={"tools_file", "system", "timeout", "concurrency", "worst_usd"})
     contract = Contract.model_validate(
@@ -88,7 +88,10 @@ def _workspace(layout: StudyLayout, settings: StudySettings, own: RunsSettings) 
 
 def _tasks(layout: StudyLayout, own: RunsSettings) -> tuple[Seed, ...]:
     if not (tasks := read_seed_folder(layout.root / own.tasks)):
-        cause, remedy = f"`{own.tasks}` holds no tasks", "Name a folder of oracle seeds."
+        cause, remedy = (
+            f"`{own.tasks}` holds no tasks",
+            "Name a folder of cases for the oracle evaluation.",
+        )
         raise InputError(layout.program, cause, remedy, "runs.tasks")
     for task, following in pairwise(tasks):
         if task.id == following.id:
@@ -101,18 +104,18 @@ def _tasks(layout: StudyLayout, own: RunsSettings) -> tuple[Seed, ...]:
 async def _open(workspace: Workspace, own: RunsSettings, plan: Plan) -> AsyncIterator[Worker]:
     oracle = Oracle(workspace)
     async with oracle.target.model, open_engine(own.candidate, plan, "runs.candidate") as candidate:
-        yield _Player(workspace, own, plan.registered.arms, oracle, candidate).attempt
+        yield _EpisodeRunner(workspace, own, plan.registered.arms, oracle, candidate).attempt
 
 
 @dataclass(frozen=True)
-class _Player:
+class _EpisodeRunner:
     workspace: Workspace
     own: RunsSettings
     arms: list[str]
     oracle: Oracle
     candidate: Engine
 
-    async def attempt(self, job: int) -> Episode | Missed:
+    async def attempt(self, job: int) -> Episode | FailedAttempt:
         own, tasks = self.own, self.workspace.seeds.search
         case, arm = divmod(job, len(self.arms))
         repeat, place = divmod(case, len(tasks))
@@ -131,7 +134,7 @@ class _Player:
             if limit.expired():
                 failure = GapError(Gap.TIMEOUT, "No result within `runs.timeout`.")
             cost = self._cost(trace, route, unseen=limit.expired())
-            return Missed(arm=name, gap=failure.gap, note=str(failure), **cost)
+            return FailedAttempt(arm=name, gap=failure.gap, note=str(failure), **cost)
         finally:
             trace.closed = True
         cost = self._cost(trace, route, any(j.error == "timed out" for j in route.judgements))
@@ -165,7 +168,7 @@ class _Player:
         }
 
     def _cost(self, trace: Trace, route: Route, unseen: bool) -> dict[str, Any]:
-        """`unseen` says that a request was abandoned, so its tokens were never reported."""
+        """An episode's cost. `unseen` means that an abandoned request reported no tokens."""
         meter, model = trace.meter, model_of(self.own.candidate)
         if "candidate" in route.outages:
             route.candidate_usage.pop()

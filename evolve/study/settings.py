@@ -75,7 +75,7 @@ class Budget(Strict):
 
 
 class Limits(Strict):
-    """These are approved, but change no figure: a study resumes under new ones."""
+    """Spending limits. They change no figure, so a study resumes once new ones are approved."""
 
     budget: Budget = Field(default_factory=Budget)
     worst_usd: float | None = Field(None, gt=0)

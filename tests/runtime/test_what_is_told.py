@@ -75,7 +75,8 @@ def test_judge_and_user_are_told_that_an_answer_was_cut(workspace, chat, ask):
     chat.play([Reply("There are", finish_reason="length")])
     done = ask()
     assert "cut off" in json.loads(chat.sent_to("judge")[0].last)["candidate_cut_off"]
-    assert "cut off" in done.stderr and "cut off" in done.json["warnings"][0]
+    (warning,) = done.json["warnings"]
+    assert "sampling.target.max_tokens" in warning and warning in done.stderr
     chat.play(["There are 17."])
     assert ask().json["warnings"] == [] and "cut_off" not in chat.sent_to("judge")[0].last
 

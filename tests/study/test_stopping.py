@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from evolve.study.runner import _opened
+from evolve.study.runner import _open_engines
 
 
 def test_a_job_that_was_written_off_sends_nothing_more():
@@ -29,7 +29,11 @@ def test_a_job_that_was_written_off_sends_nothing_more():
             await asyncio.sleep(0.05)
 
     plan = SimpleNamespace(open=engines)
-    with ThreadPoolExecutor() as pool, pytest.raises(KeyboardInterrupt), _opened(plan) as do_job:
+    with (
+        ThreadPoolExecutor() as pool,
+        pytest.raises(KeyboardInterrupt),
+        _open_engines(plan) as do_job,
+    ):
         pool.submit(do_job, 0, 0)
         assert began.wait(10)
         threading.Event().wait(0.05)

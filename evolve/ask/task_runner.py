@@ -1,4 +1,4 @@
-"""Takes a task and runs it under the workspace's champion policy, as a saved session."""
+"""Runs a task under the workspace's current policy, as a saved session."""
 
 import asyncio
 import re
@@ -16,8 +16,8 @@ from pydantic import TypeAdapter
 
 from evolve.ask.file_tools import Folder
 from evolve.ask.operator_prompt import operator_prompt
-from evolve.ask.printed import diverted
-from evolve.ask.sessions import Order, Review, Session, Sessions
+from evolve.ask.output_capture import captured_output
+from evolve.ask.sessions import Review, Session, Sessions, TaskOptions
 from evolve.ask.toolbox import ServerUnavailable, Toolbox, check_variables, open_toolbox
 from evolve.common.errors import EvolveError, InputError
 from evolve.common.masking import Masker, printable
@@ -47,8 +47,8 @@ _UNFINISHED = {
 }
 
 
-class Desk:
-    """Reads the contract and the policy once. It needs neither seeds nor approval."""
+class TaskRunner:
+    """Prepares jobs from a workspace's settings and policy. It needs no cases and no approval."""
 
     def __init__(self, root: Path) -> None:
         self.layout = Layout(root)
@@ -80,7 +80,7 @@ class Desk:
         if not (model := model or self.contract.models.get("target")) or is_local(model):
             cause = f"`{model}` picks tools and writes no text" if model else "no model is named"
             raise InputError("--model", cause, f"Name an LLM, such as `{SMALL_MODEL}`.")
-        order = Order(
+        order = TaskOptions(
             task=task,
             folder=str(folder.resolve()),
             model=model,
@@ -92,14 +92,14 @@ class Desk:
         return self._job(Session(order=order, policy=self.policy.hash), [system, request])
 
     def resume(self, held: Session, note: str) -> "Job":
-        """A new session, so that the held answer outlives a failure of this one."""
+        """Continues a held session in a new one, so that a failure cannot lose the held answer."""
         messages = parse(_MESSAGES, held.messages, self.sessions.folder / held.id)
         add_note(messages, "operator", phrase("operator"), note)
         session = Session(order=held.order, policy=self.policy.hash, continues=held.id)
         return self._job(session, messages)
 
     def read_only(self) -> list[Path]:
-        """All that defines the measurement or the agent's checks."""
+        """The paths that the agent may not write: those that define its evaluation or checks."""
         root, contract = self.layout.root, self.contract
         named = filter(None, (contract.mutator.file, DEFAULT_SKILLS_FOLDER))
         pinned = (*contract.audit.pinned(root), *contract.runtime.pinned(root))
@@ -136,23 +136,23 @@ class Desk:
 class Job:
     """A task that is ready to run. However it ends, `session` says how."""
 
-    desk: Desk
+    runner: TaskRunner
     session: Session
     messages: list[ChatMessage]
     model: Model
     judge: Judge | None
 
     async def run(self) -> None:
-        desk = self.desk
-        folder = Folder(Path(self.session.order.folder), desk.read_only())
-        servers = desk.setup.settings.mcp_servers
-        check_variables(servers, desk.layout.program)
+        runner = self.runner
+        folder = Folder(Path(self.session.order.folder), runner.read_only())
+        servers = runner.setup.settings.mcp_servers
+        check_variables(servers, runner.layout.program)
         try:
-            async with open_toolbox(folder.tools(), servers, desk.layout.root) as toolbox:
+            async with open_toolbox(folder.tools(), servers, runner.layout.root) as toolbox:
                 self.session.warnings += toolbox.warnings
                 self._check_personal_tools(toolbox)
                 self._save(self.messages, None)
-                agent = Agent(desk.policy, self._wiring(toolbox), desk.setup)
+                agent = Agent(runner.policy, self._wiring(toolbox), runner.setup)
                 await agent.run(self.messages, verify=self.session.order.verify)
         except ServerUnavailable as error:
             self._stop(Reason.TOOL_ERROR, str(error))
@@ -165,9 +165,9 @@ class Job:
             self._stop(Reason.TOOL_ERROR, f"an MCP connection failed: {describe(cause)}")
 
     def run_to_end(self) -> Session:
-        """For the command line, where Ctrl-C and SIGTERM end the session as `cancelled`."""
-        with diverted(
-            lambda text: self.desk.sessions.note(self.session, "printed", {"text": text})
+        """Runs the job and blocks. Ctrl-C and SIGTERM end the session as `cancelled`."""
+        with captured_output(
+            lambda text: self.runner.sessions.note(self.session, "printed", {"text": text})
         ):
             asyncio.run(self._until_signalled())
         return self.session
@@ -186,27 +186,27 @@ class Job:
             execute=toolbox.execute,
             tools=toolbox.infos,
             judge=self.judge,
-            price=self.desk.contract.price,
-            timeline=partial(self.desk.sessions.note, self.session),
+            price=self.runner.contract.price,
+            timeline=partial(self.runner.sessions.note, self.session),
             checkpoint=self._save,
         )
 
     def _check_personal_tools(self, toolbox: Toolbox) -> None:
-        """A mistyped name would send personal data to the judge."""
+        """Refuses a pattern that matches no tool: a typo would send personal data to the judge."""
         names = [tool.name for tool in toolbox.tools]
-        for pattern in self.desk.setup.settings.personal_tools:
+        for pattern in self.runner.setup.settings.personal_tools:
             if not any(fnmatchcase(name, pattern) for name in names):
-                cause, program = f"`{pattern}` matches no tool", self.desk.layout.program
+                cause, program = f"`{pattern}` matches no tool", self.runner.layout.program
                 raise InputError(program, cause, suggest(pattern, names), "runtime.personal_tools")
 
     def _stop(self, reason: Reason, detail: str) -> None:
-        """A connection that fails cancels the agent, which cannot know the true reason."""
+        """Records why the session stopped. To the agent, a failed connection is a cancellation."""
         session = self.session
         if session.reason in ("", Reason.CANCELLED) and session.reason != reason:
             session.status, session.reason, session.detail = "stopped", reason.value, detail
             self._save(self.messages, None)
             ending = {"status": session.status, "reason": reason, "detail": detail}
-            self.desk.sessions.note(session, "end", ending)
+            self.runner.sessions.note(session, "end", ending)
 
     def _save(self, messages: list[ChatMessage], result: Result | None) -> None:
         session = self.session
@@ -222,20 +222,20 @@ class Job:
             session.usage = {role: asdict(tokens) for role, tokens in result.usage.items()}
             session.verdicts = [verdict.record() for verdict in result.verdicts]
             session.evidence = [each.record(EVIDENCE_CHARS) for each in result.observations]
-        self.desk.sessions.save(session)
+        self.runner.sessions.save(session)
 
 
-def open_desk(root: Path) -> Desk:
-    """For the command line. What a hook's file prints as it loads goes to stderr."""
-    with diverted(lambda text: print(printable(text), end="", file=sys.stderr)):
-        return Desk(root)
+def load_task_runner(root: Path) -> TaskRunner:
+    """A runner for the command line. What a hook's file prints as it loads goes to stderr."""
+    with captured_output(lambda text: print(printable(text), end="", file=sys.stderr)):
+        return TaskRunner(root)
 
 
-def continue_held(desk: Desk, name: str, note: str) -> Session:
-    """If the new session stops, the answer stays held and can be decided again."""
-    with desk.sessions.reviewing(name) as held:
-        session = desk.resume(held, note).run_to_end()
+def continue_held(runner: TaskRunner, name: str, note: str) -> Session:
+    """Continues a held session with a note. If the new one stops, the answer stays held."""
+    with runner.sessions.reviewing(name) as held:
+        session = runner.resume(held, note).run_to_end()
         if session.status != "stopped":
             review = Review(decision="continued", note=note, continued_in=session.id)
-            desk.sessions.record(held, review)
+            runner.sessions.record(held, review)
     return session

@@ -10,8 +10,8 @@ MOST_CHARS = 100_000
 
 
 @contextmanager
-def diverted(keep: Callable[[str], None]) -> Iterator[None]:
-    """Covers the programs that a hook starts, too. `keep` is given the text at the end."""
+def captured_output(keep: Callable[[str], None]) -> Iterator[None]:
+    """Captures stdout and stderr, also of child processes, and gives the text to `keep`."""
     streams = (sys.stdout, sys.stderr)
     for stream in streams:
         stream.flush()
