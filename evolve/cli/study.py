@@ -1,4 +1,4 @@
-"""`evolve study`: may this decision go to a cheaper judge?"""
+"""`evolve study`: can a cheaper judge replace the one in use?"""
 
 import shlex
 from pathlib import Path
@@ -6,14 +6,14 @@ from typing import Annotated
 
 import typer
 
-from evolve.cli.common import AsJson, say, say_json, workspace_root
+from evolve.cli.common import AsJson, say, say_json, show, workspace_root
 from evolve.common.errors import InputError
 from evolve.common.masking import Masker
 from evolve.models.names import SMALL_MODEL
 
 commands = typer.Typer()
 study = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
-commands.add_typer(study, name="study", help="Learn whether a decision can go to a cheaper judge.")
+commands.add_typer(study, name="study", help="Test whether a cheaper judge can replace yours.")
 
 Approve = Annotated[
     str | None, typer.Option(metavar="HASH", help="Approve the study that has this hash.")
@@ -33,7 +33,7 @@ def init(
         str, typer.Option(metavar="MODEL", help="The cheaper judge: `jev`, or a model.")
     ] = "jev",
     target: Annotated[
-        str | None, typer.Option(metavar="MODEL", help="The actor. Default: the same as --llm.")
+        str | None, typer.Option(metavar="MODEL", help="The agent's model. Default: as --llm.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -62,20 +62,20 @@ def check(context: typer.Context, as_json: AsJson = False) -> None:
 def panel(
     context: typer.Context, approve: Approve = None, new: New = False, as_json: AsJson = False
 ) -> None:
-    """Put labelled states to two engines, or resume doing so."""
-    from evolve.cli.studying import run_study
+    """Compare two judges on labelled examples. Run it again to resume."""
+    from evolve.cli.studying import run_and_show
 
-    run_study(workspace_root(context), "panel", approve, new=new, as_json=as_json)
+    run_and_show(workspace_root(context), "panel", approve, new=new, as_json=as_json)
 
 
 @study.command()
 def runs(
     context: typer.Context, approve: Approve = None, new: New = False, as_json: AsJson = False
 ) -> None:
-    """Compare llm, jev and jev-first end to end, or resume."""
-    from evolve.cli.studying import run_study
+    """Compare the judges end to end, on an agent's tasks. Run it again to resume."""
+    from evolve.cli.studying import run_and_show
 
-    run_study(workspace_root(context), "runs", approve, new=new, as_json=as_json)
+    run_and_show(workspace_root(context), "runs", approve, new=new, as_json=as_json)
 
 
 @study.command()
@@ -83,35 +83,45 @@ def score(
     context: typer.Context,
     file: Annotated[Path, typer.Argument(help="Answers as JSON Lines, or a study's ledger.")],
     margin: Annotated[
-        float | None, typer.Option(help="The loss that you accept. Default: -0.05.")
+        float | None, typer.Option(help="The loss that you accept. Default: -0.05 (5 points).")
     ] = None,
     alpha: Annotated[
-        float | None, typer.Option(help="The error rate on each side. Default: 0.025.")
+        float | None,
+        typer.Option(help="The error rate on each side of the interval. Default: 0.025."),
     ] = None,
     tolerance: Annotated[
-        float | None, typer.Option(help="How far a sum or score may be off. Default: rounding.")
+        float | None,
+        typer.Option(help="How far probabilities may be from summing to 1. Default: rounding."),
     ] = None,
     baseline: Annotated[
-        str | None, typer.Option(metavar="ENGINE", help="Default: `llm`, else the first but Jev.")
+        str | None,
+        typer.Option(
+            metavar="ENGINE",
+            help="The judge in use. Default: `llm`, else the first that is not Jev.",
+        ),
     ] = None,
     candidate: Annotated[
-        str | None, typer.Option(metavar="ENGINE", help="Default: the first of the others.")
+        str | None,
+        typer.Option(metavar="ENGINE", help="The cheaper judge. Default: the first other engine."),
     ] = None,
     html: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a report too.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Compute the figures from stored answers, with no model."""
-    from evolve.cli.studying import show, write_report
+    from evolve.cli.studying import show_result
+    from evolve.report.files import write_report
     from evolve.study.figures import score_file
     from evolve.study.records import read_study
+    from evolve.study.report.result import study_report
 
     root = Path(context.find_root().obj or "")
     if html and (root / html).resolve() == (root / file).resolve():
         raise InputError(html, "the report would replace the answers", "Name another file.")
     figures = score_file(root / file, margin, alpha, tolerance, baseline, candidate)
+    report = study_report(figures, read_study(root / file) if figures["study"] else None)
     if html:
-        write_report(root / html, figures, figures["study"] and read_study(root / file))
-    show(figures, html and root / html, as_json=as_json)
+        write_report(report, root / html)
+    show_result(report, {"report": root / html} if html else {}, as_json=as_json)
 
 
 @study.command()
@@ -138,7 +148,7 @@ def export(
         return
     redacted = ", ".join(f"{n:,} {kind}" for kind, n in made["redacted"].items() if n) or "nothing"
     say(f"Wrote {', '.join(made['studies'])} to {made['bundle']}\nSeal: {made['seal']}")
-    say(f"Redacted: {redacted}. Patterns miss names and prose, so read it before you publish.")
+    say(f"Redacted: {redacted}. Names and prose are not, so read it before you publish.")
 
 
 @study.command()
@@ -147,13 +157,14 @@ def reproduce(
 ) -> None:
     """Check a bundle's files and recompute its figures, offline."""
     from evolve.study.bundle import reproduce_bundle
-    from evolve.study.text import result_lines
+    from evolve.study.report.result import study_report
 
     found = reproduce_bundle(workspace_root(context) / directory)
     if as_json:
         say_json(found)
         return
     for figures in found["studies"].values():
-        say("\n".join([*result_lines(figures), ""]))
+        show(study_report(figures))
+        say()
     say(f"Reproduced: all {found['files']} files and all figures match. Seal: {found['seal']}")
     say("The figures were recomputed from stored answers. This is not a rerun.")
