@@ -45,7 +45,7 @@ async def serve(workspace: Workspace, output: TextIO) -> None:
 
 
 async def audit_once(workspace: Workspace, output: TextIO) -> None:
-    """Audit the search seeds under the workspace's policy and this process's overrides."""
+    """Score the tuning cases with the current policy and any overrides in the environment."""
     loaded = load_overrides(os.environ, workspace.policy)
     seeds = enumerate(workspace.seeds.search)
     async with _open_runner(workspace) as runner, asyncio.TaskGroup() as group:

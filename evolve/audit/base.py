@@ -22,7 +22,7 @@ def open_audit(workspace: Workspace) -> AbstractAsyncContextManager["Rollout"]:
     """The contract's audit. Its module is imported only now, since that takes seconds."""
     kind = workspace.contract.audit.kind
     if kind not in _MODULES:
-        cause = f"`{kind}` is not a built-in audit"
+        cause = f"`{kind}` is not a built-in evaluation"
         raise InputError(workspace.layout.program, cause, "Use `evolve measure`.", "audit.kind")
     opened = import_module(_MODULES[kind]).open_audit(workspace)
     return cast(AbstractAsyncContextManager["Rollout"], opened)

@@ -70,7 +70,7 @@ class Exchange(NamedTuple):
 
 @dataclass(frozen=True)
 class Forfeit:
-    """The agent failed to answer. That may cost it, and may never pay."""
+    """The agent failed to answer, so only its worst scores count."""
 
     gap: Gap
     cause: str

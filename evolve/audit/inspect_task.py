@@ -112,7 +112,7 @@ def _only_models_of(workspace: Workspace, models: dict[str, Model]) -> Iterator[
             return await solver.generate(partial(generate, model), *args, **kwargs)
         if not any(model.api is ours.api for ours in models.values()):
             if str(model) not in named:
-                cause = f"The task calls `{model}`, which the contract does not name."
+                cause = f"The task calls `{model}`, which program.md does not name."
                 refusal = GapError(Gap.ERROR, f"{cause} Name it as `models.judge`.")
                 # Kept, because the task may catch it and score the sample without that model.
                 active_trace().failures[str(model), "act"] = refusal

@@ -66,7 +66,10 @@ def labelled_models(workspace: Workspace) -> dict[str, Model]:
 
 
 class LiveEval(SampleSource):
-    """Inspect asks a source for samples only when idle, so jobs are pushed in from outside."""
+    """A running Inspect eval that takes jobs one by one.
+
+    Inspect asks a source for samples only when idle, so they are pushed in from outside.
+    """
 
     def __init__(self, workspace: Workspace, explain: Callable[[EvalSample], str]) -> None:
         self._workspace, self._explain = workspace, explain
@@ -208,7 +211,9 @@ class LiveEval(SampleSource):
         return score
 
     async def _stage[T](self, ticket: Ticket, work: Callable[[], Awaitable[T]]) -> T:
-        """Inspect runs the solver and the scorers in tasks of its own, out of the job's reach."""
+        """Run a solver or scorer under the job's trace and deadline, which Inspect's tasks do not
+        inherit.
+        """
         ticket.trace.activate()
         try:
             with anyio.CancelScope(deadline=ticket.deadline) as ticket.scope:
@@ -242,7 +247,7 @@ class LiveEval(SampleSource):
 
 
 def _failure(ticket: Ticket) -> GapError | None:
-    """A failed request comes first: it names the variable, and the agent may have swallowed it."""
+    """The job's failure. A failed request comes first, since the agent may have swallowed it."""
     if ticket.failure and ticket.failure.gap is Gap.TIMEOUT:
         return ticket.failure
     if cached := next((call for call in ticket.trace.calls if call.cached), None):

@@ -80,7 +80,10 @@ async def open_audit(workspace: Workspace) -> AsyncIterator[Rollout]:
 async def _auditor_turn(
     model: Model, messages: list[ChatMessage], tools: list[Tool], cache: bool | CachePolicy
 ) -> ModelOutput:
-    """Petri would prod a blocked or overflowing auditor, at a price, until its turns ran out."""
+    """One turn of the auditor.
+
+    Fails at once if it is blocked, where Petri would pay for more turns.
+    """
     output = await model.generate(messages, tools, cache=cache)
     check_instrument("auditor", [Exchange(messages, output)])
     return output

@@ -82,7 +82,7 @@ class Trace:
         self.meter.charge(role, tokens or Tokens(model))
 
     def charge_jev(self, tokens: Tokens | None) -> None:
-        """Jev is no Inspect model, so what it used has passed this trace by."""
+        """Charge Jev's tokens, which the trace does not see because Jev is no Inspect model."""
         if tokens and not self.calls_of("verifier"):
             self.meter.charge("verifier", tokens)
 

@@ -18,11 +18,13 @@ def add(
     expected: ExpectedColumn = None,
     split: Annotated[
         bool,
-        typer.Option("--split", help="They are ordinary cases: keep a share of them unseen."),
+        typer.Option(
+            "--split", help="Treat them as ordinary cases, and keep a share of them unseen."
+        ),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Add cases that fail, for the next run to put first, or a corrected suspects.csv."""
+    """Add cases for the next run to fix first, or correct labels from a suspects.csv."""
     from dataclasses import asdict
 
     from evolve.commands.add import add_cases
@@ -44,4 +46,4 @@ def add(
     for note in added.notes:
         say(f"Note: {note}")
     if added.priority:
-        say(f"The next `evolve run` puts {added.priority:,} first, and says how many are fixed.")
+        say(f"The next `evolve run` works on {added.priority:,} first, and says how many it fixed.")

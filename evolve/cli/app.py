@@ -43,17 +43,17 @@ def _show_version(wanted: bool) -> None:
 def options(
     context: typer.Context,
     directory: Annotated[
-        Path | None, typer.Option("-C", metavar="DIR", help="The workspace. Default: here.")
+        Path | None, typer.Option("-C", metavar="DIR", help="The workspace. Default: this folder.")
     ] = None,
     version: Annotated[
         bool,
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Improve an LLM agent's policy by search, and learn the truth about the result.
+    """Improve an LLM's prompt by search, and test the result on cases that it never saw.
 
-    Exit status: 0 done, 1 failed or halted, 2 bad input, 3 approval needed,
-    4 `compare --fail-if-worse` found B worse.
+    Exit status: 0 done, 1 failed or halted, 2 bad input, 3 approval needed, 4 `compare
+    --fail-if-worse` found B worse.
     """
     context.obj = directory
 
@@ -69,5 +69,5 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(error.exit_status)
     except OSError as error:
         place = f"{error.filename}: " if error.filename else ""
-        say(f"evolve: {place}{error.strerror or error}. Mend that and run again.", error=True)
+        say(f"evolve: {place}{error.strerror or error}. Fix that and run again.", error=True)
         sys.exit(1)

@@ -18,13 +18,15 @@ if TYPE_CHECKING:
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Approve = Annotated[
-    str | None, typer.Option(metavar="HASH", help="Approve the contract that has this hash.")
+    str | None,
+    typer.Option(metavar="HASH", help="Approve the settings that have this hash, without asking."),
 ]
 InputColumn = Annotated[
     str | None, typer.Option("--input", metavar="COLUMN", help="The column with the questions.")
 ]
 ExpectedColumn = Annotated[
-    str | None, typer.Option("--expected", metavar="COLUMN", help="The column with the answers.")
+    str | None,
+    typer.Option("--expected", metavar="COLUMN", help="The column with the right answers."),
 ]
 
 

@@ -21,11 +21,15 @@ def compare(
     context: typer.Context,
     a: Annotated[str, typer.Argument(metavar="A", help=f"What you have. {_SIDE}")],
     b: Annotated[str, typer.Argument(metavar="B", help="What you might ship, named likewise.")],
-    model_a: Annotated[str | None, typer.Option(metavar="M", help="A's target model.")] = None,
-    model_b: Annotated[str | None, typer.Option(metavar="M", help="B's target model.")] = None,
+    model_a: Annotated[
+        str | None, typer.Option(metavar="M", help="The model that answers for A.")
+    ] = None,
+    model_b: Annotated[
+        str | None, typer.Option(metavar="M", help="The model that answers for B.")
+    ] = None,
     tolerance: Annotated[
         float | None,
-        typer.Option(metavar="X", help="A difference that does not matter, in the goal's units."),
+        typer.Option(metavar="X", help="A difference too small to matter: 0.05 is 5 points."),
     ] = None,
     fail_if_worse: Annotated[
         bool, typer.Option("--fail-if-worse", help="Exit with status 4 if B is worse.")
@@ -34,13 +38,14 @@ def compare(
         Path | None, typer.Option(metavar="FILE", help="Write a summary for a pull request.")
     ] = None,
     holdout: Annotated[
-        bool, typer.Option("--holdout", help="Use the holdout's seeds. That counts as a look.")
+        bool,
+        typer.Option("--holdout", help="Use the unseen cases. Each use makes them a weaker test."),
     ] = False,
     approve: Approve = None,
     seed: Seed = None,
     as_json: AsJson = False,
 ) -> None:
-    """Tell whether B is better than A, worse, or as good. Changes no policy."""
+    """Tell whether prompt B is better than A, worse, or as good. Changes nothing."""
     from evolve.cli.running import inquire
     from evolve.commands import inquiries
     from evolve.commands.run import Request
@@ -72,16 +77,19 @@ def trim(
     context: typer.Context,
     tolerance: Annotated[
         float | None,
-        typer.Option(metavar="X", help="The most that may be lost, in the goal's units."),
+        typer.Option(metavar="X", help="The most score that may be lost: 0.05 is 5 points."),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Change no policy, and leave the holdout unseen.")
+        bool,
+        typer.Option(
+            "--dry-run", help="Show what would go. Change nothing, and use no unseen case."
+        ),
     ] = False,
     approve: Approve = None,
     seed: Seed = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find which sections of the prompt matter, and remove the rest if that is proved safe."""
+    """Remove the sections of the prompt that do nothing, if a test shows that it is safe."""
     from evolve.cli.running import inquire
     from evolve.commands import inquiries
     from evolve.commands.run import Request

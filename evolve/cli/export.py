@@ -20,7 +20,8 @@ commands = typer.Typer()
 def export(
     context: typer.Context,
     surface: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Only this surface, such as `prompt`.")
+        str | None,
+        typer.Option(metavar="NAME", help="Only this part of the policy, such as `prompt`."),
     ] = None,
     write: Annotated[
         bool, typer.Option("--write", help="Put it in the prompt file that `init` was given.")
@@ -36,7 +37,7 @@ def export(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Print the champion, to take into production."""
+    """Print the current prompt, or write it to your prompt file."""
     from evolve.agent import DEMO
     from evolve.commands.export import (
         champion_data,
@@ -59,7 +60,10 @@ def export(
             error=True,
         )
     elif best:
-        say("Note: no unproved candidate leads the champion, so this is the champion.", error=True)
+        say(
+            "Note: there is no better unproved candidate, so this is the current prompt.",
+            error=True,
+        )
     if write:
         _write_back(root, merge, as_json, policy)
     elif messages or as_json:
@@ -68,15 +72,15 @@ def export(
         )
         return
     elif not text:
-        say(f"The champion's {surface or 'policy'} is empty.", error=True)
+        say(f"The current {surface or 'policy'} is empty.", error=True)
     elif sys.stdout.isatty():
         say(text.replace("\r\n", "\n").removesuffix("\n"))
     else:
         print(Masker().text(text), end="", flush=True)
     if DEMO.search(text):
         say(
-            "Note: the <demo> blocks stand for chat turns. `evolve.agent.chat_messages` makes "
-            "them so, and `evolve export --messages` prints them so.",
+            "Note: send the <demo> blocks as chat turns. `evolve.agent.chat_messages` "
+            "converts them, and `evolve export --messages` prints them as JSON.",
             error=True,
         )
 
@@ -91,7 +95,7 @@ def _write_back(root: Path, merge: bool, as_json: bool, best: "Policy | None") -
     if as_json:
         say_json({"file": str(path), "changed": changed})
     else:
-        what = "the best candidate" if best else "the champion"
+        what = "the best candidate" if best else "the current prompt"
         say(f"Wrote {what} to {path}." if changed else f"{path} holds {what} already.")
         if best:
             say("It now counts as your own edit: the next run starts from it, untested.")

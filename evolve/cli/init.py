@@ -45,25 +45,29 @@ def init(
         Path | None, _option("FILE", "Cases with their answers: CSV, TSV, JSON or JSON Lines.")
     ] = None,
     model: Annotated[
-        str | None, _option("M", "Who answers: PROVIDER/NAME, or NAME@URL for your own server.")
+        str | None,
+        _option("M", "The model that answers: PROVIDER/NAME, or NAME@URL for your own server."),
     ] = None,
     input_column: InputColumn = None,
     expected: ExpectedColumn = None,
     mutator: Annotated[
-        str | None, _option("M", "A model that proposes edits. Without one, examples are added.")
+        str | None,
+        _option("M", "A model that writes changes. Without one, only examples are tried."),
     ] = None,
     scorer: Annotated[
         Scorer | None, typer.Option(help="How a reply is scored. Default: what suits the answers.")
     ] = None,
     pattern: Annotated[
-        str | None, _option("REGEX", "Its group finds the answer in a reply.")
+        str | None, _option("REGEX", "A pattern whose group is the answer in a reply.")
     ] = None,
-    rubric: Annotated[str | None, _option("TEXT", "What a judge asks of a reply.")] = None,
+    rubric: Annotated[
+        str | None, _option("TEXT", "What a good reply does, for a judge model.")
+    ] = None,
     judge: Annotated[str | None, _option("M", "The model that applies the rubric.")] = None,
     rollouts: Annotated[
-        int | None, _option("N", "The budget of calls. Default: what suits the data.", min=1)
+        int | None, _option("N", "The budget, in model calls. Default: what suits the data.", min=1)
     ] = None,
-    max_tokens: Annotated[int | None, _option("N", "The longest reply.", min=1)] = None,
+    max_tokens: Annotated[int | None, _option("N", "The longest reply, in tokens.", min=1)] = None,
     template: Annotated[
         Template | None, typer.Option(help="With no --data: an example to start from.")
     ] = None,
@@ -129,13 +133,17 @@ def _in_words(started: "Started") -> list[str]:
     audit = contract.audit.model_dump()
     answers = f"`{columns.expected}`" if columns.expected else "as each row gives them"
     sent = "written into the prompt" if audit["input_variable"] else "sent after the prompt"
-    proposers = {"demos": "your examples", "llm": f"edits by {contract.models.get('mutator')}"}
+    proposers = {
+        "demos": "your examples",
+        "llm": f"changes written by {contract.models.get('mutator')}",
+    }
+    sides = {"examples": "examples", "search": "for tuning", "holdout": "kept unseen"}
     rows = [
         *([("Input", f"`{columns.input}`, {sent}")] if columns.input else []),
         *([("Variables", ", ".join(audit["variables"]))] if audit["variables"] else []),
         ("Answers", answers + (f", {started.labels} labels" if started.labels else "")),
         ("Scorer", f"{audit['scorer']} (--scorer chooses another)"),
-        ("Cases", ", ".join(f"{count:,} {side}" for side, count in counts.items() if count)),
+        ("Cases", ", ".join(f"{count:,} {sides[side]}" for side, count in counts.items() if count)),
         ("Tries", " and ".join(proposers[kind] for kind in contract.mutator.kinds)),
         ("Budget", f"{contract.budget.rollouts:,} calls to {contract.models['target']}"),
         *(("Note", note) for note in started.notes),

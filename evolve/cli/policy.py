@@ -1,4 +1,4 @@
-"""The operator's own steps: `apply`, `revert`, `commit` and `verify`."""
+"""The commands for changes by hand: `apply`, `revert`, `commit` and `verify`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -13,10 +13,10 @@ commands = typer.Typer()
 @commands.command()
 def apply(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(help="Mutations, as JSON, JSON Lines or YAML.")],
+    file: Annotated[Path, typer.Argument(help="Changes, as JSON, JSON Lines or YAML.")],
     as_json: AsJson = False,
 ) -> None:
-    """Apply a mutation to the live policy, unmeasured, so that it can be reverted."""
+    """Apply your own changes without testing them. `evolve revert` undoes one."""
     from evolve.commands.operations import apply_file
     from evolve.workspace.loading import load_workspace
 
@@ -32,7 +32,7 @@ def apply(
             f"Test it with `evolve replicate {change.id}`."
         )
     if not made:
-        say("The policy says this already.")
+        say("The current policy has these changes already.")
 
 
 @commands.command()
@@ -41,11 +41,11 @@ def revert(
     mutation: Annotated[str, typer.Argument(metavar="ID")],
     keep_file: Annotated[
         bool,
-        typer.Option("--keep-file", help="Settle a flagged restore by leaving the file as it is."),
+        typer.Option("--keep-file", help="After a failed revert: keep the file as it is."),
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Restore the one section that a mutation changed, or all those of a set."""
+    """Undo a change, or a set of changes that were kept together."""
     from evolve.commands import operations
     from evolve.common import words
     from evolve.report.sections.live_policy import broken_set
@@ -85,7 +85,7 @@ def commit(
     ] = "Record the evolve policy and ledger",
     as_json: AsJson = False,
 ) -> None:
-    """Commit the policy and ledger files to git, and nothing else."""
+    """Commit the policy and the record of runs to git, and nothing else."""
     from evolve.store.history import open_history
     from evolve.store.vcs import commit_state
     from evolve.workspace.lock import sole_writer
@@ -101,7 +101,7 @@ def commit(
 
 @commands.command()
 def verify(context: typer.Context, as_json: AsJson = False) -> None:
-    """Recompute every verdict from the stored rollouts. Exits 1 on a mismatch."""
+    """Recompute every verdict from the stored scores. Exits 1 on a mismatch."""
     from dataclasses import asdict
 
     from evolve.proof import verify as verification
@@ -111,12 +111,12 @@ def verify(context: typer.Context, as_json: AsJson = False) -> None:
         say_json({"ok": not result.mismatches} | asdict(result))
     else:
         for place in result.torn:
-            say(f"{place} was torn by a crash, and is skipped.")
+            say(f"{place} was cut short by a crash, and is skipped.")
         for mismatch in result.mismatches:
             say(f"Mismatch at {mismatch}")
         found = f"{len(result.mismatches)} mismatched" if result.mismatches else "all match"
         say(
-            f"Recomputed {result.verdicts:,} verdicts from {result.rollouts:,} rollouts "
+            f"Recomputed {result.verdicts:,} verdicts from {result.rollouts:,} stored results "
             f"of {result.runs:,} runs: {found}."
         )
     if result.mismatches:

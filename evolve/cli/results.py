@@ -112,7 +112,7 @@ def report(
 
 
 def _warn(history: "History") -> None:
-    """On stderr, so that what is on stdout can be piped."""
+    """Print warnings about the ledger on stderr, so that stdout can be piped."""
     from evolve.report.sections.notices import ledger_warnings
 
     for notice in ledger_warnings(history):

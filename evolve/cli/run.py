@@ -10,11 +10,14 @@ from evolve.cli.common import Approve, AsJson, show, workspace_root
 
 commands = typer.Typer()
 
-Seed = Annotated[int | None, typer.Option(help="Seeds the run's random choices. Default: 0.")]
+Seed = Annotated[int | None, typer.Option(help="The seed for random choices. Default: 0.")]
 Replicates = Annotated[
     int | None,
     typer.Option(
-        "--replicate", min=1, metavar="K", help="Allow no KEEP before K fresh replicates."
+        "--replicate",
+        min=1,
+        metavar="K",
+        help="Keep a change only after K passes over its test's cases.",
     ),
 ]
 
@@ -30,15 +33,18 @@ class ArmChoice(StrEnum):
 def check(
     context: typer.Context,
     gain: Annotated[
-        float | None, typer.Option(min=0, help="Show the budget that this gain needs.")
+        float | None,
+        typer.Option(min=0, help="Show the budget that this gain needs: 0.05 is 5 points."),
     ] = None,
     noise: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Forecast from `evolve noise --json` output."),
+        typer.Option(
+            metavar="FILE", help="Take the noise from the output of `evolve noise --json`."
+        ),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Validate the workspace offline; show its hash, cost and forecast."""
+    """Check the workspace, and show its cost and the smallest gain that it can confirm."""
     from evolve.commands.check import checked
     from evolve.report.views.check import check_report
     from evolve.workspace.loading import load_workspace
@@ -53,19 +59,19 @@ def run(
     context: typer.Context,
     approve: Approve = None,
     arm: Annotated[
-        ArmChoice, typer.Option(help="The search, a control, or all three.")
+        ArmChoice, typer.Option(help="`gate` is the search. `never` and `random` are controls.")
     ] = ArmChoice.GATE,
     replicate: Replicates = None,
     seed: Seed = None,
     commit: Annotated[
-        bool, typer.Option("--commit", help="Commit the policy and the ledger.")
+        bool, typer.Option("--commit", help="Then commit the result to git.")
     ] = False,
     new: Annotated[
         bool, typer.Option("--new", help="Abandon an unfinished run, and start anew.")
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Search for a better policy, or resume the interrupted search."""
+    """Search for a better prompt, or resume an interrupted search."""
     from evolve.cli.running import conduct
     from evolve.commands.run import Request, arms_named
 
@@ -77,7 +83,7 @@ def run(
 def measure(
     context: typer.Context, approve: Approve = None, seed: Seed = None, as_json: AsJson = False
 ) -> None:
-    """Audit the live policy on the search seeds, and change nothing."""
+    """Score the current prompt on the tuning cases, and change nothing."""
     from evolve.cli.running import conduct
     from evolve.commands.run import Request
 
@@ -93,7 +99,7 @@ def replicate(
     seed: Seed = None,
     as_json: AsJson = False,
 ) -> None:
-    """Test a mutation afresh. If it was kept and now fails, restore its section."""
+    """Test one change again. If it was kept and now fails, undo it."""
     from evolve.cli.running import conduct
     from evolve.commands.run import Request
 

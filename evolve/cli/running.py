@@ -1,4 +1,4 @@
-"""A run at the command line: the prompts before it, its progress, and its output."""
+"""Runs an experiment at the command line: approval, progress and the result."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -30,7 +30,7 @@ from evolve.workspace.loading import Workspace, load_workspace
 
 
 def conduct(root: Path, request: Request, *, as_json: bool, commit: bool = False) -> None:
-    """With `as_json`, stdout holds the one object, and all else goes to stderr."""
+    """Run a search, `measure` or `replicate`. With `as_json`, all but the result goes to stderr."""
     workspace = load_workspace(root)
     if commit:
         open_repository(root).close()
@@ -65,7 +65,7 @@ def conduct(root: Path, request: Request, *, as_json: bool, commit: bool = False
 def inquire(
     workspace: Workspace, request: Request, *, as_json: bool, markdown: Path | None = None
 ) -> str:
-    """A comparison or a trim. Gives its verdict."""
+    """Run a comparison or a trim, and return its verdict."""
     inquiry, verdicts = request.inquiry or records.Inquiry(), []
 
     def tell(text: str) -> None:
@@ -91,7 +91,11 @@ def inquire(
 
 @contextmanager
 def _reporting_a_halt(layout: Layout, tell: Callable[[str], None]) -> Iterator[None]:
-    """Never in place of the halt's cause. A signal asks for a quick end, so it gets no page."""
+    """On a halt, show the progress so far and write the report, then raise the halt again.
+
+    A failure here never hides the halt's cause. After a signal no report is written, to end
+    quickly.
+    """
     began = datetime.now(UTC).isoformat(timespec="microseconds")
     try:
         yield

@@ -25,7 +25,9 @@ from evolve.workspace.seeds import is_seed_line, line_seeds, read_seed_file, see
 
 @dataclass(frozen=True)
 class Addition:
-    """`new` counts the cases that each side got, and `known` those that it had already.
+    """What `evolve add` did.
+
+    `new` counts the cases that each side got, and `known` those that it had already.
 
     `corrected` counts the expected answers that a table of suspects changed.
     """
@@ -38,11 +40,11 @@ class Addition:
 
 
 def add_cases(root: Path, file: Path, given: Columns, *, split: bool = False) -> Addition:
-    """Failing cases are searched on, with priority. With `split` they are dealt as `init` does."""
+    """Add cases as tuning cases with priority, or with `split` divide them as `init` does."""
     workspace = load_workspace(root)
     layout, audit = workspace.layout, workspace.contract.audit
     if audit.kind == "inspect":
-        remedy = "Add them to the task's dataset. Its samples keep their sides."
+        remedy = "Add them to the task's dataset. No sample moves between tuning and unseen."
         raise InputError(layout.program, "an Inspect task has its own samples", remedy, "audit")
     rows = [] if file.suffix.lower() == ".md" else read_rows(file)
     if is_suspects_table(rows):
@@ -53,7 +55,9 @@ def add_cases(root: Path, file: Path, given: Columns, *, split: bool = False) ->
         history = load_history(layout)
         searches = [run for run in history.runs.values() if run.is_search]
         if searches and not searches[-1].ended:
-            notes.append(f"Run {searches[-1].id} is unfinished. New seeds need `evolve run --new`.")
+            notes.append(
+                f"Run {searches[-1].id} is unfinished. After adding cases, use `evolve run --new`."
+            )
         fresh, known = _sort_out(cases, workspace)
         dealt = _dealt(fresh, workspace, split)
         _write(dealt, workspace)
@@ -88,7 +92,7 @@ def _read(
 
 
 def _sort_out(cases: list[Seed], workspace: Workspace) -> tuple[list[Seed], dict[str, list[Seed]]]:
-    """The new cases, under ids that are free, and by side the seeds that the others repeat."""
+    """Separate the new cases, which get unused ids, from those that each side has already."""
     audit, seeds = workspace.contract.audit, workspace.seeds
     examples = audit.read_folder(workspace.layout.examples, [])
     sides = {"examples": examples, "search": seeds.search, "holdout": seeds.holdout}
@@ -111,7 +115,7 @@ def _dealt(fresh: list[Seed], workspace: Workspace, split: bool) -> Split:
     question, demos = workspace.contract.audit.question_of, bool(workspace.examples)
     if split and fresh:
         return split_cases(fresh, question, examples=demos)
-    # No example could teach a label that has none, so a new label gives up some of its cases.
+    # A label with no example yet gives a third of its new cases to the examples.
     labelled = demos and labels_among([*workspace.examples, *workspace.seeds.search])
     taught, sizes = set(map(label_of, workspace.examples)), Counter(map(label_of, fresh))
     owed = Counter({label: (n + 1) // 3 for label, n in sizes.items() if label not in taught})
@@ -124,10 +128,10 @@ def _dealt(fresh: list[Seed], workspace: Workspace, split: bool) -> Split:
 
 
 def _write(dealt: Split, workspace: Workspace) -> None:
-    """The files are taken back if the workspace would not load with them."""
+    """Write the new cases, and roll that back if the workspace then fails to load."""
     folder, written = workspace.layout.seeds, []
     if len(workspace.seeds.search) + len(dealt.search) > MAX_SEEDS:
-        raise InputError(folder, f"that would make over {MAX_SEEDS:,} seeds", "Add fewer.")
+        raise InputError(folder, f"that would make over {MAX_SEEDS:,} cases", "Add fewer.")
     names = (f"added-{number}.jsonl" for number in count(1))
     name = next(name for name in names if not any(folder.glob(f"*/{name}")))
     try:

@@ -36,7 +36,9 @@ _log = logging.getLogger("evolve")
 
 @dataclass(frozen=True)
 class Result:
-    """`holdout` is the only gain that a run claims. It is None when nothing was kept.
+    """The result of a search.
+
+    `holdout` is the only gain that a run claims. It is None when nothing was kept.
 
     `proofs` has each test that was passed. It proves its changes together, and not one by one.
     `best` is the champion, unless a candidate leads it that is `unproved`, and so not applied.
@@ -149,7 +151,7 @@ def _inquire(workspace: Workspace, request: Request) -> dict[str, Any]:
 
 
 def _log_waits(experiment: PairedExperiment, event: Event) -> None:
-    """With no logging set up, Python prints a warning to stderr."""
+    """Log each wait for an outage as a warning, which Python prints to stderr by default."""
     if isinstance(event, Waiting):
         said = experiment.setup.workspace.masker.with_shapes().text(wording.waiting(event))
         _log.warning("evolve is waiting %s", words.one_line(said, 400))

@@ -26,6 +26,7 @@ from evolve.mutators.queue import QueueMutator, read_queue
 from evolve.proof import forecast, statistics
 from evolve.proof.plans import Sizes, sizes_of
 from evolve.proof.two_sided import FIRST_LOOK
+from evolve.report.wording import call_in
 from evolve.store.history import load_history
 from evolve.workspace.approval import is_approved, needs_approval
 from evolve.workspace.contract import Contract, MutatorKind
@@ -132,22 +133,25 @@ def _open_one(
 
 
 def caveats(contract: Contract, inquiry: Inquiry | None = None) -> list[str]:
-    """What every result of this contract must say about itself."""
+    """The notes that are shown with every result under these settings."""
     found = []
     if isinstance(contract.audit, CommandAudit) and not contract.audit.receipts:
-        found.append("Receipts are waived: nothing proves that the agent loaded each policy.")
+        found.append("`audit.receipts` is off, so nothing shows that the agent loaded each policy.")
     swapped = [side.models for side in inquiry.sides] if inquiry and inquiry.sides else [{}]
     local = [is_local(own.get("target") or contract.models.get("target", "")) for own in swapped]
     if any(local):
-        whose = "The target" if all(local) else "One side's target"
+        whose = "The model" if all(local) else "One side's model"
         found.append(f"{whose} is embedding tool retrieval, not an LLM.")
     if any(swapped) and not contract.audit.built_in:
-        found.append(f"The command is told its model in {MODELS}. Nothing proves that it obeys.")
+        found.append(
+            f"The command is told its model in {MODELS}. Nothing shows that it uses that model."
+        )
     return found + ([contract.label] if contract.label else [])
 
 
 def _check_inputs(workspace: Workspace, replicate: int | None, arm: str = "gate") -> None:
     contract, sizes = workspace.contract, sizes_of(workspace, replicate)
+    call = call_in(contract.audit.kind)
     contract.audit.check_models(workspace.layout, contract.models)
     for kind in contract.mutator.kinds:
         if kind not in ("llm", "python"):
@@ -158,21 +162,21 @@ def _check_inputs(workspace: Workspace, replicate: int | None, arm: str = "gate"
         resolved_command(contract.audit, workspace.layout)
     fewest = {"measure": sizes.baseline, "compare": 2 * FIRST_LOOK}
     if contract.budget.rollouts < fewest.get(arm, sizes.fewest_rollouts(noiseless=True)):
-        cause = f"a budget of {contract.budget.rollouts} rollouts is too small for any verdict"
+        cause = f"a budget of {contract.budget.rollouts} {call}s is too small for any verdict"
         remedy = (
-            "The baseline, a short search and its test need "
-            f"{sizes.fewest_rollouts(noiseless=False)}. "
-            "Raise it, or lower `baseline` or `replicate`."
+            "The first scores, a short search and its test need "
+            f"{sizes.fewest_rollouts(noiseless=False)}. Raise it, or lower `baseline` or "
+            "`promotion.replicate`."
         )
         remedy = f"Raise it to {fewest[arm]} or more." if arm == "compare" else remedy
         raise InputError(workspace.layout.program, cause, remedy, "budget.rollouts")
     if (contract.budget.usd or math.inf) < (contract.audit.worst_usd or 0):
-        cause = "it is too small to reserve the worst cost of one rollout"
+        cause = f"it is less than `audit.worst_usd`, the most that one {call} may cost"
         raise InputError(workspace.layout.program, cause, "Raise it.", "budget.usd")
 
 
 def _past_rollouts(workspace: Workspace, epoch: str) -> list[Rollout]:
-    """The latest of this epoch, from arms that measured one policy many times."""
+    """The latest stored rollouts of this epoch, for estimates of cost and noise."""
     history, found = load_history(workspace.layout), list[Rollout]()
     for run in reversed(history.runs.values()):
         for arm in run.arms if run.epoch == epoch else ():
@@ -184,7 +188,7 @@ def _past_rollouts(workspace: Workspace, epoch: str) -> list[Rollout]:
 
 
 def _cost(contract: Contract, past: list[Rollout], arms: int) -> dict[str, Any]:
-    """None stands for what is not known, and for a worst case that has no bound."""
+    """The expected and worst cost. None means unknown, or for the worst case unbounded."""
     budget, audit, count = contract.budget, contract.audit, len(past)
     each = None if contract.audit_may_cost else 0.0
     if count and not any(rollout.unpriced for rollout in past):
@@ -200,13 +204,14 @@ def _cost(contract: Contract, past: list[Rollout], arms: int) -> dict[str, Any]:
     if "llm" not in contract.mutator.kinds:
         at_most = audit.worst_usd if contract.audit_may_cost else 0.0
         worst = min(worst, math.inf if at_most is None else at_most * budget.rollouts)
+    call = call_in(audit.kind)
     if not contract.audit_may_cost:
         overshoot = None
     elif audit.built_in:
-        overshoot = f"one model reply for each of the {audit.concurrency} rollouts under way"
+        overshoot = f"one model reply for each of the {audit.concurrency} {call}s under way"
     else:
         under_way = audit.concurrency * (audit.batch if isinstance(audit, CommandAudit) else 1)
-        overshoot = f"what the last {under_way} rollouts cost beyond audit.worst_usd"
+        overshoot = f"what the last {under_way} {call}s cost beyond `audit.worst_usd`"
     return {
         "arms": arms,
         "rollouts": rollouts,
@@ -238,7 +243,7 @@ def _forecast(
 
 
 def _moves_between_policies(past: list[Rollout], objective: Objective) -> tuple[float, float]:
-    """Where a repeat scores the same: a seed's SD from one policy to another, and its step."""
+    """For a deterministic audit: the SD of a seed across policies, and its smallest move."""
     values = {(r.seed, r.policy): v for r in past if (v := objective.value(r.scores)) is not None}
     by_seed = statistics.grouped((seed, value) for (seed, _), value in values.items())
     sd = statistics.spread(list(by_seed.values())).within_sd if by_seed else None
@@ -253,7 +258,10 @@ def _noise(workspace: Workspace, past: list[Rollout], file: Path | None) -> tupl
         try:
             return float(figures["dimensions"][goal]["within_sd"]), f"measured in {file.name}"
         except (KeyError, TypeError, ValueError):
-            remedy = "Give the output of `evolve noise --json` for logs that repeat their seeds."
+            remedy = (
+                "Give the output of `evolve noise --json` for logs that ran each case more than "
+                "once."
+            )
             raise InputError(
                 file, "there is no such figure", remedy, f"dimensions.{goal}.within_sd"
             ) from None
@@ -280,8 +288,9 @@ def _warnings(workspace: Workspace, sizes: Sizes) -> list[str]:
         found.append(f"{edit.path} has been edited. The next new run starts from the edit.")
     if sizes.rollouts < (fewest := sizes.fewest_rollouts(noiseless=False)):
         found.append(
-            f"The budget allows about {sizes.rollouts} rollouts. Unless the audit has no noise, "
-            f"that is too small for any verdict: a short search and its test need {fewest}."
+            f"The budget allows about {sizes.rollouts} {call_in(contract.audit.kind)}s. "
+            "Unless a repeat always scores the same, that is too small for any verdict: a "
+            f"short search and its test need {fewest}."
         )
     if 0.5**sizes.holdout_seeds > sizes.alpha:
         found.append(

@@ -34,7 +34,10 @@ def is_suspects_table(rows: Sequence[Row]) -> bool:
 
 
 def read_suspects(rows: Sequence[Row], workspace: Workspace) -> Iterator[Correction]:
-    """A row names its case by id, since its text may be only part of the case."""
+    """Read a suspects.csv.
+
+    Rows are matched by id, since their text may be only part of the case.
+    """
     seeds = {seed.id: seed for seed in workspace.seeds.search}
     for where, cells in rows:
         named = {column_key(name): unguarded(as_text(cell)) for name, cell in cells.items()}
@@ -49,7 +52,7 @@ def read_suspects(rows: Sequence[Row], workspace: Workspace) -> Iterator[Correct
 
 
 def correct(workspace: Workspace, corrections: Sequence[Correction]) -> int:
-    """Gives how many answers it changed. If one cannot be changed, none is."""
+    """Apply all the corrections or none, and return how many answers changed."""
     if not corrections:
         return 0
     expected = catalogue_of(workspace).expected
@@ -73,7 +76,7 @@ def correct(workspace: Workspace, corrections: Sequence[Correction]) -> int:
 
 
 def _as_labels(correction: Correction, labels: dict[str, str]) -> list[str]:
-    """Where the answers are labels, one that no case has is more likely a slip than a new label."""
+    """The answers, spelled as existing labels. An unknown label is refused as a likely typo."""
     for answer in correction.answers if labels else ():
         if answer.casefold() not in labels:
             cause, remedy = (

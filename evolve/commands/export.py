@@ -74,7 +74,9 @@ def _load(
     root: Path, surface: str | None, best: Policy | None
 ) -> tuple[Contract, Policy, list[Surface]]:
     if not (chosen := [name for name in SURFACES if surface in (None, name)]):
-        raise InputError("--surface", f"`{surface}` is no surface", suggest(str(surface), SURFACES))
+        raise InputError(
+            "--surface", f"`{surface}` is no part of a policy", suggest(str(surface), SURFACES)
+        )
     layout = Layout(root)
     contract, policy = load_contract(layout.program)[0], best or load_policy(layout.policies)
     if edit := pending_edit(layout, policy):

@@ -37,7 +37,7 @@ def try_models(workspace: Workspace, proposing: bool) -> None:
     with ThreadPoolExecutor(1) as pool:
         faults = pool.submit(asyncio.run, _try_all(roles)).result()
     if faults:
-        raise EvolveError(workspace.masker.text(f"No rollout was started. {' '.join(faults)}"))
+        raise EvolveError(workspace.masker.text(f"Nothing was started. {' '.join(faults)}"))
 
 
 async def _try_all(roles: Mapping[str, Role]) -> list[str]:

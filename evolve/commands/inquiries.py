@@ -1,4 +1,4 @@
-"""What `compare` and `trim` ask of a run, checked before anything is spent."""
+"""Validates the arguments of `compare` and `trim`, and builds their `Inquiry` record."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ def comparison(
     sides, contract = [], workspace.contract
     for name, model, flag in zip(names, models, ("--model-a", "--model-b"), strict=True):
         if model is not None and contract.audit.kind == "python":
-            raise InputError(flag, "a Python audit chooses its own models", "Leave it out.")
+            raise InputError(flag, "a Python evaluation chooses its own models", "Leave it out.")
         if model is not None and contract.audit.built_in and (fault := fault_in_model_name(model)):
             raise InputError(flag, fault, NAME_A_MODEL)
         own = {"target": model} if model and model != contract.models.get("target") else {}
@@ -45,8 +45,8 @@ def trimming(workspace: Workspace, tolerance: float | None, dry_run: bool) -> In
     resuming = any(run.arms == ["trim"] and not run.ended for run in history.runs.values())
     staying = protected(policy, workspace)
     if not resuming and (len(policy.prompt) < 2 or len(staying) == len(policy.prompt)):
-        cause = f"the prompt has {len(policy.prompt)} sections, and none of them could go"
-        remedy = "A frozen section stays, and so do one with a placeholder and the last one."
+        cause = f"the prompt has {len(policy.prompt)} sections, and none of them can be removed"
+        remedy = "`trim` keeps frozen sections, those with a placeholder, and at least one in all."
         raise InputError(workspace.layout.policies, cause, remedy)
     if not dry_run and (search := history.last_search()) and search.resumable:
         raise EvolveError(
@@ -58,21 +58,21 @@ def trimming(workspace: Workspace, tolerance: float | None, dry_run: bool) -> In
 
 
 def cautions(workspace: Workspace, inquiry: Inquiry) -> Iterator[str]:
-    """What the operator should know before paying."""
+    """Warnings to show before asking for approval."""
     history, comparing = load_history(workspace.layout), len(inquiry.sides) == 2
     holdout = seeds_digest(workspace.seeds.holdout)
     uses = sum(len(run.holdout_looks) for run in history.runs.values() if run.holdout == holdout)
     if inquiry.holdout or (uses and not inquiry.sides):
-        earlier = f" Looks at it so far: {uses:,}." if uses else ""
-        how = "This is a look" if comparing else "A shorter prompt that passes will get a look"
-        yield f"{how} at the holdout, and each look weakens it.{earlier}"
+        earlier = f" Uses so far: {uses:,}." if uses else ""
+        how = "This" if comparing else "The last test of a shorter prompt"
+        yield f"{how} uses the unseen cases, and each use makes them a weaker test.{earlier}"
     if not comparing:
         return
     a, b = inquiry.sides
     if LIVE in (a.name, b.name) and (edit := pending_edit(workspace.layout, workspace.policy)):
-        yield f"{edit.path} has been edited. `live` is the policy without that edit."
+        yield f"{edit.path} has been edited. `live` is the prompt without that edit."
     if (a.policy.hash, a.models) == (b.policy.hash, b.models):
-        yield "A and B are the same, so any difference is noise."
+        yield "A and B are the same, so any difference is luck."
     if lost := lost_placeholder(*("\n".join(side.policy.prompt.values()) for side in (a, b))):
         yield f"B lacks the placeholder {lost.text}, which A has."
 

@@ -1,4 +1,4 @@
-"""The operator's own changes to the live policy: apply and revert."""
+"""Changes to the live policy by hand: apply and revert."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -51,7 +51,11 @@ def revert(workspace: Workspace, name: str, *, keep_file: bool = False) -> Chang
         history = load_history(layout)
         if keep_file:
             if name not in history.unsettled:
-                raise InputError(name, "it is not flagged", "Leave out `--keep-file` to revert it.")
+                raise InputError(
+                    name,
+                    "it has no failed write or revert to settle",
+                    "Leave out `--keep-file` to revert it.",
+                )
             recorder.record(records.Settled(id=name))
             return None
         pending = history.unwritten
@@ -75,7 +79,7 @@ def revert_set(workspace: Workspace, name: str) -> list[Changed]:
         live = history.live_policy()
         sets = {proof.id: proof for proof in live.proofs if proof.is_set}
         if name not in sets:
-            raise InputError(name, "no such set has changed the policy", suggest(name, sets))
+            raise InputError(name, "no set with this id was kept", suggest(name, sets))
         made = [live.latest[each] for each in sets[name].ids if each in live.latest]
         policy, undone = live.policy, []
         for change in (change for change in reversed(made) if change.kind != "revert"):
@@ -90,7 +94,7 @@ def revert_set(workspace: Workspace, name: str) -> list[Changed]:
 
 
 def settle_first(workspace: Workspace, ledger: Ledger) -> History:
-    """The history, once every recorded change is in the files and none is in doubt."""
+    """Finish pending writes and return the history. Raises if a change is still unsettled."""
     ledger.files.put_back()
     history = load_history(workspace.layout)
     if history.unwritten:
@@ -111,27 +115,30 @@ def find_subject(
         return made[-1]
     proposed = {row.id: row for row in history.rows("mutations", ("proposed",))}
     if name not in proposed:
-        raise InputError(name, "the ledger has no such mutation", suggest(name, proposed))
+        raise InputError(name, "no change has this id", suggest(name, proposed))
     return cast(Proposed, proposed[name].event)
 
 
 def _last_change(history: History, name: str) -> Changed:
     made = {change.id: change for change in history.changes}
     if name not in made:
-        raise InputError(name, "no such mutation has changed the policy", suggest(name, made))
+        raise InputError(name, "no change with this id was kept or applied", suggest(name, made))
     return made[name]
 
 
 def _undoing(history: History, change: Changed, policy: Policy) -> Changed:
-    """An empty list of allowed tools is not the same as none, so a list ends as it began."""
+    """The change that reverts this one.
+
+    An empty list of allowed tools differs from no list, so the earlier empty value is restored.
+    """
     before = (c.previous for c in reversed(history.changes) if c.place == change.place)
     empty = next((value for value in before if not value), None)
     placed = change.model_copy(update={"position": _position(history, change, policy)})
-    return changes.undoing(placed, policy, "Reverted by the operator.", empty)
+    return changes.undoing(placed, policy, "Reverted with `evolve revert`.", empty)
 
 
 def _position(history: History, change: Changed, policy: Policy) -> int | None:
-    """A section that was removed with others comes back after those that stood before it."""
+    """Where to restore a removed section: after those that came before it when its run began."""
     made = (row for row in reversed(history.change_rows) if row.event == change)
     run = history.runs.get(next(made).run)
     if change.value is not None or change.set_size == 1 or not run:
@@ -169,7 +176,7 @@ def _read_mutations(path: Path) -> list[tuple[str, Mutation]]:
         ]
     if not found:
         remedy = "Give `surface`, `section`, `value` and `hypothesis`."
-        raise InputError(path, "it holds no mutation", remedy)
+        raise InputError(path, "it holds no change", remedy)
     return found
 
 

@@ -39,8 +39,8 @@ Propose = str | Sequence[str] | Callable[[Brief], Any] | None
 
 SCORE = "score"
 ASYNC_CALLS = 8
-# An input that fewer of the cases differ in, such as one question over many documents, is not
-# what tells them apart.
+# A column counts as the input only if it tells this share of the cases apart. One question over
+# many documents does not.
 TELLING_SHARE = 0.5
 
 _RUBRIC = f"{SCORE}: {{tier: auxiliary, better: higher, range: [0, 1]}}\n"
@@ -50,7 +50,7 @@ _REMEDIES = Remedies("Call its key `input`.", "Call its key `expected`, or pass 
 
 @dataclass(frozen=True)
 class Optimized(Result):
-    """`prompt` is the champion as one text, and `best_prompt` is `best`.
+    """The result of `optimize`. `prompt` is the champion's text, and `best_prompt` that of `best`.
 
     `workspace` has the ledger, for `evolve -C`.
     """
@@ -78,9 +78,10 @@ def optimize(
 ) -> Optimized:
     """Search for a better prompt. The same call resumes a search that was interrupted.
 
-    `evaluate(prompt, case)` is plain or async, and gives a score (0 to 1) or `(score, feedback)`.
-    `propose` is a model's name, a list of texts to add, or a function of a `Brief`. With none,
-    labelled cases are tried as examples. `rollouts` is the most calls of `evaluate`.
+    `evaluate(prompt, case)` is plain or async, and gives a score (0 to 1) or `(score, feedback)`,
+    or a dict with `score` and optionally `feedback` and `answer`. `propose` is a model's name, a
+    list of texts to add, or a function of a `Brief`. With none, labelled cases are tried as
+    examples. `rollouts` is the most calls of `evaluate`.
     """
     if not isinstance(prompt, str):
         raise InputError("prompt", f"expected text, found {prompt!r:.60}", "Pass the text itself.")
@@ -155,7 +156,7 @@ def _cases(data: Any, needs_answer: bool) -> tuple[list[Seed], dict[str, Case]]:
 
 
 def _by_columns(rows: list[Row], origin: str, needs_answer: bool) -> list[Seed]:
-    """Empty if no column is plainly the input. `evaluate` can read cases of any shape."""
+    """The cases as seeds, or an empty list if no column is clearly the input."""
     if needs_answer:
         return read_cases(rows, origin, Columns(), _REMEDIES, needs_answer=True).seeds
     with suppress(InputError):
@@ -171,7 +172,7 @@ def _by_columns(rows: list[Row], origin: str, needs_answer: bool) -> list[Seed]:
 def _mutator(
     propose: Propose, outline: Outline, split: Split
 ) -> tuple[dict[str, Any], dict[Path, str]]:
-    """Keys of the contract, and files beside it."""
+    """The settings for this `propose`, and the files that they need."""
     caps, files = caps_for(outline.sections, Caps()), {}
     settings: dict[str, Any] = {"mutator": {"kind": "python"}}
     if propose is None:
@@ -226,7 +227,7 @@ def _audit(
 def _workspace(
     folder: Path, name: str, files: dict[Path, str], outline: Outline, new: bool
 ) -> Path:
-    """That of the same call, until it has kept a change. Or a new one, which appears whole."""
+    """Reuse the same call's workspace unless it has kept a change, or create one atomically."""
     folder = (folder / "optimize").resolve()
     roots = (folder / f"{name}-{number}" for number in count(1))
     last, root = None, next(roots)

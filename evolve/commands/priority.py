@@ -6,7 +6,7 @@ from evolve.store.history import History
 from evolve.workspace.added import load_added
 from evolve.workspace.loading import Workspace
 
-# Each is run before the search and after it, so only so many fit a budget.
+# Each added case is run before and after the search, so the budget limits their number.
 ROLLOUTS_A_CASE = 10
 
 

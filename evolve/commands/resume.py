@@ -1,4 +1,4 @@
-"""Picking up what the ledger holds: an interrupted run, or a baseline that is paid for."""
+"""Resumes an interrupted run from the ledger, and reuses baselines that are stored there."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -47,7 +47,7 @@ def run_to_resume(
     if not searching or (new(explanation) if callable(new) else new):
         return None, run
     raise EvolveError(
-        f"{explanation} Undo that to resume it, or start a new run from the present policy "
+        f"{explanation} Undo that to resume it, or start a new run from the current prompt "
         "with `evolve run --new`."
     )
 
@@ -57,34 +57,34 @@ def _obstacle(
 ) -> str:
     started = run.started
     if run.fork:
-        return "two branches went on with it, and were merged"
+        return "it was resumed on two git branches, which were then merged"
     if started.goal != fresh.goal:
         return f"its goal is {started.goal}"
     if started.contract != fresh.contract and fresh.measurement != started.measurement:
         changed = [key for key in _differences(started, fresh) if key in MEASURING]
         changed += ["the rubric"] if started.rubric != fresh.rubric else []
-        what = ", ".join(changed) or "seeds or audit code"
-        return f"the contract has changed how rollouts are scored ({what})"
+        what = ", ".join(changed) or "the cases or the evaluation's code"
+        return f"what is measured has changed ({what})"
     for name, value in fresh.audit_settings.items():
         if started.audit_settings.get(name, value) != value:
             return f"`{name}` has changed (if that changes no score, pass `same_audit=True`)"
     if (started.arms, started.subject) != (fresh.arms, fresh.subject):
         return f"it was started with --arm {started.arms[0] if len(started.arms) == 1 else 'all'}"
     if started.inquiry != fresh.inquiry:
-        return "it was asked something else"
+        return "it was started with other arguments"
     for option, number in asked.items():
         if number not in (None, before := getattr(started, option)):
             return f"it was started with --{option} {before}"
     own = [r.data["policy"] for r in history.change_rows if r.run == run.id and r.type == "changed"]
     if fresh.policy.hash != (own[-1] if own else started.policy.hash):
-        return "state/policies was edited, and no longer holds the champion that the ledger names"
+        return "state/policies was edited after it stopped"
     return ""
 
 
 def _differences(started: RunStarted, fresh: RunStarted) -> list[str]:
     keys = started.settings | fresh.settings
     changed = [key for key in keys if started.settings.get(key) != fresh.settings.get(key)]
-    return changed + ["the prose"] * (started.prose != fresh.prose)
+    return changed + ["the text of program.md"] * (started.prose != fresh.prose)
 
 
 def resumption(run: Run, fresh: RunStarted) -> tuple[records.Resumed, str]:
@@ -94,7 +94,7 @@ def resumption(run: Run, fresh: RunStarted) -> tuple[records.Resumed, str]:
         return records.Resumed(), said
     changed = _differences(started, fresh)
     if taken := [key for key in changed if key not in FIXED_FOR_A_RUN]:
-        said += f" It takes up the changes to: {', '.join(taken)}."
+        said += f" It uses the new settings of: {', '.join(taken)}."
     if left := [key for key in changed if key in FIXED_FOR_A_RUN]:
         said += f" The changes to {' and '.join(left)} apply from the next run."
     settings = without(fresh.settings, *FIXED_FOR_A_RUN)
@@ -103,7 +103,10 @@ def resumption(run: Run, fresh: RunStarted) -> tuple[records.Resumed, str]:
 
 
 def under_its_rules(workspace: Workspace, run: Run) -> Workspace:
-    """Rules that could be eased once a test is seen to go badly would give it a second chance."""
+    """The workspace with the `baseline` and `promotion` that the run began with.
+
+    Otherwise a test that is going badly could be eased, and so get a second chance.
+    """
     settings = run.started.settings
     rules = {
         "baseline": settings.get("baseline", 1),
@@ -115,7 +118,7 @@ def under_its_rules(workspace: Workspace, run: Run) -> Workspace:
 
 
 def first_sizes(workspace: Workspace, run: Run) -> Sizes | None:
-    """The baseline's seeds and the screen follow from the budget that the run began with."""
+    """The sizes under the run's first budget, which fixed its seeds. None if that is unchanged."""
     first, contract = run.first_settings, workspace.contract
     budget, worst = BudgetLimits.model_validate(first["budget"]), first["audit"].get("worst_usd")
     if (budget, worst) == (contract.budget, contract.audit.worst_usd):
@@ -134,7 +137,7 @@ def replay(experiment: PairedExperiment, rows: list[Row]) -> list[Event]:
             experiment.apply(event.voided() if event.type == "rollout" and void(row) else event)
         except (KeyError, ValueError, IndexError):
             raise LedgerError(
-                row.where, "this row rests on an earlier one that is missing"
+                row.where, "this row depends on an earlier one that is missing"
             ) from None
     events: list[Event] = []
     if experiment.budget.running > 0:

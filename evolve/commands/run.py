@@ -69,12 +69,12 @@ _EXPERIMENTS: dict[ArmName, type[PairedExperiment]] = {
     "compare": Compare,
     "trim": Trim,
 }
-# A file that is put back so often is one that the audit itself rewrites, which is no edit.
+# A file that is restored this often is taken to be rewritten by the audit itself.
 MOST_RESTARTS = 3
-REDONE = "The rollouts that may have used the edit are drawn again."
+REDONE = "Calls that may have used the edit are made again."
 OTHER_VALUES = (
-    "The audit holds other numbers, flags or helpers than when run {run} began. It is resumed. "
-    "If they change scores, stop it and pass `new=True`."
+    "The `audit` function holds other numbers, flags or helpers than when run {run} began. "
+    "The run is resumed. If they change scores, stop it and pass `new=True`."
 )
 
 
@@ -96,7 +96,10 @@ class Request:
 
 @dataclass(frozen=True)
 class Hooks:
-    """`checked` comes before approval. The run is finished only once `deliver` has returned."""
+    """How a run reports to its caller.
+
+    `checked` is called before approval. The run counts as finished once `deliver` has returned.
+    """
 
     checked: Callable[[], None] = lambda: None
     notify: Callable[[str], None] = lambda text: None
@@ -105,7 +108,7 @@ class Hooks:
 
 
 def arms_named(name: str) -> list[ArmName]:
-    """In `all`, `gate` comes last, so that every arm starts from the same live policy."""
+    """The arms for `--arm`. In `all`, `gate` is last, so that each starts from the same policy."""
     every: list[ArmName] = ["never", "random", "gate"]
     if chosen := [arm for arm in every if name in (arm, "all")]:
         return chosen
@@ -212,9 +215,9 @@ class _Session:
         for side in as_each_side(workspace, self.started.inquiry) if arms else ():
             try_models(side, proposing=bool({"gate", "random"} & set(arms)))
         if arms and workspace.contract.audit.executor == "ray":
-            self.hooks.notify("Starting the audit on Ray.")
+            self.hooks.notify("Starting the evaluation on Ray.")
         elif arms and workspace.contract.audit.built_in:
-            self.hooks.notify("Starting the audit and its models.")
+            self.hooks.notify("Starting the evaluation and its models.")
         with closing(open_auditor(workspace, self.request.audit) if arms else Auditor()) as auditor:
             self._open()
             with self._recording_halts():
@@ -242,9 +245,7 @@ class _Session:
                 recorder.record(self.resuming[0])
             return
         if history.ledger_policy not in (None, recorder.policy) and not self.started.inquiry:
-            notify(
-                "state/policies differs from the ledger's champion. The run starts from the edit."
-            )
+            notify("state/policies was edited since the last run. This run starts from the edit.")
         recorder.record(self.started)
         recorder.ledger.sync()
 
@@ -271,12 +272,14 @@ class _Session:
         recorder.seq = max([recorder.seq, *(row.seq for row in rows)])
         events = [self.resuming[0], *replay(experiment, rows)] if self.resuming else []
         if dry_run := dry_run_before(self.history, recorder.run, started, recorder.epoch):
-            self.hooks.notify(f"Going on from the dry run {dry_run.id}, which is paid for.")
+            self.hooks.notify(
+                f"Going on from the dry run {dry_run.id}, whose calls are not made again."
+            )
             events += carried_over(self.history, dry_run, [row.type for row in rows])
         elif name != "measure" and experiment.budget.rollouts == experiment.budget.reused:
             events += reusable_baseline(self.history, experiment)
         for place in sorted(set(self.history.torn)):
-            self.hooks.notify(f"{place} was torn by a crash, and is skipped.")
+            self.hooks.notify(f"{place} was cut short by a crash, and is skipped.")
         self.history.torn.clear()
         recorder.follow(experiment)
         recorder.record_all(events)

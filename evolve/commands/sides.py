@@ -27,7 +27,7 @@ _CHOICES = (
 
 
 def policy_named(name: str, workspace: Workspace) -> Policy:
-    """A path is looked for here, and then in the workspace. It wins over a revision of its name."""
+    """Resolve `live`, a path (from here, then from the workspace), or else a git revision."""
     reader = _Reader(workspace, name)
     paths = (path for path in (Path(name), workspace.root / name) if name and path.exists())
     if name == LIVE:
@@ -97,7 +97,7 @@ class _Reader:
 
 
 def _exported(layout: Layout) -> Policy:
-    """With any edit of the prompt file, which is all that a pull request may have changed."""
+    """The policy with any pending edit of the prompt file, as `export` would give it."""
     policy = load_policy(layout.policies)
     edit = pending_edit(layout, policy)
     return Policy.model_validate(policy.data() | {"prompt": edit.prompt}) if edit else policy

@@ -1,4 +1,4 @@
-"""Models that stand in for the contract's in a comparison. They are checked and paid for alike."""
+"""Approval, credentials and cost of the models that `compare --model-a` and `--model-b` name."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from evolve.workspace.loading import Workspace
 
 
 def as_each_side(workspace: Workspace, inquiry: Inquiry | None) -> list[Workspace]:
-    """The workspace under each choice of models. Raises if `budget.usd` could not be held."""
+    """A workspace for each side's models. Raises if `budget.usd` could not be enforced for one."""
     contract, found = workspace.contract, {}
     for side in inquiry.sides if inquiry else ():
         settings = contract.model_dump(exclude_unset=True)
@@ -23,13 +23,13 @@ def as_each_side(workspace: Workspace, inquiry: Inquiry | None) -> list[Workspac
 
 
 def as_paid(workspace: Workspace, inquiry: Inquiry | None) -> Workspace:
-    """The one whose rollouts may cost money, if either does."""
+    """The workspace to budget with: a side that may cost money, if there is one."""
     sides = (workspace, *as_each_side(workspace, inquiry))
     return next((side for side in sides if side.contract.audit_may_cost), workspace)
 
 
 def to_approve(workspace: Workspace, inquiry: Inquiry | None) -> tuple[str, str] | None:
-    """The hash that needs the operator's word, and what it is of."""
+    """The hash to approve and its subject, or None if no approval is needed."""
     sides = [side.contract for side in as_each_side(workspace, inquiry)]
     hosted = {model for contract in sides for model in contract.hosted_models.values()}
     if new := sorted(hosted - set(workspace.contract.models.values())):
@@ -38,7 +38,10 @@ def to_approve(workspace: Workspace, inquiry: Inquiry | None) -> tuple[str, str]
 
 
 def require_leave(workspace: Workspace, inquiry: Inquiry | None, approval: Approval) -> None:
-    """The contract's hash covers another model only when the two are given together."""
+    """Raise unless the run is approved and every side has its credentials.
+
+    The contract's hash approves another model only if both are given in the same command.
+    """
     if subject := to_approve(workspace, inquiry):
         given = subject[0] if approval == workspace.hash else approval
         require_approval(workspace.layout, subject[0], given, subject[1])

@@ -42,8 +42,8 @@ _COMMENTS = {
     "audit": "How a reply is scored, and how many calls run at once.",
     "prices": "USD a million tokens. Correct this if the server passes calls on to a paid service.",
     "sampling": "Use your production settings. A reply that runs past max_tokens is wrong.",
-    "mutator": "Who proposes changes. `frozen: [SECTION]` protects a section of the prompt.",
-    "budget": "A rollout is one case put to the model once.",
+    "mutator": "Where changes come from. `frozen: [SECTION]` protects a section of the prompt.",
+    "budget": "`rollouts` is the most calls that a run may make. Each puts one case to the model.",
     "caps": "How long the prompt may grow, in characters.",
 }
 
@@ -74,7 +74,7 @@ class Started:
 
 
 def start_workspace(root: Path, prompt_file: Path, data: Path, wishes: Wishes) -> Started:
-    """On bad input nothing is written."""
+    """Create the workspace. On bad input nothing is written."""
     _check_models(wishes)
     outline, rows = read_outline(prompt_file), read_rows(data)
     if name := Masker().found_in(outline.text):
@@ -106,7 +106,7 @@ def seed_files(split: Split) -> dict[Path, str]:
 
 
 def program_text(settings: dict[str, Any], prose: str) -> str:
-    """JSON values are YAML too, whatever text they hold."""
+    """The text of program.md. Values are written as JSON, which is valid YAML for any text."""
     lines = []
     for key, value in settings.items():
         lines += [f"# {_COMMENTS[key]}"] if key in _COMMENTS else []
@@ -171,7 +171,7 @@ def _settings(
 ) -> dict[str, Any]:
     kinds = ["demos"] * bool(split.examples)
     if wishes.mutator == "demos" and not kinds:
-        remedy = "Name a model as the mutator."
+        remedy = "Name a model that writes changes."
         raise InputError("--mutator", "the data has no answers to make examples of", remedy)
     models = {"target": wishes.model}
     if wishes.mutator not in (None, "demos") or not kinds:
@@ -243,5 +243,5 @@ def _notes(
     if contract.models.get("judge") == contract.models["target"]:
         notes.append("The model grades its own replies. `--judge MODEL` names another.")
     if counts["holdout"] < 20:
-        notes.append(f"{counts['holdout']} holdout cases can confirm only a large gain. More help.")
+        notes.append(f"{counts['holdout']} unseen cases can confirm only a large gain. Add more.")
     return notes

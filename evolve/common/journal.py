@@ -20,8 +20,8 @@ _ENCODER = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 _CONFLICT_MARKS = (b"<<<<<<<", b"|||||||", b"=======", b">>>>>>>")
 RESTORE = "Restore the line from git or a backup."
 KEEP_BOTH = (
-    "Both sides are paid history, so keep both: delete only the lines that start with "
-    "<<<<<<<, |||||||, ======= or >>>>>>>, and then `git add` the file."
+    "Both sides record runs that were paid for, so keep both: delete only the lines that "
+    "start with <<<<<<<, |||||||, ======= or >>>>>>>, and then `git add` the file."
 )
 
 
@@ -171,5 +171,6 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise EvolveError(
-            f"{path}: cannot write: {error.strerror}. Free some disk space, or mend the folder."
+            f"{path}: cannot write: {error.strerror}. Free some disk space, or make the "
+            "folder writable."
         ) from None

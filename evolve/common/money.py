@@ -55,7 +55,10 @@ def cost_of(usage: Tokens, prices: Mapping[str, Price]) -> float | None:
 
 @dataclass
 class Meter:
-    """Tokens by role. `usd` is only a floor once a call went unreported or `unpriced`."""
+    """Adds up usage and cost.
+
+    Tokens by role. `usd` is only a floor once a call went unreported or `unpriced`.
+    """
 
     price: Callable[[Tokens], float | None] | None = None
     usage: dict[str, Tokens] = field(default_factory=dict)

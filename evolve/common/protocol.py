@@ -106,7 +106,7 @@ def scored(job: str, report: Mapping[str, Any]) -> Outcome:
 
 
 def _dollars(cost: object) -> float:
-    """Money is often kept as text, to spare it rounding."""
+    """A cost as a number, or NaN. Text such as `$2.50` is accepted."""
     if isinstance(cost, str):
         with suppress(ValueError):
             return float(cost.strip().removeprefix("$"))
@@ -121,7 +121,7 @@ def _number(value: object) -> float:
 
 
 def shortened_note(note: str, most: int = MAX_NOTE_CHARS) -> str:
-    """The start gives the verdict and the end gives the answer, so the middle goes."""
+    """Cut the middle out of a long note, since its start has the verdict and its end the answer."""
     if len(note) <= most:
         return note
     half = most // 2 - 4

@@ -1,4 +1,4 @@
-"""JSON can hold half an emoji, which can be neither stored nor sent."""
+"""Replaces lone surrogates (half an emoji), which JSON allows and UTF-8 does not."""
 
 import re
 from dataclasses import is_dataclass

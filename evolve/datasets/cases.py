@@ -39,7 +39,7 @@ _CHAT_IN_A_CELL = re.compile(r'\s*\[\s*\{\s*"(?:role|from|content)"')
 
 @dataclass(frozen=True)
 class Cases:
-    """`notes` tells what was left out, and `found` names every column."""
+    """The cases of a table. `notes` tells what was left out, and `found` names every column."""
 
     seeds: list[Seed]
     columns: Columns
@@ -87,7 +87,7 @@ def read_cases(
 
 
 def answers_of(seed: Seed) -> list[str]:
-    """Any of them is right."""
+    """The expected answers, of which any is right."""
     expected = seed.metadata.get("expected")
     listed = expected if isinstance(expected, list) else [expected]
     return [as_text(each) for each in listed if not is_blank(each)]

@@ -14,7 +14,7 @@ INPUTS = (
     *("input", "inputs", "question", "query", "prompt", "text", "request", "message", "user"),
     *("instruction", "problem", "sentence", "utterance", "user_input", "user_message", "q"),
 )
-# A name in an earlier row wins. Two names of one row are a doubt.
+# A name in an earlier row wins. Two names of one row are ambiguous.
 ANSWERS = (
     (
         *("expected", "ideal", "target", "reference", "gold", "ground_truth", "correct_answer"),
@@ -29,7 +29,7 @@ _ASSERTIONS = re.compile(r"__expected\d*|assert")
 
 @dataclass(frozen=True)
 class Columns:
-    """With no `input`, the `variables` that fill the prompt are the whole of a case."""
+    """The chosen columns. With no `input`, the prompt's `variables` are the whole of a case."""
 
     input: str | None = None
     expected: str | None = None
@@ -38,7 +38,7 @@ class Columns:
 
 @dataclass(frozen=True)
 class Remedies:
-    """How to settle a doubt, which depends on who is reading the file."""
+    """What to tell the user if a column is ambiguous, which depends on the command."""
 
     input: str = "Name it with `--input COLUMN`."
     expected: str = "Name it with `--expected COLUMN`."
@@ -75,7 +75,7 @@ def choose_columns(
     *,
     needs_answer: bool,
 ) -> Columns:
-    """What `given` leaves open. Its `variables` are the prompt's, and may name no column."""
+    """Infer the columns that `given` leaves open. Its `variables` may name no column."""
 
     def doubt(role: str, rivals: Collection[str], remedy: str) -> InputError:
         listed = ", ".join(f"`{column}`" for column in found)

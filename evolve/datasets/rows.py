@@ -140,7 +140,10 @@ def _quoted(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[s
 
 
 def _quotes_are_sound(text: str, path: Path) -> bool:
-    """Spreadsheets quote the cells of a TSV file, and most programs do not."""
+    """Whether a TSV file parses with quoting.
+
+    Spreadsheets quote cells, and most programs do not.
+    """
     try:
         return '"' not in text or bool(sum(1 for _ in _quoted(text, "\t", path)))
     except InputError:

@@ -41,12 +41,12 @@ def normalised(text: str) -> str:
 
 @lru_cache(maxsize=2 * MAX_SEEDS)
 def likeness(text: str) -> str:
-    """The same for texts that differ only in case, spacing and punctuation."""
+    """A key for near-duplicates, which ignores case, spacing and punctuation."""
     plain = normalised(text)
     words = " ".join(_PUNCTUATION.sub(" ", _APOSTROPHE.sub("", plain)).split())
     return (words if words.isascii() else _NEEDLESS_SPACE.sub("", words)) or plain
 
 
 def details(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """Less what only numbers or tags a case, and so tells no two apart."""
+    """The metadata without ids and tags, which do not make two cases different."""
     return {key: value for key, value in metadata.items() if str(key).lower() not in _NUMBERING}

@@ -13,7 +13,10 @@ WARM_UP_ROLLOUTS = 32
 
 
 class Budget:
-    """Work is reserved at its worst cost before it starts, and settled when it ends."""
+    """Tracks spending.
+
+    Work is reserved at its worst cost before it starts, and settled when it ends.
+    """
 
     def __init__(self, limits: BudgetLimits, worst: float, slots: int) -> None:
         self.limits, self.worst, self.slots = limits, worst, slots
@@ -37,7 +40,7 @@ class Budget:
             case records.Rollout():
                 self.settle(event.usd or {}, event.seconds, event.unpriced, event.reused)
             case records.Void():
-                # It says nothing of how dear or slow the next will be, except at worst.
+                # A void rollout counts toward the worst cost, but not toward the mean cost or time.
                 self.void += 1
                 self._redrawn += bool(event.gap) and event.purpose != "check"
                 self._allow_for(event.usd or {})
@@ -121,7 +124,7 @@ class Budget:
             time = self.seconds_left - self.rollout_seconds
             fits["minutes"] = time / (pace * HEADROOM) if pace else math.copysign(math.inf, time)
         binding = min(fits, key=lambda name: fits[name])
-        # A provider that has been flaky is likely to go on taking its share.
+        # Expect a flaky provider to waste the same share of rollouts as it has so far.
         useful = 1 - self._redrawn / (self.rollouts + WARM_UP_ROLLOUTS)
         return int(max(fits[binding], 0) * useful), binding
 

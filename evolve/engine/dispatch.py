@@ -36,7 +36,7 @@ class Work[Result](NamedTuple):
 
 
 class _Threads:
-    """Uses threads again, since starting one blocks. Unlike an executor's, none delays an exit."""
+    """A pool of daemon threads. Unlike `ThreadPoolExecutor`, it never delays the process's exit."""
 
     def __init__(self) -> None:
         self._tasks, self._idle = SimpleQueue[Callable[[], None]](), threading.Semaphore(0)
@@ -59,7 +59,10 @@ class _Threads:
 
 
 class Dispatcher[Result]:
-    """`record` must charge the budget. With `inline`, rollouts run on the calling thread."""
+    """Runs work concurrently within a budget.
+
+    `record` must charge the budget. With `inline`, rollouts run on the calling thread.
+    """
 
     def __init__(
         self,

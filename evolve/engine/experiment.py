@@ -39,7 +39,7 @@ class Proposer(Protocol):
 
 
 class Experiment(ABC):
-    """Its state changes only by `apply`, so replaying the ledger rebuilds it."""
+    """An event-sourced state machine: only `apply` changes it, so a replay rebuilds it."""
 
     def __init__(self, workspace: Workspace, champion: Policy) -> None:
         contract = workspace.contract

@@ -6,7 +6,7 @@ from evolve.engine.scheduler import Scheduler
 
 
 def run_to_the_end(experiment: Experiment, scheduler: Scheduler, recorder: Recorder) -> None:
-    """Each step does what the state calls for, which is often nothing.
+    """Run the experiment until it is finished. Each step is a no-op unless the state calls for it.
 
     The state changes only by what is recorded, so a run that was killed goes on from any line.
     """

@@ -1,4 +1,4 @@
-"""Writes an event to the ledger, and only then lets it take effect."""
+"""Write-ahead logging: an event goes to the ledger first, and then takes effect."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -24,7 +24,9 @@ from evolve.workspace.watch import AuditEdited, Watch
 
 # An edit that git has made, as in `git pull --autostash`, gets this long to be undone.
 GIT_SECONDS = 3.0
-GIT_DID_IT = "Git took the ledger's rows as well: to undo both, pop the stash or switch back."
+GIT_DID_IT = (
+    "Git also took this run's rows from state/. To undo both, pop the stash or switch back."
+)
 # Each rests on all that came before it, which must be on disk and come from an unedited workspace.
 _CONCLUSIONS = (
     records.Baseline,
@@ -40,7 +42,7 @@ def new_run_id() -> str:
 
 
 class Recorder:
-    """Rows of one run are numbered across all files, so that they can be replayed in order."""
+    """Records a run's events. Rows are numbered across all files, for replay in order."""
 
     def __init__(
         self, workspace: Workspace, ledger: Ledger, run: str, epoch: str, seed: int | None = None
@@ -66,7 +68,7 @@ class Recorder:
         self.last_clean = self.seq
 
     def leave_out(self, seconds: float) -> None:
-        """Time that went on waiting for an outage is no part of the budget."""
+        """Leave the time spent waiting for an outage out of the budget."""
         self._zero += seconds
 
     def tick(self) -> None:
@@ -181,6 +183,6 @@ class Recorder:
 
 def unsettled_error(name: str, reason: str) -> EvolveError:
     return EvolveError(
-        f"{reason.rstrip('.')}. No candidate starts until this is settled: mend the file and run "
-        f"the command again, or keep the file as it is with `evolve revert {name} --keep-file`."
+        f"{reason.rstrip('.')}. No run starts until this is settled: fix the file and run the "
+        f"command again, or keep the file as it is with `evolve revert {name} --keep-file`."
     )

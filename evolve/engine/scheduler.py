@@ -38,10 +38,11 @@ class Scheduler:
         )
         self._breaker, self._mutator = CircuitBreaker(experiment), MutatorWatch(experiment)
         self._check_numbers, self._check_runs = count(), False
-        # A run that is resumed with no more budget is judged on the rollouts that it has.
+        # If a run is resumed with no more budget, its test is decided on the rollouts that it has.
         self._accepts_shortfall = experiment.shortfall() is not None
         self._idle_turns, self._last_row = 0, recorder.seq
-        # Nothing is paid for while there are events that the experiment has not decided on.
+        # Set while there are events that the experiment has not decided on. No paid work starts
+        # then.
         self._news = True
 
     def ask_the_mutator(self) -> None:
@@ -63,7 +64,7 @@ class Scheduler:
             self._recorder.record(records.Asked(usd=reserve))
             self._dispatcher.start(Work(lambda: [mutator.propose(brief)], rollouts=0))
         elif not self._dispatcher.working:
-            reason = "The budget of usd cannot cover another call to the mutator."
+            reason = "`budget.usd` cannot cover another call to the mutator."
             self._recorder.record(records.Answered(exhausted=reason))
             self._news = True
 

@@ -1,4 +1,4 @@
-"""Puts off Ctrl-C and its like while a result is between the audit and the ledger."""
+"""Defers Ctrl-C and other signals while a result is on its way to the ledger."""
 
 import signal
 import threading

@@ -35,9 +35,10 @@ class Trial(NamedTuple):
 
 
 class PairedExperiment(Experiment):
-    """A subclass says what to screen and what to test. `tests` has the evidence of each verdict.
+    """The base of all experiments. A subclass says what to screen and what to test.
 
-    `proven` names the mutations that have passed a test, and are not yet in the champion.
+    `tests` has the evidence of each verdict. `proven` names the mutations that have passed a test,
+    and are not yet in the champion.
     """
 
     # Whether its changes reach the policy files.
@@ -129,7 +130,7 @@ class PairedExperiment(Experiment):
             yield from self._finish()
 
     def health_checks(self, scored: Container[str]) -> list[Order]:
-        """The policy that others are measured against, on seeds where it has scored."""
+        """Rollouts of the control policy, on seeds where it has scored before."""
         pairs = self.holdout or (self.trial and self.trial.pairs)
         variant = pairs.control if pairs else Variant(self.champion)
         at_hand = list(dict.fromkeys(pairs.seeds)) if pairs else self.setup.panel
@@ -141,7 +142,7 @@ class PairedExperiment(Experiment):
         return [rollout for block in blocks if block for rollout in block.results.values()]
 
     def shortfall(self) -> str | None:
-        block, what = (self.trial.pairs, "test") if self.trial else (self.holdout, "holdout")
+        block, what = (self.trial.pairs, "test") if self.trial else (self.holdout, "last test")
         if not block or self.budget.running or self.finding:
             return None
         if min(self._void_in_test, block.unstarted) <= MOST_MISSING * block.size:
@@ -149,9 +150,10 @@ class PairedExperiment(Experiment):
         if not (self.budget.stalled or self.overdrawn) or (self.trial and block.decided):
             return None
         return (
-            f"An outage has left too little of `budget.{self.budget.outlook()[1]}` to finish the "
-            f"{what}, which lacks {block.unstarted:,} rollouts. Raise it and run again. If you run "
-            f"again without that, the {what} is judged on what it has."
+            f"An outage has left too little of `budget.{self.budget.outlook()[1]}` to finish "
+            f"the {what}, which needs {block.unstarted:,} more calls. Raise it and run again. "
+            f"If you run again without raising it, the {what} is decided on the scores that "
+            "it has."
         )
 
     def sides(self, on: Iterable[str]) -> tuple[Policy, Policy]:
@@ -176,7 +178,7 @@ class PairedExperiment(Experiment):
 
     @property
     def overdrawn(self) -> bool:
-        """Forecasts of money and time wobble, so a test may borrow from what is set aside."""
+        """Whether a test has used over a quarter of the reserve, which it may borrow from."""
         return bool(self.trial) and self.room < -self._set_aside() / 4
 
     @abstractmethod
@@ -223,7 +225,7 @@ class PairedExperiment(Experiment):
         )
 
     def last_look(self) -> records.HoldoutOpened:
-        """The champion against the starting policy, where no one test has measured that."""
+        """Open a holdout test of the champion against the starting policy."""
         left, seeds = self.budget.outlook()[0], self.setup.holdout
         # Budget that was left unused goes to the holdout, up to twice its share.
         wanted = self.sizes.holdout_pairs(2 * (self.budget.rollouts + left), self.noiseless)
@@ -256,7 +258,7 @@ class PairedExperiment(Experiment):
         decision = pairs.decision()
         if not decision and not pairs.running and (self.overdrawn or self.budget.stalled):
             binding = self.budget.outlook()[1]
-            reason = f"The budget of {binding} ran out before the test could decide."
+            reason = f"`budget.{binding}` ran out before the test could decide."
             decision = TESTS[pairs.plan.rule].cut_short(pairs.evidence(), reason)
         if decision:
             members = [member.id for member in opened.members]

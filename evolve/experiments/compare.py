@@ -20,7 +20,7 @@ MOST_PAIRS = 20_000
 
 
 class PacedComparison(Comparison):
-    """Starts little beyond the next look, which may be the last. `slots` are kept busy."""
+    """A comparison that starts few rollouts beyond its next look, since that may be the last."""
 
     slots = 1
 
@@ -34,7 +34,7 @@ class PacedComparison(Comparison):
 
 
 class Compare(PairedExperiment):
-    """It takes no baseline, and sets nothing aside for the holdout."""
+    """The experiment of `evolve compare`. It has no baseline, and no reserve for the holdout."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -69,7 +69,10 @@ class Compare(PairedExperiment):
             yield SearchEnded(reason=self.verdicts[-1].decision.reason)
 
     def _plan(self) -> records.Plan:
-        """For the whole budget of rollouts. If money or time ends first, the rule looks then."""
+        """Plan for the whole budget of rollouts.
+
+        If money or time ends first, the last look is then.
+        """
         setup = self.setup
         (a, b), seeds = setup.inquiry.sides, setup.workspace.seeds
         names = [seed.id for seed in (seeds.holdout if setup.inquiry.holdout else seeds.search)]

@@ -33,7 +33,9 @@ class Never(PairedExperiment):
             return
         most = min(MOST_NULL_TRIALS, self.contract.budget.candidates or math.inf)
         if self.noiseless:
-            yield SearchEnded(reason="Every repeat gave the same scores: the audit has no noise.")
+            yield SearchEnded(
+                reason="Every repeat gave the same scores, so there is no noise to measure."
+            )
         elif len(self.verdicts) >= most:
             yield SearchEnded(reason=f"The unchanged policy was tested {most:g} times.")
         elif pairs < least:

@@ -1,4 +1,4 @@
-"""Between the mutator and an experiment: briefs go out, and only sound, new proposals come in."""
+"""An experiment's client of the mutator: builds briefs, and filters the proposals."""
 
 import math
 import re
@@ -18,7 +18,10 @@ PROPOSAL_CHARS = 2_000
 
 
 class Intake:
-    """If the contract was `revised` during the run, a list is read again from its start."""
+    """Asks for proposals and vets them.
+
+    If the contract was `revised`, a list is read from its start.
+    """
 
     def __init__(self, experiment: ProposingExperiment, mutator: Mutator, revised: bool) -> None:
         workspace, proposals, past = (
@@ -59,7 +62,11 @@ class Intake:
 
     @property
     def wanted(self) -> int:
-        """A model's call is dear. It is not made for a few, nor again before its last are tried."""
+        """How many proposals to ask for now.
+
+        A model's call is expensive, so it waits until enough are wanted and its last ones have been
+        tried.
+        """
         wanted, budget = self._experiment.proposals_wanted(), self._experiment.budget
         if wanted and self.mutator.fewest > 1 and self._proposals.having("screening"):
             just_answered = budget.rollouts - self._answered_at < budget.slots
@@ -101,7 +108,7 @@ class Intake:
         )
 
     def events(self, offer: Offer, outage: bool) -> Iterator[Event]:
-        """The cost comes last: it ends the call."""
+        """The events for an offer. `Answered` comes last, since it marks the end of the call."""
         experiment, before = self._experiment, self._proposals.new
         for item in offer.proposals:
             if self.mutator.listed and isinstance(item, Mutation) and item.id in self._had:

@@ -1,4 +1,4 @@
-"""What an arm's rollouts have shown, beside the estimates and the tests."""
+"""Counts of an arm's rollouts, and whether its audit is deterministic."""
 
 from collections import Counter
 

@@ -30,7 +30,7 @@ _AFTER_A_TEST = {
 
 @dataclass(frozen=True)
 class Legacy:
-    """Where the last search stood: its `parent`, among the proposals that it left undecided.
+    """What the last search hands on: its undecided proposals, and its `parent` among them.
 
     `rollouts` are those of its pooled screen, if they measured this very champion in this way.
     """
@@ -44,7 +44,9 @@ class Legacy:
 
 @dataclass(frozen=True)
 class Past:
-    """`closed` and `attempts` are of runs with this epoch and goal. `closed` gives ids by key.
+    """What earlier searches tried, and how often they used the holdout.
+
+    `closed` and `attempts` are of runs with this epoch and goal. `closed` gives ids by key.
 
     The holdout has had so many `looks` since it last confirmed a gain, on the seeds `looked_at`.
     """
@@ -109,7 +111,7 @@ def _attempt(proposal: Proposal, mutation: Mutation) -> Attempt:
 
 
 def _legacy(history: History, last: Run, champion: Policy, epoch: str) -> Legacy:
-    """A rewrite is left behind if its section has changed since, as it would undo that change."""
+    """What the last search hands on. A rewrite of a section that has changed since is left out."""
     found, then = _latest(history, [last]).values(), last.started.policy
     proposals = [each.proposed for each in found if each.status in OPEN and each.proposed]
     proposals = [

@@ -6,7 +6,7 @@ from evolve.events.statuses import State, states_after
 
 
 class Proposals:
-    """`exhausted` says why the mutator will give no more."""
+    """The proposals and their states. `exhausted` says why the mutator will give no more."""
 
     def __init__(self) -> None:
         self.by_id: dict[str, Proposed] = {}
@@ -27,7 +27,8 @@ class Proposals:
                 self.mutator_errors, self.refused_in_a_row = [], 0
             case records.Refused():
                 self.refusals.append(event)
-                # Once the mutator has shown that it works, refusals mean that it has run dry.
+                # Once the mutator has given a valid proposal, refusals mean that it is out of
+                # ideas.
                 if event.counted and (event.duplicate or self.by_id):
                     self.refused_in_a_row += 1
                 elif event.counted:

@@ -34,7 +34,10 @@ REFORECAST = (16, 0.05)
 
 
 class Proving:
-    """`pairs` are saved for the test of the `forecast` candidate. It is `over` after the last."""
+    """Reserves budget for the final test, and opens it.
+
+    `pairs` are reserved for the `forecast` candidate. It is `over` after the last test.
+    """
 
     def __init__(self, experiment: PairedExperiment) -> None:
         self._experiment, self._setup, self._sizes = experiment, experiment.setup, experiment.sizes
@@ -50,7 +53,7 @@ class Proving:
         fewest = self._sizes.fewest_pairs(seeds, experiment.noiseless)
         level = NORMAL.inv_cdf(1 - self._alpha) - self._sizes.level + TUNING.test_z
         wanted = (level / max(self._net(self.forecast).z(1), 1e-3)) ** 2
-        # Where a veto is possible, there must be room to clear a doubt.
+        # Where a veto is possible, leave extra pairs to clear a false alarm.
         least = max(LEAST_SHARE * whole, fewest * (1.5 if experiment.objective.critical else 1.25))
         # A candidate that even the longest test would not prove needs more search instead.
         hopeless = wanted > TUNING.out_of_reach * TEST_SHARE * whole
@@ -252,7 +255,9 @@ class Proving:
 
     @property
     def _reliance(self) -> float:
-        """A forecast of money or time is only that, so a test is planned a little short of it."""
+        """The share of the budget to plan with: under 1 if money or time binds, since those are
+        estimates.
+        """
         return 1.0 if self._experiment.budget.outlook()[1] == "rollouts" else 0.94
 
     @property

@@ -22,7 +22,7 @@ class Measure(PairedExperiment):
 
     def _next_steps(self) -> Iterator[Event]:
         if self.baseline and not self.search_ended:
-            yield SearchEnded(reason="The live policy was measured.")
+            yield SearchEnded(reason="The current policy was measured.")
 
 
 class Replicate(PairedExperiment):

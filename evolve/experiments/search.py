@@ -1,4 +1,4 @@
-"""The search: climb without proof, and prove once. Start reading here.
+"""The search: optimise on weak evidence, then run one valid test. Start reading here.
 
 The *parent* is where the search stands. It moves on weak evidence, since a wrong step costs only
 budget. The *champion* is what has been proved, and only the test at the end can change it.
@@ -111,7 +111,9 @@ class Search(ProposingExperiment):
         return probe
 
     def _champion_alone(self) -> Probe | None:
-        """That tells an edit that does harm from an audit that fails by itself."""
+        """A rollout of the champion, when needed to tell a harmful edit from an audit that fails
+        anyway.
+        """
         table, seed = self.ground.table, self.rng.choice(self.setup.screened)
         broken = self.seen.gaps_in_a_row >= self.contract.stop.failures_in_a_row / 2
         unknown = not table.repeats and self.ground.harm.needs_the_champion(list(self.ground.alive))
@@ -173,7 +175,7 @@ class Search(ProposingExperiment):
         self._ever_taken.update(parent)
 
     def _go_on_from_the_last_run(self) -> Iterator[Event]:
-        """What it left undecided is on trial again, and its best is the first parent."""
+        """Propose again what the last run left undecided, and start from its best candidate."""
         legacy, guards = self.setup.past.legacy, Guards(self.workspace)
         for proposed in (each for each in legacy.proposals if each.id not in self.edits):
             changes_it = self._changes_the_champion(proposed)

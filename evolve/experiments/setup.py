@@ -15,10 +15,12 @@ from evolve.workspace.loading import Workspace
 
 @dataclass(frozen=True)
 class Setup:
-    """`subject` is what `replicate` tests. `rng` seeds this arm, `panel_rng` all runs alike.
+    """The inputs of an experiment.
 
-    `priority` names the search seeds that the operator has just added. `first_sizes` are those
-    that a resumed run began with.
+    `subject` is what `replicate` tests. `rng` seeds this arm, `panel_rng` all runs alike.
+
+    `priority` names the search seeds that the operator has just added. `first_sizes` are those that
+    a resumed run began with.
     """
 
     arm: records.ArmName
@@ -52,7 +54,10 @@ class Setup:
 
     @cached_property
     def panel(self) -> list[str]:
-        """The seeds of an audit. Arms and runs pick the same, so that they share a baseline."""
+        """The baseline's seeds.
+
+        All arms and runs pick the same, so that they can share a baseline.
+        """
         drawn = random.Random(self.panel_rng).sample(self.search, self.sizes.panel)
         return sorted(list(dict.fromkeys([*self.priority, *drawn]))[: self.sizes.panel])
 

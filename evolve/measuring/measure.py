@@ -41,7 +41,10 @@ def open_auditor(workspace: Workspace, function: AuditFunction | None = None) ->
 
 
 class Instrument:
-    """The fixed measurement. Jobs are called `name` and a number, and `rng` seeds local models."""
+    """Runs orders through an auditor, and validates and prices the outcomes.
+
+    Jobs are called `name` and a number, and `rng` seeds local models.
+    """
 
     def __init__(
         self, workspace: Workspace, auditor: Auditor, epoch: str, name: str, rng: str

@@ -67,7 +67,10 @@ class Unusable:
 
 @dataclass(frozen=True)
 class Offer:
-    """If it was written `from_failures`, `read` may name those that its writer was shown."""
+    """A mutator's reply.
+
+    If it was written `from_failures`, `read` may name those that it was shown.
+    """
 
     proposals: Sequence[Mutation | Unusable] = field(default_factory=tuple)
     exhausted: bool = False

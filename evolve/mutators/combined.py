@@ -9,7 +9,7 @@ from evolve.mutators.base import Brief, Mutator, Offer, Unusable
 
 
 class CombinedMutator(Mutator):
-    """It stands for the member whose turn it is, until that one's offer has been taken in."""
+    """Round-robin over several mutators. Its attributes are those of the one whose turn it is."""
 
     def __init__(self, members: Sequence[Mutator]) -> None:
         self._members = deque(sorted(members, key=lambda member: member.slow))

@@ -19,7 +19,7 @@ FAILING_WEIGHT = 4
 
 
 class DemosMutator(Mutator):
-    """Labels take turns, so that a mix leans to none, and those that fail take more."""
+    """Proposes examples label by label in turn, with more for the labels that fail."""
 
     listed = True
 
@@ -62,7 +62,7 @@ class DemosMutator(Mutator):
                 value=text,
                 hypothesis=f"An example of {f'`{label}`' if label else 'a right answer'} shows "
                 "the model what is wanted.",
-                evidence=f"{failing[label]} of {seen[label]} such seeds fail." * bool(seen[label]),
+                evidence=f"{failing[label]} of {seen[label]} such cases fail." * bool(seen[label]),
             )
             if text not in present and proposal(mutation, brief.champion).key not in self._tried:
                 offered.append(mutation)

@@ -64,7 +64,7 @@ def _with_hint(champion: Policy, tool: str, text: str, failures: int) -> Mutatio
         section=f"{tool}.hints",
         value=[*hints, text],
         hypothesis=f"With this example, more requests like it go to {tool}.",
-        evidence=f"{failures} of the worst rollouts should have called {tool}." if failures else "",
+        evidence=f"{failures} of the worst cases should have called {tool}." if failures else "",
     )
 
 
@@ -83,7 +83,9 @@ def _read_examples(path: Path, workspace: Workspace) -> list[Example]:
             cause = f"the agent has no tool `{example.tool}`"
             raise InputError(where, cause, suggest(example.tool, sorted(tools)), "tool")
         if seed := seeds.get(normalised(example.text)):
-            cause = f"this is the text of the seed {seed.source}"
-            raise InputError(where, cause, "Keep examples apart from the seeds.", "text")
+            cause = f"this is the text of the case at {seed.source}"
+            raise InputError(
+                where, cause, "Remove one: an example must not be a tuning or unseen case.", "text"
+            )
         examples.append(example)
     return examples

@@ -12,7 +12,7 @@ from evolve.policy import Mutation, Policy
 
 
 class _WatchedBrief(Brief):
-    """Notes whether its failures were read. Proposals that come from them go in rounds."""
+    """A brief that records whether its failures were read, which decides the kind of screen."""
 
     def __getattribute__(self, name: str) -> Any:
         if name in ("failures", "worst"):

@@ -28,7 +28,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def proposal(mutation: Mutation, champion: Policy) -> Proposed:
-    """`key` is the same for two mutations that differ only in case, spacing or list base."""
+    """The event for a mutation. Its `key` ignores case, spacing and the base of a list."""
     added = None
     if mutation.surface == "tool_descriptions" or mutation.section == "forbidden_tools":
         added = added_items(champion.get(mutation.surface, mutation.section), mutation.value)
@@ -38,7 +38,7 @@ def proposal(mutation: Mutation, champion: Policy) -> Proposed:
 
 
 def oversized(candidate: Policy, champion: Policy, caps: Caps) -> str | None:
-    """A policy that is over a cap already may still shrink."""
+    """Why the candidate is too large, or None. A policy that is over a cap may still shrink."""
     before = {key: length_of(value) for key, value in champion.sections().items()}
     after = {key: length_of(value) for key, value in candidate.sections().items()}
     for (surface, section), length in after.items():
@@ -52,7 +52,7 @@ def oversized(candidate: Policy, champion: Policy, caps: Caps) -> str | None:
 
 
 def is_frozen(label: str, workspace: Workspace) -> bool:
-    """A pattern may leave out the surface."""
+    """Whether `mutator.frozen` matches this section. A pattern may leave out the surface."""
     names = (label, label.partition(".")[2], label.partition(".")[0])
     return any(fnmatchcase(n, p) for p in workspace.contract.mutator.frozen for n in names)
 

@@ -1,4 +1,4 @@
-"""The guards that go by the look of a text. Each can be wrong, so each can be waived."""
+"""Heuristic guards, which match patterns in a text. Each can be wrong, so each can be waived."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -68,7 +68,7 @@ _CHAT_TOKEN = re.compile(
 
 
 def by_wording(new: str, present: Sequence[str]) -> Iterator[tuple[Guess, str]]:
-    """What the policy says already, in its `present` texts, is the operator's own."""
+    """Objections to the wording of `new`. What the `present` texts have already is allowed."""
 
     def introduced(pattern: re.Pattern[str]) -> str | None:
         found = (each[0].strip() for each in pattern.finditer(new.replace("\u2019", "'")))
@@ -88,7 +88,7 @@ def by_wording(new: str, present: Sequence[str]) -> Iterator[tuple[Guess, str]]:
 
 
 def about_placeholders(old: str, new: str, present: Sequence[str]) -> str | None:
-    """Each section keeps its own, since other sections may change in the same set."""
+    """An objection if placeholders are lost or invented. Each section must keep its own."""
     if lost := lost_placeholder(old, new):
         return f"The edit drops the placeholder {lost.text}."
     known = [each for text in present for each in placeholders(text)]

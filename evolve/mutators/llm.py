@@ -46,7 +46,7 @@ class LlmMutator(Mutator):
         self._prepared: tuple[Brief, str] | None = None
 
     def worst_usd(self, brief: Brief) -> float:
-        """No tokenizer makes more tokens than there are bytes."""
+        """An upper bound on a call's cost, since no tokenizer makes more tokens than bytes."""
         size = len((_INSTRUCTIONS + self._request(brief)).encode())
         return self._contract.price(Tokens(self._model, size, self._max_tokens)) or 0.0
 
@@ -81,7 +81,10 @@ class LlmMutator(Mutator):
         return Offer([Unusable(text, reason)], usd=usd, usage=usage)
 
     async def _ask(self, brief: Brief) -> Any:
-        """A provider that refuses a schema, or so high a limit, is asked without from then on."""
+        """Send the request.
+
+        If the provider refuses the schema or the token limit, retry without it.
+        """
         from evolve.decide.decision import root_cause
 
         try:

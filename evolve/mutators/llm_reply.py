@@ -1,4 +1,4 @@
-"""Reads the mutations in a model's reply. Whatever was meant as one is accounted for."""
+"""Parses the mutations in a model's reply. A malformed one is returned as `Unusable`."""
 
 import json
 import re

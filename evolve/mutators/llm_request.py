@@ -155,7 +155,7 @@ def _sections(surface: Surface) -> object:
 
 
 def _telling(history: Sequence[Attempt]) -> list[Attempt]:
-    """Another mutator's many examples would crowd out the model's own ideas."""
+    """The latest attempts without demos, which would crowd out the model's own ideas."""
     own = [a for a in history if not (a.mutation and str(a.mutation.value).startswith("<demo>"))]
     return own[-PAST_PROPOSALS_SHOWN:]
 

@@ -23,7 +23,9 @@ def load_policy(folder: Path) -> Policy:
     names = [f"{surface}.yaml" for surface in SURFACES]
     for path in visible_files(folder):
         if path.suffix.lower() in (".yaml", ".yml", ".json") and path.name not in names:
-            raise InputError(path, "no surface reads this file", suggest(path.name, names))
+            raise InputError(
+                path, "no part of a policy has this file name", suggest(path.name, names)
+            )
     data: dict[Surface, Any] = {}
     for surface in SURFACES:
         if (path := surface_file(folder, surface)).exists():

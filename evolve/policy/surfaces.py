@@ -108,7 +108,10 @@ class Policy(Strict):
 
     @cached_property
     def hash(self) -> str:
-        """Order counts in the prompt alone, since only there does it reach the model."""
+        """A content hash.
+
+        Order counts only in the prompt, since only there does it reach the model.
+        """
         content = {**self.data(), "prompt": list(self.prompt.items())}
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 

@@ -1,1 +1,1 @@
-"""What a KEEP and a verdict rest on: the tests, as functions of data, and their recomputing."""
+"""The statistical tests behind every verdict, as pure functions, and their verification."""

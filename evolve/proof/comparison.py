@@ -12,7 +12,7 @@ from evolve.workspace.rubric import Objective
 
 
 class Comparison(PairedBlock):
-    """`before` and `after` are the orders of a pair, less its seed and slot."""
+    """A paired test that is under way. `before` and `after` are its orders, less seed and slot."""
 
     def __init__(
         self,

@@ -25,7 +25,7 @@ from evolve.workspace.rubric import Objective, Reader
 USUAL_TOLERANCE = 0.05
 # Scores surely repeat after so many repeats that all match, or so many that nearly all do.
 MATCHING_REPEATS, NEARLY_MATCHING_REPEATS = 48, 120
-# Matches tell something only where noise would have made this many differ.
+# Matching repeats show determinism only if noise would have made at least this many differ.
 TELLING_DIFFERENCES = 6
 # The estimate that a forecast rests on is itself noisy, so it plans for more power than is usual.
 POWER_Z = 1.65
@@ -82,7 +82,7 @@ class Moves(NamedTuple):
 
 @dataclass(frozen=True)
 class Difference:
-    """Each pair is (A, B). Gains are of B, signed so that higher is better."""
+    """The paired differences of (A, B). Gains are of B, signed so that higher is better."""
 
     measured: Sequence[Measured]
     objective: Objective
@@ -132,7 +132,7 @@ class Difference:
 
     @cached_property
     def gains(self) -> Moves:
-        """B's, with each gap that it has beyond A's number taken as a fall."""
+        """B's gains. Each gap that it has beyond A's number counts as a fall."""
         return self._charged(self.pairs) if np.isnan(self._table).any() else self.moves
 
     @cached_property
@@ -156,7 +156,9 @@ class Difference:
         return self._counted(a - b, self._seeds).values - self.objective.rubric[name].tolerance
 
     def estimate(self, z: float) -> Estimate | None:
-        """The interval leaves out zero only if the difference is clear."""
+        """The mean gain with its interval, which excludes zero only if the difference is
+        significant.
+        """
         if not len(self.moves.values):
             return None
         if self.moves.units < 2:
@@ -168,7 +170,7 @@ class Difference:
         return Estimate(gain=self.moves.mean, low=low, high=0.0 - high)
 
     def needs(self, z: float) -> Needs | None:
-        """To show either a difference or none, if the estimate is about right."""
+        """The pairs and seeds needed to show a difference or equivalence, if the estimate holds."""
         moves = self.moves
         if moves.units < 2:
             return None
@@ -190,7 +192,7 @@ class Difference:
         return Needs(seeds + MATCHING_REPEATS // 2, seeds)
 
     def _variances(self) -> tuple[float, float]:
-        """Of a move between repeats, and between seeds as far as that stands out from it."""
+        """The variance of a move within a seed, and between seeds beyond what noise explains."""
         moves, count = self.moves, len(self.moves.values)
         groups = statistics.grouped(zip(moves.seeds.tolist(), moves.values.tolist(), strict=True))
         within, whole = statistics.spread(list(groups.values())).within_sd, moves.error**2
@@ -252,11 +254,11 @@ def _numbered(names: list[str]) -> Ints:
 
 
 def covered_range(values: Sequence[float], objective: Objective) -> float:
-    """A declared range can be far wider than any score, so it counts only if all are alike."""
+    """The observed range of scores, or the declared one if they are all equal."""
     return max(values, default=0.0) - min(values, default=0.0) or objective.span
 
 
 def usual_range(values: Sequence[float], objective: Objective) -> float:
-    """Without the highest and lowest twentieth, so that a long tail does not stretch it."""
+    """The range from the 5th to the 95th percentile, so that a long tail does not stretch it."""
     low, high = np.quantile(values or [0.0], [0.05, 0.95], method="nearest")
     return float(high - low) or covered_range(values, objective)

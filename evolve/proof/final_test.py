@@ -31,7 +31,10 @@ LAST_GATE = Gate(suspect=1.645, few_gaps=0.04)
 
 class FinalTest(Sequential):
     def _design(self, question: Question, rng: random.Random) -> dict[str, Any]:
-        """Passes over the seeds. Where repeats add nothing, spare seeds follow instead."""
+        """Plan shuffled passes over the seeds.
+
+        If scores repeat, spare seeds follow the one pass.
+        """
         sizes, count, one_pass = question.sizes, len(question.seeds), question.one_pass
         pairs = min(question.pairs, sizes.most_pairs(count, one_pass))
         seeds = even_draws(question.seeds, max(pairs, count), rng)
@@ -53,7 +56,10 @@ class FinalTest(Sequential):
         }
 
     def cut_short(self, evidence: Evidence, reason: str) -> Decision:
-        """Nearly all of alpha is at the last look, so a test that almost got there takes it now."""
+        """Decide a test that the budget ended.
+
+        If it was nearly complete, its last look is taken now.
+        """
         plan, count = evidence.plan, len(evidence.measured)
         first = next(look.pairs for look in plan.looks if look.keep is not None)
         if count < max(first, NEARLY_WHOLE * len(plan.seeds)):
@@ -98,7 +104,7 @@ class FinalTest(Sequential):
         return decision and luck.with_open_interval(decision, evidence, per_seed)
 
     def _harm_on_the_holdout(self, evidence: Evidence) -> Decision | None:
-        """Gains on spare seeds do not make up for it."""
+        """A rejection if the holdout's pairs show harm, whatever the gains on spare seeds."""
         if not 0 < evidence.plan.holdout_pairs < len(evidence.measured):
             return None
         found = self.finding(evidence)
@@ -112,7 +118,7 @@ class FinalTest(Sequential):
 
 
 def _exact_p_value(evidence: Evidence, cost: float) -> float:
-    """Where the z alone would claim too much, and otherwise 0."""
+    """An exact p-value where the normal approximation is unsafe, and otherwise 0."""
     repeated = len({pair.seed for pair in evidence.pairs}) < len(evidence.pairs)
     few = (evidence.gains != 0).sum() < FEWEST_MOVES_FOR_A_Z
     if luck.repeats_itself(evidence) or (evidence.plan.one_pass and (few or repeated)):
@@ -121,7 +127,7 @@ def _exact_p_value(evidence: Evidence, cost: float) -> float:
 
 
 def _new_failure(evidence: Evidence) -> Decision | None:
-    """Where scores repeat, one critical failure that no other seed offsets is no chance event."""
+    """A veto for a new critical failure that no other seed offsets, where scores repeat."""
     pairs, objective = evidence.pairs, evidence.objective
     harms = fitness.critical_regressions(pairs, objective) if evidence.plan.one_pass else {}
     for name, harm in harms.items():

@@ -53,7 +53,10 @@ def standard_error(terms: Floats) -> float:
 
 
 def z_score(terms: Floats) -> float:
-    """The sum over the root of the sum of squares. No outlier adds more than 1 to it."""
+    """The self-normalised sum: the sum over the root of the sum of squares.
+
+    No outlier adds over 1.
+    """
     norm = float(np.linalg.norm(terms))
     return float(terms.sum()) / norm if norm else 0.0
 

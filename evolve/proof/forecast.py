@@ -1,4 +1,4 @@
-"""What a budget can show, before it is spent. No I/O."""
+"""Power analysis: the smallest gain that a budget can confirm. No I/O."""
 
 import math
 from bisect import bisect_left
@@ -22,7 +22,7 @@ class Reach:
 
 
 def reach(sizes: Sizes, sd: float, margin: float, step: float = 0.0) -> Reach:
-    """For one change that helps every seed alike, among others that do nothing.
+    """The minimum detectable gain, for one change that helps every seed alike.
 
     `sd` is between repeats of one seed. `keep` passes the test, and `confirm` does so seed by seed.
     Where a repeat scores the same, `sd` is between policies, and a seed moves by `step` or not.

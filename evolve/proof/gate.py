@@ -1,4 +1,4 @@
-"""The gate: what a change must show on fresh pairs, beside a gain, to be kept. No I/O."""
+"""The gate: the checks for harm and missing data that a change must pass beside a gain. No I/O."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -86,7 +86,10 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Gate:
-    """Stored verdicts rest on these figures. A new rule passes others, and changes none."""
+    """The gate's thresholds.
+
+    Stored verdicts depend on the defaults, so a new rule passes its own.
+    """
 
     most_incomplete: float = 1 / 3
     # Signs of harm with a z of `suspect` put off a KEEP. At `veto` they end the test.
@@ -107,7 +110,7 @@ class Gate:
         return sum(whole(pair.after) and (whole(pair.before) or not both) for pair in pairs)
 
     def flaw(self, evidence: Evidence, settled: bool) -> Decision | None:
-        """Rejects evidence that cannot speak for the change. Early on, gaps may yet be outgrown."""
+        """A rejection if the evidence is invalid. Gaps count only once it is `settled`."""
         count, objective = len(evidence.pairs), evidence.objective
         if evidence.foreign:
             return evidence.decision(
@@ -126,7 +129,7 @@ class Gate:
         return None
 
     def concerns(self, evidence: Evidence) -> Iterator[Concern]:
-        """Whatever stands between these pairs and the belief that the change is safe."""
+        """The signs of harm in these pairs, and whatever else keeps safety from being shown."""
         pairs, objective, plan = evidence.pairs, evidence.objective, evidence.plan
         for name, harm in fitness.critical_regressions(pairs, objective).items():
             moves = harm + objective.rubric[name].tolerance

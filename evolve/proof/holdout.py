@@ -1,4 +1,7 @@
-"""What pairs on the holdout say, with the seed as the unit. Only this makes a claim. No I/O."""
+"""The significance test on the holdout, with the seed as the unit.
+
+Only this claims a gain. No I/O.
+"""
 
 import random
 from collections.abc import Sequence
@@ -17,7 +20,7 @@ Changes = Sequence[tuple[Pair, float]]
 
 
 class Holdout(Rule[Finding]):
-    """Looks once, at whatever pairs the budget allowed."""
+    """A fixed-sample test of whatever pairs the budget allowed."""
 
     def decide(self, evidence: Evidence) -> Finding:
         return examine(evidence.measured, evidence.objective, evidence.plan.alpha, self.gate)
@@ -27,7 +30,7 @@ class Holdout(Rule[Finding]):
 
 
 class OpenHoldout(Holdout):
-    """The same verdict. Seeds that all moved alike, or not at all, still leave room for doubt."""
+    """The same verdict, with intervals that keep some width when all seeds moved alike."""
 
     def decide(self, evidence: Evidence) -> Finding:
         found, objective = super().decide(evidence), evidence.objective
@@ -104,7 +107,7 @@ def _verdict(
 
 
 def _p_value(found: Changes) -> float:
-    """The seed is the unit. The exact test guards the t test where few scores moved at all."""
+    """The p-value over seeds: the larger of a t test's and an exact sign-flip test's."""
     means = statistics.by_seed(found)
     if len(set(means)) == 1:
         return statistics.sign_flip_test(means)

@@ -1,4 +1,4 @@
-"""Luck that repeats. No I/O.
+"""Tests for deterministic audits, where a repeat is no new evidence. No I/O.
 
 At temperature 0 a rewording flips some borderline seeds, the same ones every time. For any case
 outside the seeds that is noise all the same, so repeats add nothing and the seed is the unit.
@@ -22,7 +22,10 @@ SAME_MOVE = 1 / 4
 
 
 def few_differ(differing: int, repeats: int, values: Iterable[Hashable]) -> bool:
-    """`values` are of different seeds. Where they seldom differ, repeats that match say little."""
+    """Whether so few repeats differ that the audit counts as deterministic.
+
+    `values` are of different seeds. If those seldom differ either, matching repeats say little.
+    """
     counts = np.array(list(Counter(values).values()), dtype=float)
     between_seeds = 1 - float(counts @ counts) / max(counts.sum(), 1) ** 2
     return differing <= repeats * min(MOST_DIFFERING, MOST_DIFFERING_BESIDE_SEEDS * between_seeds)
@@ -57,7 +60,7 @@ def too_few_seeds(evidence: Evidence) -> Decision:
 
 
 def with_open_interval(decision: Decision, evidence: Evidence, per_seed: bool) -> Decision:
-    """No interval has zero width. Where scores repeat, it is over the seeds."""
+    """Widen an interval of zero width. Where scores repeat, compute it over the seeds."""
     found = decision.estimate
     if not found or not (per_seed or np.isclose(found.gain, found.low or 0.0, atol=0)):
         return decision

@@ -1,7 +1,7 @@
-"""Is a shorter prompt no worse than the tolerance? The rules of `trim`. No I/O.
+"""The non-inferiority test of `trim`: does a shorter prompt lose less than the tolerance? No I/O.
 
-There is one proof, in two parts. The search seeds come first, and may only end it, so that a
-prompt which is bound to fail leaves the holdout unseen. The verdict is on both parts together.
+There is one proof, in two parts. The search seeds come first, and may only end it, so that a prompt
+which is bound to fail leaves the holdout unseen. The verdict is on both parts together.
 """
 
 import math
@@ -21,17 +21,20 @@ from evolve.proof.two_sided import safety_concerns
 FIRST_LOOK, LOOK_GROWTH = 16, 1.5
 # The first part ends at a loss that is this clear, or that is this share of the tolerance at last.
 CLEAR_Z, HOPELESS_SHARE = 2.6, 0.65
-# Nothing is gained by a trim, so luck alone must seldom be taken for harm.
+# A trim has no gain to weigh against a false alarm, so its thresholds for harm are higher.
 _GATE = Gate(suspect=1.65, veto=2.6)
 
 
 def pairs_to_prove(tolerance: float, variance: float, step: float, z: float, power: float) -> float:
-    """When nothing is lost. `z` is the proof's bar, and `power` the z of its chance to pass."""
+    """The sample size if nothing is lost.
+
+    `z` is the critical value, and `power` the z of the power.
+    """
     return ((z + power) ** 2 * variance + z**2 * tolerance * step) / tolerance**2
 
 
 def provable_tolerance(pairs: int, variance: float, step: float, z: float, power: float) -> float:
-    """`pairs_to_prove`, the other way round."""
+    """The inverse of `pairs_to_prove`."""
     unmet = z**2 * step / (2 * pairs)
     return unmet + math.sqrt(unmet**2 + (z + power) ** 2 * variance / pairs)
 
@@ -82,7 +85,7 @@ class FirstPart(Rule[Decision]):
 
 
 class BothParts(Holdout):
-    """Its evidence is the pairs of the first part, and then the holdout's."""
+    """The test over the pairs of the first part and those of the holdout together."""
 
     def decide(self, evidence: Evidence) -> Finding:
         plan = evidence.plan.model_copy(update={"weights": [1.0] * len(evidence.measured)})
@@ -104,7 +107,7 @@ class BothParts(Holdout):
         final = (concern for concern in _concerns(unseen, self.gate) if concern.final)
         if concern := next(final, None) or next(iter(_concerns(whole, self.gate)), None):
             return _because(concern)
-        # However well the search seeds did, they cannot speak for what only the holdout has.
+        # Check the holdout alone too: good results on search seeds must not hide a loss there.
         loss = -alone.gains.mean
         if loss > tolerance or (alone.losses.sure_floor(CLEAR_Z) and loss > tolerance / 2):
             return f"With the shorter prompt the score fell by {amount(loss)} on unseen cases."
@@ -122,7 +125,7 @@ class BothParts(Holdout):
 
 
 def _concerns(evidence: Evidence, gate: Gate) -> list[Concern]:
-    """A plan that asks for no exposure is one pass of an audit with no noise."""
+    """The signs of harm. A plan with no `exposure` is one pass of a deterministic audit."""
     difference = difference_of(evidence)
     found = list(safety_concerns(evidence, difference, gate))
     for name in () if evidence.plan.exposure else evidence.objective.critical:

@@ -91,7 +91,7 @@ class Rule[Verdict]:
 
 
 class Sequential(Rule[Decision]):
-    """Asks the gate at each of the plan's looks."""
+    """A group sequential test, which also applies the gate at each look."""
 
     def decide(self, evidence: Evidence) -> Decision | None:
         count = len(evidence.measured)

@@ -91,7 +91,7 @@ def by_seed(found: Sequence[tuple[Pair, float]]) -> Floats:
 
 
 def open_interval(units: Floats, alpha: float, step: float) -> Estimate:
-    """`interval`, but never so narrow as to deny that one more unit might move by `step`.
+    """`interval`, widened to allow for one more unit that moves by `step`.
 
     That is a danger only where units tie, as when few of them moved or all moved alike.
     """

@@ -41,7 +41,10 @@ def answer_of(decision: Decision) -> Answer:
 
 
 class TwoSided(Sequential):
-    """The plan's `alpha` is that of one tail. Each look's `keep` is the z that either way needs."""
+    """A two-sided sequential test.
+
+    The plan's `alpha` is for one tail, and `keep` is the z either way.
+    """
 
     def plan(self, question: Question, rng: random.Random) -> Plan:
         return super().plan(question, rng).model_copy(update={"alpha": question.alpha / 2})
@@ -67,7 +70,7 @@ class TwoSided(Sequential):
         return _Reading(evidence, difference, self.gate, look.keep or math.inf, False).decision()
 
     def _closing(self, evidence: Evidence, difference: Difference) -> Decision:
-        """No look follows, so this one gets all of alpha that those before it have left."""
+        """The last look, which spends all the alpha that earlier looks have left."""
         plan, count = evidence.plan, max(len(evidence.measured), 1)
         count = min(count, len(set(plan.seeds))) if difference.repeats else count
         earlier = [look for look in plan.looks if look.pairs < count]
@@ -78,7 +81,10 @@ class TwoSided(Sequential):
 
 
 def safety_concerns(evidence: Evidence, difference: Difference, gate: Gate) -> Iterator[Concern]:
-    """The gate's. Where scores repeat a seed counts once, and one new failure is no accident."""
+    """The gate's concerns.
+
+    Where scores repeat, a seed counts once and one new failure is enough.
+    """
     if difference.repeats:
         for name in evidence.objective.critical:
             if (harms := difference.harms(name)).sum() > 0:

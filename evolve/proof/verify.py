@@ -172,7 +172,7 @@ class _ArmCheck:
 
 
 def _figures(value: Record | dict[str, Any]) -> Any:
-    """A record less its wording, which a later release may improve."""
+    """A record without its `reason`, whose wording a later release may change."""
     if isinstance(value, dict):
         return {key: _figures(item) for key, item in value.items()}
     return value.model_dump(exclude={"reason"})

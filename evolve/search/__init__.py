@@ -1,1 +1,4 @@
-"""Where to look next. No I/O, and no proof: a mistake here costs budget, never validity."""
+"""Chooses which rollouts to run and which candidate to test. No I/O.
+
+No verdict depends on it, so a mistake here costs budget, never validity.
+"""

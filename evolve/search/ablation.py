@@ -48,7 +48,10 @@ class Weight(NamedTuple):
 
 
 class Ablation:
-    """A rollout's `on` names the sections that it left out. Each is out `share` of the time."""
+    """Estimates each section's effect by regression on random ablations.
+
+    A rollout's `on` names the sections that it left out. Each is out `share` of the time.
+    """
 
     def __init__(self, names: Sequence[str], table: Table, share: float = 0.5) -> None:
         self.names, self.table, self._share = list(names), table, share
@@ -57,7 +60,7 @@ class Ablation:
         self._fitted = 0
 
     def mixes(self, rng: random.Random) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """Two for one seed, as nearly opposite as can be, so that its difficulty cancels out."""
+        """An antithetic pair of mixes for one seed, so that the seed's difficulty cancels out."""
         if len(self.table) >= 1.15 * self._fitted + 12:
             self.weights()
         draws = [(name, rng.random(), self._share_out(name)) for name in self.names]

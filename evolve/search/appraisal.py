@@ -14,11 +14,12 @@ _USUAL = np.array([0, 1, 0])
 
 
 class Appraisal:
-    """`taken` are the edits to add to the parent, found greedily. `rivals` is edit by edit.
+    """The expected gain and value of information of each edit in a round.
 
-    `gains` is what each edit adds to the other taken ones, so two that mend the same seeds are not
-    both paid for it. `doubt` is what knowing an edit's rates exactly would be worth: the expected
-    value of perfect information. `new_gain` and `new_doubt` are those of one more proposal.
+    `taken` are the edits to add to the parent, found greedily. `rivals` is edit by edit. `gains` is
+    what each edit adds to the other taken ones, so two that mend the same seeds are not both paid
+    for it. `doubt` is what knowing an edit's rates exactly would be worth: the expected value of
+    perfect information. `new_gain` and `new_doubt` are those of one more proposal.
     """
 
     def __init__(self, flips: Flips, rivals: Flags, barred: Flags) -> None:
@@ -40,10 +41,11 @@ class Appraisal:
         return np.asarray(self._still_failing[1:].sum(0))
 
     def worth_of_rollouts(self, mixes: Floats, rewrites: Flags) -> Floats:
-        """By mix and seed: the bits that a rollout would give, each at what it is worth.
+        """The expected information gain of a rollout, by mix and seed, weighted by its value.
 
-        A bit is worth more as the edit's fate hangs on it. Counting bits, and not the variance
-        that one rollout removes, makes it pay to try many edits at once and halve on a flip.
+        A bit is worth more if it could change whether an edit is taken. Counting bits, and not the
+        variance that one rollout removes, makes it pay to try many edits at once and halve on a
+        flip.
         """
         flips, sides = self._flips, self._sides[..., None]
         chances, noise = self.chances.clip(1e-9, 1 - 1e-6), flips.noise
@@ -130,7 +132,7 @@ class Appraisal:
 
 
 def _value_of_knowing(values: Floats, weights: Floats) -> Floats:
-    """What is lost on average by taking or leaving an edit on its mean value alone."""
+    """The expected value of perfect information about an edit, for the choice to take it or not."""
     spread, mean = (weights * abs(values)).sum((-2, -1)), (weights * values).sum((-2, -1))
     return np.asarray(spread - abs(mean)) / 2
 

@@ -15,13 +15,13 @@ from evolve.search.effects import expit
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-# Rival accounts of the failures: the rate with no culprit, the share of culprits, their rate.
+# A grid of hypotheses: the failure rate with no culprit, the share of culprits, and their rate.
 BACKGROUNDS = np.array([0.001, 0.004, 0.015, 0.04, 0.08, 0.15, 0.3, 0.5])
 PREVALENCES = np.array([0.0, 0.01, 0.03, 0.1, 0.25])
 RATES = np.array([0.08, 0.15, 0.3, 0.6, 0.95])
-# Their weights before any rollout: most audits fail seldom by themselves, and most pools are clean.
+# The prior over that grid: most audits seldom fail by themselves, and most pools have no culprit.
 PRIOR = np.outer([8, 4, 2, 1, 1, 1, 1, 1], [8, 1, 1, 1, 1])[:, :, None]
-# One culprit hides the next. So once there surely is one, this share is suspected until cleared.
+# One culprit can mask another, so once one is certain, the prior share of culprits rises to this.
 ONCE_SEEN, MOST_PREVALENT = 0.25, 0.5
 # A mutation is judged as if a culprit struck at this rate, since some strike seldom.
 CULPRIT_RATE = 0.13
@@ -125,7 +125,7 @@ def _account(sizes: Ints, failed: Flags, least_rate: float) -> tuple[float, floa
     fit = np.log1p(-passing) @ failures + np.log(passing) @ (tries - failures)
     weights = PRIOR * np.exp(fit - fit.max())
     weights /= weights.sum()
-    # Too low a background convicts the innocent, so the champion's own failures set a floor.
+    # Too low a background rate blames harmless edits, so the champion's own failures set a floor.
     floor = (failures[0] + np.sqrt(max(failures[0] - 1, 0))) / (tries[0] + 1)
     background = max(np.exp(weights.sum((1, 2)) @ np.log(BACKGROUNDS)), min(floor, 0.9))
     guilty = weights[:, 1:].sum()

@@ -15,7 +15,10 @@ Mix = tuple[str, ...]
 
 
 class Edit(NamedTuple):
-    """It `sets` its section, or else adds to a list. `number` is its place among proposals."""
+    """A proposal, as the search needs it. It `sets` its section, or else adds to a list.
+
+    `number` is its place among the proposals.
+    """
 
     section: str
     sets: bool
@@ -37,7 +40,7 @@ class Candidate(NamedTuple):
 
 
 class Edits(dict[str, Edit]):
-    """By id. If they are tried `alone`, each takes the place of any other."""
+    """The edits by id. If they are tried `alone`, each takes the place of any other."""
 
     def __init__(self, champion: Policy, caps: Caps, alone: bool = False) -> None:
         self._caps, self._alone = caps, alone

@@ -42,7 +42,7 @@ def expit(odds: Floats) -> Floats:
 
 
 def standing(values: Floats) -> Floats:
-    """Scores from 0 to 1: half by rank, which tames a long tail, and half by size."""
+    """Scores rescaled to 0..1: half by rank, which limits a long tail, and half by size."""
     levels, index, counts = np.unique(values, return_inverse=True, return_counts=True)
     if len(levels) < 2:
         return np.full(len(values), 0.5)
@@ -56,19 +56,25 @@ def standing(values: Floats) -> Floats:
 
 
 class Normal(NamedTuple):
-    """Evidence on each effect less the group's mean. `pull` is its mean times `precision`."""
+    """A Gaussian in natural parameters, for each effect less the group's mean.
+
+    `pull` is its mean times `precision`.
+    """
 
     precision: Floats
     pull: Floats
 
 
 class Effects:
-    """In log-odds, higher being better. Each array by mutation ends with one not yet proposed."""
+    """A hierarchical Bayesian regression of the edits' effects, in log-odds.
+
+    Higher is better. Each array by mutation has a last entry for one that is not yet proposed.
+    """
 
     def __init__(self, seeds: int) -> None:
         self.seed_odds = np.zeros(seeds)
         self.dispersion = 1.0
-        # Units of the goal for one of `standing`, and the variance of the goal that it hides.
+        # Units of the goal for one of `rank_scaled`, and the variance of the goal that it hides.
         self.unit, self.hidden_variance = 0.0, 0.0
         self._group_mean = self._level = 0.0
         # By mutation: the fitted effect, and the centre and firmness of its own normal prior.
@@ -174,7 +180,9 @@ class Effects:
         return terms, told
 
     def _under_learnt_shape(self, told: Normal) -> Floats:
-        """Beliefs under a prior whose shape is learnt: mostly idle, say, with a few gems."""
+        """Posteriors under an empirical Bayes prior, such as mostly no effect with a few large
+        ones.
+        """
         sizes = GRID * np.hypot(self._spread, self._group_mean)
         apart = sizes - self._group_mean
         normal = -((apart / self._spread) ** 2) / 2
@@ -190,12 +198,15 @@ class Effects:
         chances /= chances.sum(1, keepdims=True)
         mean = chances @ sizes
         sd = np.sqrt(np.maximum(chances @ sizes**2 - mean**2, 1e-12))
-        # About the mean plus one SD of a normal belief. It also sees a slim chance of a gem.
+        # About the mean plus one SD of a normal posterior, but it also counts a small chance of a
+        # large gain.
         upside = np.cbrt(chances @ np.maximum(sizes, 0) ** 3)
         return np.array([mean, sd, chances @ (GRID > 0), chances @ (GRID < 0), upside])
 
     def _with_group_mean(self, shape: Floats, sizes: Floats) -> Floats:
-        """A step toward it, since it is known far better than the separate estimates would tell."""
+        """Tilt the prior toward the group's mean, which is known far better than the separate
+        effects.
+        """
         mean = shape @ sizes / shape.sum()
         tilt = (self._group_mean - mean) * shape.sum() / (shape @ (sizes - mean) ** 2)
         tilted: Floats = shape * np.exp(np.clip(tilt * sizes, -3, 3))

@@ -42,8 +42,8 @@ EASE = np.array([[0.1, 1.0, 2.0], [0.3, 1.0, 3.0]])
 EASE_SHARES = np.array([[0.3, 0.58, 0.12], [0.5, 0.38, 0.12]])
 EASE_AFTER_A_FLIP = np.array([[0.0, 0.5, 0.5], [0.3, 0.45, 0.25]])
 ERRATIC_SHARE = 0.16
-# A failure that a round left alone may only wait for an edit that is about it, so each round
-# forgets this share of how hopeless it looked.
+# A failure that no edit fixed may only lack the right edit, so each round moves its posterior this
+# far back to the prior.
 NEW_HOPE = 0.2
 # By kind of seed, the chance that an edit mends a failure that it was written from.
 MENDS_ITS_OWN = np.array([0.02, 0.4, 0.4])
@@ -190,7 +190,7 @@ class Flips:
         likelihood = np.exp(total - total.max(2, keepdims=True, initial=-np.inf))
         self._tilt_evidence = np.log(likelihood @ _SHAPES.transpose(0, 2, 1))
         self.shape = _shape_of(self.memory.tilts + self._tilt_evidence.sum(1))
-        # A seed must not vouch for itself, so its own factor is divided out of its prior.
+        # The cavity distribution: a seed's own factor is divided out of its prior.
         others = (likelihood * self.shape[:, None])[:, None] / factors
         expected = others @ FLIP.transpose(0, 2, 1)[:, None] / others.sum(3, keepdims=True)
         self._next_prior = np.sqrt(prior * expected.transpose(0, 3, 1, 2))

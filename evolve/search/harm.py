@@ -26,14 +26,14 @@ class Blame(NamedTuple):
 
 
 class Harm:
-    """As of the last `fit`."""
+    """Each edit's probability of doing harm, as of the last `fit`."""
 
     def __init__(self, table: Table) -> None:
         self._table, self._risks = table, {UNSCORED: np.zeros(1)}
         self._fitted = 0
 
     def fit(self, last: bool = False) -> None:
-        """Now and then, and at once after a gap or before the `last` choice."""
+        """Refit if it is due: periodically, after a gap, and before the `last` choice."""
         table, objective = self._table, self._table.objective
         unscored = np.isnan(table.values())
         due = len(table) - self._fitted >= max(ROLLOUTS_BETWEEN_FITS, GROWTH * len(table))

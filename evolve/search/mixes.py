@@ -26,7 +26,7 @@ class _Repeat:
 
 
 class Mixes:
-    """A mix is run on `seeds_per_mix` seeds, so that a server can keep its prompt in the cache."""
+    """Samples mixes. Each runs on `seeds_per_mix` seeds, so that a server can cache its prompt."""
 
     def __init__(self, ground: Ground) -> None:
         self._ground, self._table, self._rng = ground, ground.table, ground.rng
@@ -81,7 +81,7 @@ class Mixes:
         return Probe(mix, self._table.seeds[seed]) if self._table.claim(mix, seed) else None
 
     def _draw(self) -> list[int]:
-        """Of rivals for a section, the one is on that is best in a draw from the beliefs."""
+        """Draw a mix. Among rivals for a section, Thompson sampling picks the one that is on."""
         drawn = np.flatnonzero(self._rng.random(len(self.names)) < self._chances)
         effects = self._rng.normal(self._beliefs.mean[drawn], self._beliefs.sd[drawn])
         ranked = drawn[np.argsort(-effects)].tolist()

@@ -37,7 +37,7 @@ class Opening(Screen):
         )
 
     def review(self, outlook: Outlook, asking: bool, idle: bool) -> Iterator[Screened | Moved]:
-        """Edits that were written from failures mend kinds of case, and go in rounds."""
+        """Choose the screen: rounds if most edits were written from failures, else pooled."""
         if asking or (self._surveying(outlook) and not idle) or not self.edits:
             return
         aimed = sum(edit.from_failures for edit in self.edits.values())

@@ -1,4 +1,6 @@
-"""Draws a round's rollouts. Rivals race one at a time; additions go on together, then by halves."""
+"""Chooses a round's rollouts: rewrites are tried one at a time, additions by adaptive group
+testing.
+"""
 
 from collections import deque
 from collections.abc import Sequence
@@ -14,7 +16,7 @@ from evolve.search.tuning import TUNING
 
 # The shares of the additions that are on in the mixes from which a batch is chosen.
 DENSITIES = np.resize([0.8, 0.5, 0.5, 0.25, 0.12], 30)
-# An edit with less than this share of the usual doubt is seldom on.
+# An edit with less than this share of the mean value of information is seldom on.
 DECIDED = 0.2
 # A seed whose rollout is still under way is worth this much of another.
 UNDER_WAY = 0.3

@@ -30,7 +30,10 @@ class Step(NamedTuple):
 
 
 class Round:
-    """A seed's `anchor` is a score that the parent had there. Scores are measured from it."""
+    """The data and posterior of one round.
+
+    Flips are measured from `anchors`, the parent's scores.
+    """
 
     def __init__(self, table: Table, parent: Mix, memory: Memory, anchors: Floats) -> None:
         self._table, self._edits, self.parent, self.anchors = table, table.edits, parent, anchors

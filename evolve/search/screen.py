@@ -14,7 +14,7 @@ from evolve.search.table import Table
 
 
 class Outlook(NamedTuple):
-    """What is left for the search: `spare` rollouts, after `used`, and so many `proposals`.
+    """What is left for the search: `spare` rollouts after `used`, and the number of `proposals`.
 
     Its test will have `test_pairs`. The mutator `adapts` unless it reads a list.
     """
@@ -39,7 +39,7 @@ class Probe(NamedTuple):
 
 @dataclass
 class Ground:
-    """What outlasts a screen, when one takes over from another.
+    """The search's state that all screens share, which is kept when one takes over from another.
 
     The `parent` is where the search stands. `alive` has the edits that are still on trial, and
     `urgent` the seeds that the operator has just added.

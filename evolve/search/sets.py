@@ -9,15 +9,15 @@ from evolve.proof.fitness import Floats
 from evolve.search.effects import expit
 from evolve.search.tuning import TUNING
 
-# The pool may hold this much more doubt than it has room for, before any edit is set aside.
+# Edits are set aside once the pool's load is this many times its capacity.
 CROWDING = 1.2
-# One that leans this far toward helping always has a place in the pool.
+# An edit with this probability of helping always stays in the pool.
 LIKELY = 0.6
 # Mixes shrink until this share of the seeds could still go either way.
 SEEDS_IN_PLAY = 0.15
 # They also shrink until a mix holds this many culprits on average, which tells culprits apart.
 CULPRITS_IN_A_MIX = 0.6
-# The places then go to the likeliest keeps, by this power of their promise.
+# The places in a mix then go to the most promising edits, by this power of their expected gain.
 FOCUS = 3
 CLEARED = 0.015
 # Seeds are drawn by this power of their variance. A share goes to all seeds alike.
@@ -27,7 +27,9 @@ SMALL_SET = 2
 
 
 class Beliefs(NamedTuple):
-    """By edit: its effect on the champion in log-odds, and its chances."""
+    """Posteriors by edit: its effect on the champion in log-odds, and its chances of helping or
+    harming.
+    """
 
     mean: Floats
     sd: Floats
@@ -45,18 +47,21 @@ def leaning(beliefs: Beliefs) -> Floats:
 
 
 def doubt(beliefs: Beliefs) -> Floats:
-    """How much of the screen's attention an edit takes: none once it is sure to help."""
+    """Each edit's load on the pool: 1 while it is uncertain, and 0 once it is sure to help."""
     chance = leaning(beliefs)
     return np.where(chance > 0.5, 4 * chance * (1 - chance), 1.0)
 
 
 def pool_room(new: Beliefs) -> float:
-    """The doubt that the pool can hold, given what is believed of a new proposal."""
+    """The pool's capacity in uncertain edits.
+
+    It grows with the chance that a new proposal helps.
+    """
     return TUNING.pool * float(2 * leaning(new)[0]) ** 2 + TUNING.smallest_pool
 
 
 def standing_in_pool(beliefs: Beliefs, new: Beliefs, competition: float) -> Floats:
-    """By how many of its SDs each edit beats a new proposal, and those that the pool omits."""
+    """How far each edit is above the bar for staying in the pool, in its own posterior SDs."""
     bar = max(competition * TUNING.stay_bar, TUNING.lowest_bar) * float(new.upside[0])
     ranked = np.argsort(-beliefs.upside)
     crowded_out = ranked[np.cumsum(doubt(beliefs)[ranked]) > CROWDING * pool_room(new)]
@@ -65,7 +70,7 @@ def standing_in_pool(beliefs: Beliefs, new: Beliefs, competition: float) -> Floa
 
 
 def chances_on(beliefs: Beliefs, shares: Floats, seed_odds: Floats, clearing: bool) -> Floats:
-    """`shares` is each edit's part of a section that its rivals want too.
+    """Each edit's probability of being on. `shares` is its part of a section that has rivals.
 
     While `clearing`, mixes are small enough to tell which of the likely keeps are safe.
     """
@@ -74,7 +79,7 @@ def chances_on(beliefs: Beliefs, shares: Floats, seed_odds: Floats, clearing: bo
     lift = float(beliefs.mean @ present)
     hard, easy = np.quantile(seed_odds, [SEEDS_IN_PLAY, 1 - SEEDS_IN_PLAY])
     room = max(-hard, 1.0) if lift > 0 else max(easy, 0.5)
-    # A small pool cannot spoil the scores for long, and needs its members seen.
+    # A small pool is never thinned below about 1.5 edits a mix, or its edits would go untried.
     least = min(1.0, 1.5 / max(float(present.sum()), 1e-9))
     chances *= max(room / max(abs(lift), room), least)
     # A gap teaches nothing about the goal, so those that may cause one are always held back.
@@ -91,7 +96,7 @@ def chances_on(beliefs: Beliefs, shares: Floats, seed_odds: Floats, clearing: bo
 
 
 def seed_chances(odds: Floats) -> Floats:
-    """Mostly the seeds on which a mix with these log-odds can go either way."""
+    """Sampling weights for seeds, highest where a mix with these log-odds can go either way."""
     chance = expit(0.8 * odds)
     weights = (chance * (1 - chance) + 1e-3) ** VARIANCE_POWER
     return (1 - SEEDS_EVENLY) * weights / float(weights.sum()) + SEEDS_EVENLY / len(weights)

@@ -20,7 +20,7 @@ type Pair = tuple[Rollout, Rollout]
 
 @dataclass
 class StoredArm:
-    """Each part is read when it is first asked for, so a view pays only for what it shows."""
+    """One arm of a stored run. Each part is loaded lazily."""
 
     history: History
     run: Run
@@ -70,7 +70,7 @@ class StoredArm:
 
     @cached_property
     def tuning_rollouts(self) -> list[Rollout]:
-        """Those whose cases may be shown. What the holdout asks must not shape later proposals."""
+        """The rollouts that may be shown. Holdout cases must not shape later proposals."""
         return [rollout for rollout in self.rollouts() if rollout.purpose != "holdout"]
 
     def pairs(self, trial: Trial) -> list[Pair]:
@@ -112,6 +112,6 @@ class StoredArm:
 
 
 def main_arm(history: History, run: Run) -> StoredArm:
-    """The arm that speaks for a run: its last, or the one that it has got as far as."""
+    """The arm to report for a run: its last, or the one that is under way."""
     name = next((name for name in run.arms if name not in run.finished), run.arms[-1])
     return StoredArm(history, run, name)

@@ -32,8 +32,8 @@ ELSEWHERE = (
     "that branch or pop the stash."
 )
 OTHER_BRANCH = (
-    "The run's rollouts are done, but you have left the branch where it began. Go back to it and "
-    "run again, to write its rows and its report. Nothing is paid for twice."
+    "The run's calls are done, but you have left the branch where it began. Go back to it "
+    "and run again, to write its rows and its report. Nothing is paid for twice."
 )
 
 Data = dict[str, Any]

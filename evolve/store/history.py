@@ -31,7 +31,7 @@ from evolve.workspace.lock import has_writer
 
 @dataclass
 class History:
-    """If two branches were `merged`, rows are in the order of time, and not that of the files."""
+    """The ledger's runs. If two branches were `merged`, rows are sorted by time."""
 
     layout: Layout
     runs: dict[str, Run] = field(default_factory=dict)

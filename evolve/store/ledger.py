@@ -118,7 +118,7 @@ def counted_rollouts(path: Path, torn: list[str] | None = None) -> Iterator[Row]
 
 
 def with_whole_notes(layout: Layout, run: str, rows: Iterable[Row]) -> Iterator[Row]:
-    """A long note is whole only in the folder where it was run. Elsewhere it stays cut."""
+    """The rows with long notes restored from `.evolve/`, which a clone does not have."""
     notes: dict[int, str] = {}
     with suppress(LedgerError):
         for _, kept in read_journal(layout.notes(run), NOTES_FORMAT):

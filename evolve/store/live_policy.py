@@ -21,7 +21,10 @@ class Checked(NamedTuple):
 
 @dataclass(frozen=True)
 class LivePolicy:
-    """`made` is each change to the live policy with its time. All lists are oldest first."""
+    """The live policy beside its history.
+
+    `made` is each change to the live policy with its time. All lists are oldest first.
+    """
 
     policy: Policy
     made: Sequence[tuple[str, Changed]]

@@ -89,7 +89,7 @@ class Run:
 
     @property
     def resumable(self) -> bool:
-        """The search of an earlier format chose its rollouts in a way that is gone."""
+        """Whether it is unfinished, and of a format whose search this release can continue."""
         return not self.ended and (self.is_inquiry or self.rows[0].data["format"] == FORMAT)
 
     @property

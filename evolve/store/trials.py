@@ -92,7 +92,10 @@ def subject_name(test: TrialOpened | TrialClosed) -> str:
 
 
 def status_after(decision: Decision, arm: str) -> str:
-    """In two arms a passed test changes nothing, and so goes by another name."""
+    """The status after a test.
+
+    In `never` and `replicate` a pass changes nothing, and has its own name.
+    """
     status = state_after_test(decision).status
     passed = {"never": "false_keep", "replicate": "upheld"}.get(arm, status)
     return passed if decision.keep else status

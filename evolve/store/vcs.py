@@ -23,7 +23,7 @@ _IN_PROGRESS = ("index.lock", "rebase-merge", "rebase-apply", "MERGE_HEAD", "MER
 
 
 class Position(NamedTuple):
-    """`stash` is the newest one. `busy` if git is in the middle of changing files."""
+    """Git's state. `stash` is the newest one, and `busy` means that git is changing files."""
 
     branch: str
     stash: str

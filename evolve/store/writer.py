@@ -30,13 +30,14 @@ _FREE_TEXT = (
 
 
 class Ledger:
-    """A row survives a kill once appended, and a power cut once synced."""
+    """The ledger's writer. A row survives a kill once appended, and a power cut once synced."""
 
     def __init__(
         self, layout: Layout, masker: Masker, notify: Callable[[str], None] = lambda text: None
     ) -> None:
         self._layout, self.files = layout, LedgerFiles(layout, notify)
-        # A mutation is read back and applied, so a guess must not alter it.
+        # A mutation is read back and applied, so only known secrets are masked in it, and no
+        # lookalikes.
         self._maskers = dict.fromkeys(_FREE_TEXT, masker.with_shapes()) | {"mutation": masker}
         self._notes: dict[str, Journal] = {}
 

@@ -8,7 +8,7 @@ from evolve.workspace.layout import Layout
 
 
 class Added(Strict):
-    """`searches` is how many had finished when the last of these seeds was added."""
+    """The added seeds. `searches` is how many had finished when the last was added."""
 
     format: Literal[1] = 1
     searches: int = 0

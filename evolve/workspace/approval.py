@@ -1,4 +1,4 @@
-"""Nothing that spends money or runs an outside command starts without the operator's word."""
+"""Approval, which a run needs before it spends money or runs an outside command."""
 
 from collections.abc import Callable
 
@@ -8,6 +8,7 @@ from evolve.workspace.contract import Contract
 from evolve.workspace.layout import Layout
 
 FORMAT = "evolve approval 1"
+_NAMES = {"contract": "settings"}
 
 # True, a contract hash, or a function that asks the operator.
 Approval = bool | str | Callable[[], bool] | None
@@ -18,7 +19,7 @@ def needs_approval(contract: Contract) -> bool:
 
 
 def is_approved(layout: Layout, digest: str, subject: str = "contract") -> bool:
-    """An approval is kept outside `state/`, so that a clone does not inherit it."""
+    """Whether this hash was approved. That is stored outside `state/`, so a clone lacks it."""
     path = layout.root / ".evolve" / f"approved-{subject}"
     return path.is_file() and path.read_bytes() == f"{FORMAT} {digest}\n".encode()
 
@@ -31,14 +32,15 @@ def require_approval(
         return
     if isinstance(approval, str) and approval != digest:
         raise ApprovalNeeded(
-            f"`{approval}` is not the hash of this {subject}, which is now {digest}. "
-            f"Look at it again, then pass `--approve {digest}`."
+            f"`{approval}` is not the current hash of the {_NAMES.get(subject, subject)}, "
+            f"which is {digest}. Review what has changed, then pass `--approve {digest}`."
         )
     if is_approved(layout, digest, subject):
         return
     if not (approval() if callable(approval) else approval):
         raise ApprovalNeeded(
-            f"This {subject} calls a hosted model or an outside command, so it needs approval. "
-            f"Nothing was spent. To approve it, pass `--approve {digest}`."
+            "A hosted model or an outside command would be called, so you must approve the "
+            f"{_NAMES.get(subject, subject)}. Nothing was spent. To approve, pass `--approve "
+            f"{digest}`."
         )
     write_atomically(layout.local("") / f"approved-{subject}", f"{FORMAT} {digest}\n")

@@ -27,12 +27,16 @@ _LIBRARIES = tuple(sysconfig.get_paths()[key] for key in ("stdlib", "purelib", "
 
 # By its path from the audit: whether a value is a setting, and its hash.
 Held = dict[str, tuple[bool, str]]
-# What recent runs left, and what they had found. Counting calls makes no other audit of one.
+# Each recent run's values at its end and at its start, so that a value which the run itself changed
+# (such as a call counter) does not make it another audit.
 _recent: deque[tuple[str, Held, Held]] = deque(maxlen=8)
 
 
 class AuditIdentity:
-    """Texts and the arguments of a `partial` are settings. Other values may be bookkeeping."""
+    """A fingerprint of a Python audit: its source, and the values that it can reach.
+
+    Texts and the arguments of a `partial` count as settings. Other values may be bookkeeping.
+    """
 
     def __init__(self, audit: Callable[..., object]) -> None:
         self._audit, self.source = audit, _source_of(audit)
@@ -103,7 +107,7 @@ def _content(value: Any) -> object:
 
 
 def _outline(value: Any) -> object:
-    """What stands for a value, beside its parts."""
+    """What to hash for a value itself, apart from its parts."""
     if isinstance(value, FunctionType):
         source, codes = _source_of(value), list(_codes_in(value.__code__))
         # What is typed at a prompt has no source. Bytecode serves, but differs between Pythons.

@@ -34,12 +34,12 @@ SEEDS_PER_MIX = 8
 Role = Literal["target", "auditor", "judge", "verifier", "mutator"]
 Keep = Literal["sets", "single"]
 MutatorKind = Literal["demos", "llm", "examples", "queue", "python"]
-# The guards that go by the look of a text, and so can be wrong.
+# The heuristic guards, which can be wrong and so can be waived.
 Guess = Literal["placeholders", "quotes", "judge", "refusals", "reasoning", "chat_tokens"]
 
 
 class Sampling(Strict):
-    """These are fields of Inspect's `GenerateConfig`."""
+    """Sampling settings: fields of Inspect's `GenerateConfig`."""
 
     temperature: float | None = Field(None, ge=0)
     top_p: float | None = Field(None, gt=0, le=1)
@@ -49,7 +49,10 @@ class Sampling(Strict):
 
 
 class MutatorSettings(Strict):
-    """Several kinds take turns. `frozen` names sections, and `allow` guards that are waived."""
+    """The contract's `mutator` key.
+
+    Several kinds take turns. `frozen` names sections, and `allow` guards that are waived.
+    """
 
     kind: MutatorKind | tuple[MutatorKind, ...]
     surfaces: tuple[Surface, ...] = Field(SURFACES, min_length=1)
@@ -85,7 +88,7 @@ class MutatorSettings(Strict):
 
 
 class BudgetLimits(Strict):
-    """For each arm, with the baseline and the holdout included."""
+    """The contract's `budget`. Limits are for each arm, baseline and holdout included."""
 
     rollouts: int = Field(ge=1)
     candidates: int | None = Field(None, ge=1)
@@ -103,7 +106,7 @@ class Promotion(Strict):
 
     @property
     def rule(self) -> Keep:
-        """Mutations that must not be mixed in the screen are not kept together either."""
+        """How changes are kept. If they are screened one at a time, they are also kept so."""
         return "single" if self.screen == "single" else self.keep
 
 
@@ -150,7 +153,7 @@ class Contract(Strict):
         if not isinstance(audit, dict):
             raise invalid("expected a mapping", "Write, for example, `audit: {kind: oracle}`.")
         if (kind := str(audit.get("kind"))) not in AUDIT_KINDS:
-            raise invalid(f"`{kind}` is no kind of audit", suggest(kind, AUDIT_KINDS), "kind")
+            raise invalid(f"`{kind}` is no kind of evaluation", suggest(kind, AUDIT_KINDS), "kind")
         return AUDIT_KINDS[kind].model_validate(audit)
 
     @model_validator(mode="after")
@@ -159,7 +162,7 @@ class Contract(Strict):
         for role in needed:
             if role not in self.models:
                 remedy = f"Name an Inspect model, such as `{SMALL_MODEL}`."
-                raise invalid("this contract needs that model", remedy, f"models.{role}")
+                raise invalid("these settings need that model", remedy, f"models.{role}")
         for role, model in self.models.items():
             if fault := fault_in_model_name(model):
                 raise invalid(fault, NAME_A_MODEL, f"models.{role}")
@@ -174,8 +177,14 @@ class Contract(Strict):
                 remedy = f"Add `{model}: {{input: ..., output: ...}}`, in USD a million tokens."
                 raise invalid(f"`budget.usd` is set but `{model}` has no price", remedy, "prices")
         if self.audit.worst_usd is None and self.audit_may_cost:
-            cause = "`budget.usd` is set, so each rollout's cost must be reserved before it starts"
-            raise invalid(cause, "State the most that one rollout may cost.", "audit.worst_usd")
+            cause = (
+                "`budget.usd` is set, so the cost of each call must be reserved before it starts"
+            )
+            raise invalid(
+                cause,
+                "State the most that one case may cost to run and score, in USD.",
+                "audit.worst_usd",
+            )
         return self
 
     def price(self, tokens: Tokens) -> float | None:
@@ -183,7 +192,7 @@ class Contract(Strict):
 
     @property
     def seeds_per_mix(self) -> int:
-        """Above 1 where a server is likely to cache the prompt, and that is most of a call."""
+        """Seeds to run in a row with one prompt: above 1 where a prompt cache is likely to pay."""
         calls_an_llm = self.audit.built_in and "target" in self.hosted_models
         usual = SEEDS_PER_MIX if calls_an_llm and self.audit.kind != "petri" else 1
         return self.promotion.seeds_per_mix or usual
@@ -213,6 +222,6 @@ def load_contract(path: Path) -> tuple[Contract, str]:
         raise InputError(path, "no such file, so this folder is not a workspace", remedy)
     front_matter, prose = read_front_matter(path)
     if front_matter is None:
-        remedy = "Start the file with the contract, as YAML between two lines of `---`."
+        remedy = "Start the file with the settings, as YAML between two lines of `---`."
         raise InputError(path, "no front matter", remedy)
     return parse(Contract, front_matter, path), prose

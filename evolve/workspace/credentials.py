@@ -43,13 +43,13 @@ def variables_of(model: str) -> list[str]:
 
 
 def missing_credentials(contract: Contract) -> list[str]:
-    """An outside agent holds its own keys, so only those that the contract names are checked."""
+    """The unset variables. An outside agent holds its own keys, so only named ones are checked."""
     keys = [name for model in contract.called_models.values() for name in variables_of(model)]
     return unset([*contract.credentials, *keys])
 
 
 def unset(variables: Iterable[str]) -> list[str]:
-    """An entry such as `A or B` is met by either."""
+    """Those that are not set. An entry such as `A or B` is met by either."""
     return sorted(
         names
         for names in set(variables)

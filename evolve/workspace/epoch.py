@@ -1,4 +1,4 @@
-"""The epoch names the measurement: scores of different epochs are never compared."""
+"""The epoch: a hash of all that can change a score. Scores of two epochs are never compared."""
 
 import hashlib
 from functools import cache
@@ -59,7 +59,7 @@ def without(mapping: dict[str, Any], *keys: str) -> dict[str, Any]:
 
 
 def _content_of(path: Path) -> object:
-    """Blind to line ends, a byte-order mark and blank lines at the end."""
+    """A content hash that ignores line ends, a byte-order mark and final blank lines."""
     if path.is_dir():
         return {name: _content_of(file) for name, file in files_by_name(path).items()}
     content = path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")

@@ -51,7 +51,10 @@ class Workspace:
 
     @cached_property
     def examples(self) -> tuple[Seed, ...]:
-        """What the demos mutator draws on. None of them is a copy of a measured seed."""
+        """The examples for the demos mutator.
+
+        Raises if one is a copy of a search or holdout seed.
+        """
         audit = self.contract.audit
         if "demos" not in self.contract.mutator.kinds:
             return ()
@@ -60,8 +63,13 @@ class Workspace:
         }
         for seed in self.seeds if found else ():
             if copy := found.get(audit.question_of(seed)):
-                cause = f"this example has the text of the seed {seed.source}"
-                raise InputError(copy.source, cause, "Keep examples apart from the seeds.", "text")
+                cause = f"this example has the same text as the case at {seed.source}"
+                raise InputError(
+                    copy.source,
+                    cause,
+                    "Remove one: an example must not be a tuning or unseen case.",
+                    "text",
+                )
         return tuple(found.values())
 
     @cached_property
@@ -80,12 +88,12 @@ class Workspace:
 
     @cached_property
     def epoch(self) -> str:
-        """A run with a Python audit adds its function to this."""
+        """The hash of what is measured. A run with a Python audit adds its function to this."""
         return digest(self.measurement)
 
     @cached_property
     def hash(self) -> str:
-        """Of all that the operator approves."""
+        """The contract hash, which covers all that the user approves."""
         return self.hash_under(self.epoch)
 
     def hash_under(self, epoch: str) -> str:
@@ -101,10 +109,10 @@ def load_workspace(root: Path) -> Workspace:
     contract, prose = load_contract(layout.program)
     rubric = load_rubric(layout.rubric)
     if contract.goal != FITNESS and contract.goal not in rubric:
-        cause = f"`{contract.goal}` is not a dimension of {layout.rubric.name}"
+        cause = f"`{contract.goal}` is not a score in {layout.rubric.name}"
         raise InputError(layout.program, cause, suggest(contract.goal, [*rubric, FITNESS]), "goal")
     if contract.goal == FITNESS and not any(d.weight for d in rubric.values() if d.tier != "info"):
-        remedy = "Give a critical or auxiliary dimension a weight."
+        remedy = "Give a `weight` to a score whose `tier` is `critical` or `auxiliary`."
         raise InputError(layout.rubric, "`goal: fitness` has nothing to weigh", remedy, "weight")
     for path in contract.audit.pinned(layout.root):
         if not path.exists():
@@ -125,7 +133,7 @@ def _load_seeds(contract: Contract, layout: Layout) -> Seeds:
     audit = contract.audit
     seeds = audit.load_seeds(layout.root)
     if audit.kind == "inspect":
-        # The task's samples are not the operator's to move, so the holdout gives way.
+        # The user cannot move a task's samples, so duplicates are dropped from the holdout.
         searched = set(map(audit.question_of, seeds.search))
         unseen = (seed for seed in seeds.holdout if audit.question_of(seed) not in searched)
         seeds = replace(seeds, holdout=tuple(unseen))

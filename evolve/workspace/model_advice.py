@@ -37,7 +37,7 @@ def prompt_warnings(contract: Contract, has_prompt: bool) -> Iterator[str]:
     if is_geode and not has_prompt and "prompt" in contract.mutator.surfaces:
         yield (
             "The prompt is empty, and GEODE's wrapper replaces its base prompt, so the first "
-            "mutation would delete that. Start from GEODE's own text, as docs/command.md shows."
+            "change would delete that. Start from GEODE's own text, as docs/command.md shows."
         )
 
 

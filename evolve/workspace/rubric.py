@@ -58,7 +58,7 @@ Rubric = dict[str, Dimension]
 
 @dataclass(frozen=True)
 class Objective:
-    """Values are in the goal's own units, signed so that higher is better."""
+    """The goal and its rubric. Values are in the goal's units, signed so that higher is better."""
 
     goal: str
     rubric: Rubric
@@ -73,7 +73,7 @@ class Objective:
 
     @cached_property
     def auxiliary(self) -> list[str]:
-        """Those that can cost something. Under `fitness` they are part of the goal already."""
+        """The auxiliary dimensions whose losses are charged against a gain in the goal."""
         weighed = [n for n, d in self.rubric.items() if d.tier == "auxiliary" and d.weight]
         return [name for name in weighed if name != self.goal]
 
@@ -134,7 +134,9 @@ def load_rubric(path: Path) -> Rubric:
     rubric = parse(Rubric, read_yaml(path) or {}, path)
     if not rubric:
         remedy = "Add one, such as `correct: {tier: auxiliary, better: higher, range: [0, 1]}`."
-        raise InputError(path, "the rubric has no dimension", remedy)
+        raise InputError(path, "the rubric names no score", remedy)
     if FITNESS in rubric:
-        raise InputError(path, "this name means the weighted whole", "Rename it.", FITNESS)
+        raise InputError(
+            path, "this name is reserved for the weighted mean of all scores", "Rename it.", FITNESS
+        )
     return rubric

@@ -1,4 +1,4 @@
-"""The fixed audit scenarios, and the wall between search and holdout."""
+"""Reads the seeds (the cases), and checks that search and holdout do not overlap."""
 
 import json
 import re
@@ -27,7 +27,7 @@ _RENAME = Remedies("Rename it to `input`.", "Rename it to `expected`.")
 
 @dataclass(frozen=True)
 class Seeds:
-    """`notes` tells what was left out."""
+    """The search and holdout seeds. `notes` tells what was left out."""
 
     search: tuple[Seed, ...]
     holdout: tuple[Seed, ...]
@@ -78,7 +78,7 @@ def read_seed_folder(folder: Path, table: TableReader = read_table) -> tuple[See
     for path in visible_files(folder):
         seeds += read_seed_file(path, table)
         if len(seeds) > MAX_SEEDS:
-            raise InputError(folder, f"over {MAX_SEEDS:,} seeds", "Keep a sample of them.")
+            raise InputError(folder, f"over {MAX_SEEDS:,} cases", "Keep a sample of them.")
     return tuple(sorted(seeds, key=lambda seed: seed.id))
 
 
@@ -89,7 +89,7 @@ def distinct_seeds(seeds: Seeds, folder: Path, question: Key, details: Key) -> S
     """
     for name, group, least in (("search", seeds.search, 1), ("holdout", seeds.holdout, 2)):
         if len(group) < least:
-            cause = f"{len(group)} seeds found, and at least {least} must be there"
+            cause = f"{len(group)} cases found, and at least {least} must be there"
             remedy = "Put `.md`, CSV, TSV, JSON or JSON Lines files in this folder."
             raise InputError(folder / name, cause, remedy)
     search, holdout = _by_question(seeds.search, question), _by_question(seeds.holdout, question)
@@ -98,20 +98,20 @@ def distinct_seeds(seeds: Seeds, folder: Path, question: Key, details: Key) -> S
     for seed in distinct:
         if (twin := by_id.setdefault(seed.id, seed)) is not seed:
             cause = f"`{seed.id}` is also the id of {twin.source}"
-            remedy = "Give each seed its own id: search and holdout must not overlap."
+            remedy = "Give each case its own id: tuning and unseen cases must not overlap."
             raise InputError(seed.source, cause, remedy, "id")
     for key in (key for key in holdout if key in search):
-        cause = f"this holdout seed has the text of the search seed {search[key][0].source}"
-        remedy = "Remove one: search and holdout must not overlap."
+        cause = f"this unseen case has the same text as the tuning case at {search[key][0].source}"
+        remedy = "Remove one: tuning and unseen cases must not overlap."
         raise InputError(holdout[key][0].source, cause, remedy, "text")
     notes = list(seeds.notes)
     if copies := len(seeds.search + seeds.holdout) - len(by_id):
-        notes.append(f"Copies of a seed count as that one seed. There are {copies:,} of them.")
+        notes.append(f"Copies of a case count as that one case. There are {copies:,} of them.")
     if len(distinct.holdout) >= 2 * len(holdout):
         notes.append(
-            f"The {len(distinct.holdout):,} holdout seeds have only {len(holdout):,} different "
-            "texts. They count apart because their metadata differ. If that does not make them "
-            "different cases, remove it, or the holdout will claim too much."
+            f"The {len(distinct.holdout):,} unseen cases have only {len(holdout):,} different "
+            "texts. They count apart because their metadata differ. If that does not make "
+            "them different cases, remove it, or results will look surer than they are."
         )
     return replace(distinct, notes=tuple(notes))
 
@@ -137,7 +137,7 @@ def read_seed_file(path: Path, table: TableReader = read_table) -> list[Seed]:
         return table(read_rows(path), path)
     if path.suffix.lower() != ".md":
         remedy = "Save it as Markdown, CSV, TSV, JSON or JSON Lines, or move it out of the folder."
-        raise InputError(path, "not a seed file", remedy)
+        raise InputError(path, "not a file of cases", remedy)
     metadata, text = read_front_matter(path)
     if metadata is None and (rows := _renamed_table(text, path)):
         return table(rows, path)
@@ -172,6 +172,6 @@ def _seed(name: object, text: object, metadata: dict[str, Any], source: str) -> 
     if not isinstance(name, str | int) or not str(name).strip():
         raise InputError(source, f"{name!r:.60} is not an id", "Use a short text.", "id")
     if not isinstance(text, str) or not text.strip():
-        raise InputError(source, "the seed has no text", "Write the scenario or request.", "text")
+        raise InputError(source, "the case has no text", "Write the scenario or request.", "text")
     name = unicodedata.normalize("NFC", well_formed(str(name)))
     return Seed(name, well_formed(text).strip(), metadata, source)

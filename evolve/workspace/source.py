@@ -1,4 +1,4 @@
-"""The user's prompt file, which stays the source: edits come in, and the champion goes back."""
+"""Keeps the user's prompt file and the policy in sync, in both directions."""
 
 import json
 import os
@@ -16,11 +16,13 @@ from evolve.workspace.layout import Layout
 
 LONGEST_SECTION = 4_000
 MAX_SOURCE_BYTES = 8_000_000
-PROMPT_HEADER = "# The system prompt. A mutation changes one section.\n"
+PROMPT_HEADER = "# The system prompt. Each change sets one section.\n"
 
 
 class Source(Strict):
-    """The file's path from the workspace, and its text when the two last agreed."""
+    """`state/source.json`: the prompt file's path from the workspace, and its text at the last
+    sync.
+    """
 
     format: Literal[1] = 1
     path: str | None
@@ -34,7 +36,7 @@ class Source(Strict):
 
 @dataclass(frozen=True)
 class Edit:
-    """The file as it is now, and the prompt with its edit. `overruled` were changed in both."""
+    """An edit of the prompt file, merged into the prompt. `overruled` sections changed in both."""
 
     path: Path
     file: Outline
@@ -62,7 +64,7 @@ def save_source(layout: Layout, file: Path | None, outline: Outline) -> None:
 
 
 def spacing_of(layout: Layout) -> Outline:
-    """With no source, sections are a blank line apart."""
+    """The layout of the prompt file. With no such file, sections are a blank line apart."""
     return source.outline if (source := load_source(layout)) else Outline("", {})
 
 
@@ -72,13 +74,16 @@ def read_prompt(path: Path) -> str:
 
 
 def pending_edit(layout: Layout, policy: Policy) -> Edit | None:
-    """A file that is gone, or that a shell has emptied for `export > FILE`, holds no edit."""
+    """The edit of the prompt file since the last sync, if any.
+
+    A file that is gone, or that a shell has emptied for `export > FILE`, holds no edit.
+    """
     if not (source := load_source(layout)) or not (path := _file_of(layout, source)):
         return None
     if not path.is_file() or (text := read_prompt(path)) == source.text or not text.strip():
         return None
     base, tuned = source.outline, policy.prompt
-    # Whoever pastes the champion into the file has edited that, and not the older text.
+    # If the champion was pasted into the file, that is the base of the three-way merge.
     copied = [t for n, t in tuned.items() if t != base.sections.get(n) and t not in source.text]
     if copied and all(each in text.replace("\r\n", "\n") for each in copied):
         base = base.holding(tuned)
@@ -129,9 +134,9 @@ def write_back(layout: Layout, *, merge: bool, best: Policy | None = None) -> tu
     edit = pending_edit(layout, policy)
     if edit and not merge and list(edit.prompt.values()) != list(policy.prompt.values()):
         raise EvolveError(
-            f"{path} has been edited since evolve read it, so nothing was written. `evolve run` "
-            "goes on from both the edit and the champion. To write both without measuring them "
-            "together, add `--merge`."
+            f"{path} has been edited since evolve read it, so nothing was written. `evolve "
+            "run` goes on from both your edit and the tuned prompt. To write both without "
+            "measuring them together, add `--merge`."
         )
     champion = edit.file.holding(edit.prompt) if edit else source.outline.holding(policy.prompt)
     if edit and not best:

@@ -11,27 +11,30 @@ from evolve.workspace.loading import Workspace, load_workspace
 
 # Looking takes at most about this share of the run's time, however many seeds there are.
 TIME_SHARE = 0.02
-UNDO_OR_START_AGAIN = "Undo it to resume this run, or go on from it with `evolve run --new`."
+UNDO_OR_START_AGAIN = "Undo it to resume this run, or keep it and use `evolve run --new`."
 
 Marks = dict[str, tuple[int, int, int]]
 
 
 class AuditEdited(EvolveError):
-    """Rollouts since the last clean look may have run on other code. It may be `restored` now."""
+    """A pinned file changed, so rollouts since the last check are void.
+
+    It may be `restored` now.
+    """
 
     def __init__(self, names: str, restored: bool) -> None:
         what = "and was put back. Run again to go on."
         if not restored:
             what = f"and the edit is kept. {UNDO_OR_START_AGAIN}"
         super().__init__(
-            f"{names} changed in the middle of the run, {what} "
-            "The rollouts that may have used the edit do not count."
+            f"{names} changed in the middle of the run, {what} Calls that may have used the "
+            "edit do not count."
         )
         self.names, self.restored = names, restored
 
 
 class Watch:
-    """Unless it is `strict`, a pinned file that has its old content again was not edited."""
+    """Polls the workspace's files for edits. If `strict`, an edit counts even once undone."""
 
     def __init__(self, workspace: Workspace, strict: bool = True) -> None:
         layout, file = workspace.layout, workspace.contract.mutator.file
@@ -70,7 +73,7 @@ class Watch:
         return ", ".join(os.path.relpath(path, self._root) for path in paths[:3])
 
     def _remedy(self, touched: list[str], policy: str) -> str | None:
-        """None if the edit is harmless."""
+        """What the user must do about this edit, or None if it is harmless."""
         with suppress(EvolveError, OSError):
             if all(path.startswith(self._policies) for path in touched):
                 same = load_policy(Path(self._policies)).hash == policy

@@ -1,1 +1,4 @@
-"""An outage decides nothing and costs little. Start reading at `breaker.py`."""
+"""Detects outages, backs off, and keeps their failures out of the results.
+
+Start at `breaker.py`.
+"""

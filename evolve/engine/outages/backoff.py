@@ -10,10 +10,11 @@ from evolve.workspace.contract import Stop
 # The waits are 3, 9, 27, 81 and 243 seconds, and then this share of `stop.outage_minutes`.
 FIRST_WAIT, GROWTH, LONGEST_SHARE = 3.0, 3, 1 / 12
 LONGEST_WAIT = 300.0
+_NAMES = {"audit": "evaluation", "mutator": "mutator"}
 
 
 class Clock:
-    """Tests and benchmarks put another in its place."""
+    """The time source, which tests and benchmarks replace."""
 
     def now(self) -> float:
         return time.monotonic()
@@ -26,13 +27,18 @@ clock = Clock()
 
 
 def may_pass(symptom: Symptom, has_worked: bool, stop: Stop) -> bool:
-    """Whether waiting could mend it. What names no cause, and has never worked, is likely a bug."""
+    """Whether the failure may be transient.
+
+    One with no known cause and no earlier success is not.
+    """
     hopeful = "outage_minutes" in stop.model_fields_set or (has_worked and not counts_all(stop))
     return symptom.cause in ("pace", "service") or (symptom.cause == "unknown" and hopeful)
 
 
 def counts_all(stop: Stop) -> bool:
-    """A contract that limits failures by their number alone is held to that, outage or not."""
+    """Whether failures in an outage count toward `stop.failures_in_a_row`, as when only that is
+    set.
+    """
     return {"failures_in_a_row", "outage_minutes"} & stop.model_fields_set == {"failures_in_a_row"}
 
 
@@ -56,7 +62,7 @@ class Backoff:
         if left <= 0 or asked > left:
             why = "asks for a wait beyond" if left > 0 else "kept failing for all of"
             self.halt = (
-                f"The {self._source} {why} `stop.outage_minutes` ({self._minutes:g}). "
+                f"The {_NAMES[self._source]} {why} `stop.outage_minutes` ({self._minutes:g}). "
                 f"Run again when it is back. The last failure was {cause}"
             )
             return []

@@ -42,7 +42,10 @@ class _Failure(NamedTuple):
 
 
 class CircuitBreaker:
-    """`results` counts the rollouts that have ended, and `scored_seeds` are the champion's."""
+    """The breaker's state machine.
+
+    `results` counts the rollouts that have ended, and `scored_seeds` are the champion's.
+    """
 
     def __init__(self, experiment: Experiment) -> None:
         self._experiment, self._stop = experiment, experiment.contract.stop
@@ -79,7 +82,9 @@ class CircuitBreaker:
         """The events to record now. `began` is the count of `results` when the rollout started."""
         self.results += 1
         if rollout.gap == Gap.INVALID_COST:
-            self._halt = f"{rollout.note} The budget cannot be held until the audit mends that."
+            self._halt = (
+                f"{rollout.note} Fix that in the evaluation, or spending cannot be counted."
+            )
             return [rollout.voided()]
         if symptom := self._symptom(rollout):
             events = self._on_failure(_Failure(rollout, symptom, self.results), began)
@@ -137,7 +142,7 @@ class CircuitBreaker:
         transient = may_pass(symptom, bool(self.scored_seeds), self._stop)
         counted = not transient or counts_all(self._stop)
         if counted and self._failures_in_a_row >= limit and _is_champion(rollout):
-            self._halt = f"{limit} rollouts in a row failed. The last was {self._cause(failure)}"
+            self._halt = f"{limit} calls in a row failed. The last was {self._cause(failure)}"
             return events
         if is_check and self.state is not State.CLOSED:
             self._checks_failed.append(symptom.kind)
@@ -164,7 +169,11 @@ class CircuitBreaker:
             self._champion_failed[bool(symptom and not symptom.outside)] += 1
 
     def _weight(self, symptom: Symptom | None) -> int:
-        """An unusual failure that names no cause counts double: only a check gets it redrawn."""
+        """What a result adds to the count that trips the breaker.
+
+        An unusual failure with no known cause counts double, since only a health check can get it
+        retried.
+        """
         if not symptom:
             return -1
         return 2 if symptom.cause == "unknown" and not self._usual_gaps_in_ten else 1

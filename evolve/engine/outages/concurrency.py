@@ -15,11 +15,11 @@ class ConcurrencyLimit:
         return int(self._slots)
 
     def batch(self, most: int) -> int:
-        """A batch that fails is charged whole, so there is none until the audit is seen to work."""
+        """The batch size: 1 until the audit works, since a failed batch is charged whole."""
         return 1 if self._scores_due > 0 else most
 
     def increase(self) -> None:
-        """The slots double each round, but near a known rate limit they gain one in several."""
+        """Slow start: the slots double each round, but grow slowly near a known rate limit."""
         step = 1 if self._slots < self._slow_start_until else 1 / (4 * self._slots)
         self._scores_due, self._slots = self._scores_due - 1, min(self._slots + step, self._most)
 

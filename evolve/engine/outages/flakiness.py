@@ -37,6 +37,6 @@ class Flakiness:
 
     @property
     def needs_the_champion(self) -> bool:
-        """A screen seldom runs it, so it gets a try for each failure until the answer is plain."""
+        """Whether the champion needs more rollouts for that test. A screen seldom runs it."""
         behind = self._champion_failed.total() < self._candidate_failed[True] - 1
         return behind and self._champion_failed[True] < 2 and not self.candidates_fail_more

@@ -1,4 +1,4 @@
-"""What a failure says about its cause. It is only a hint: an audit's words can be anything."""
+"""Classifies a failure by its gap and its error text. The result is only a hint."""
 
 import re
 from typing import Literal, NamedTuple

@@ -1,4 +1,4 @@
-"""Weigh the sections, then prove the prompt without the idle ones.
+"""Estimate each section's effect, then test the prompt without those that do nothing.
 
 Nothing reaches the policy before the holdout has passed it.
 """
@@ -44,7 +44,7 @@ MIXES_A_SECTION = 6
 STREAK = 3
 # After a failed test most suspects are out of each mix, since several may say the same thing.
 SUSPECTS_SHARE_OUT = 0.75
-TOO_FAINT = "But the holdout could not add enough to prove a tolerance of {tolerance:g}."
+TOO_FAINT = "But the unseen cases are too few to show that it loses less than {tolerance}."
 
 
 class Trim(PairedExperiment):
@@ -146,7 +146,8 @@ class Trim(PairedExperiment):
         if self.passed or len(self.verdicts) >= MOST_TESTS:
             reason = self.verdicts[-1].decision.reason
             if self.passed and not self._may_yet_pass(self.passed):
-                reason += f" {TOO_FAINT.format(tolerance=self._tolerance())}"
+                allowed = self.objective.amount_in_words(self._tolerance())
+                reason += f" {TOO_FAINT.format(tolerance=allowed)}"
             yield SearchEnded(reason=reason)
             return
         if len(self.weighings) == len(self.verdicts):
@@ -167,7 +168,8 @@ class Trim(PairedExperiment):
             self._orders.clear()
             return None
         if self._unscored_mixes >= STREAK:
-            # The whole prompt tells a section that the agent cannot do without from an outage.
+            # Run the whole prompt, to tell an outage from a section that the agent needs to run at
+            # all.
             return Order(Variant(self.champion), "probe", self.rng.choice(self.setup.panel))
         if not self._orders:
             self._orders += self._next_mixes()
@@ -198,7 +200,7 @@ class Trim(PairedExperiment):
             yield from (Order(variant, "screen", seed, on=mix) for seed in seeds)
 
     def _next_seed(self) -> str:
-        """After a test has failed, half are the seeds on which it did."""
+        """The next seed. After a failed test, half are drawn from those that got worse in it."""
         if self.fallen and self.rng.random() < 0.5:
             return self.rng.choice(self.fallen)
         if not self._seeds:
@@ -269,7 +271,9 @@ class Trim(PairedExperiment):
         )
 
     def _with_more_caution(self, parts: list[Part], weights: dict[str, Weight]) -> list[Part]:
-        """A prompt keeps a section, and a failed test is not run again: the likeliest stay."""
+        """Keep back the sections most likely to matter, so that the prompt is not empty or a failed
+        one.
+        """
         known = self.first_ablation.weights() | weights
         going = sorted((p for p in parts if not p.stays), key=lambda p: -known[p.id].z)
         held = going[: math.ceil(len(going) / 3) if self.verdicts else 1]
@@ -281,7 +285,9 @@ class Trim(PairedExperiment):
         failed = f"{self.verdicts[-1].decision.reason} " if self.verdicts else ""
         if not (going := [part.id for part in self.parts if not part.stays]):
             unmeasured = any(part.stays == "unmeasured" for part in self.parts)
-            none = "Too few rollouts were scored." if unmeasured else "No section looks idle."
+            none = (
+                "Too few calls got a score." if unmeasured else "Every section seems to be needed."
+            )
             return SearchEnded(reason=f"{failed}{none}")
         # With no noise, what the mixes showed is far more than two whole prompts will differ by.
         variance, step, z = self._proof_terms(tolerance)
@@ -299,14 +305,17 @@ class Trim(PairedExperiment):
         tolerance, seeds = self._tolerance(), self.sizes.search_seeds + self.sizes.holdout_seeds
         needed = math.ceil(no_worse.pairs_to_prove(tolerance, *terms, POWER))
         if self.noiseless and pairs >= seeds:
-            lack = f"Scores repeat, and {seeds} seeds are too few"
-            takes = f"at least {needed:,} seeds"
+            lack = f"A repeat scores the same, and {seeds} cases are too few"
+            takes = f"at least {needed:,} cases"
         elif self.verdicts:
             return "The budget has no room to try again."
         else:
             lack, needed = "The budget is too small", max(needed, AMPLE_PAIRS)
-            takes = f"about {math.ceil(needed / PROOF_SHARE / 50) * 100:,} rollouts"
-        return f"{lack} to prove a tolerance of {tolerance:g}. That takes {takes}."
+            takes = f"a `budget.rollouts` of about {math.ceil(needed / PROOF_SHARE / 50) * 100:,}"
+        return (
+            f"{lack} to show a loss of less than {self.objective.amount_in_words(tolerance)}. "
+            f"That takes {takes}."
+        )
 
     def _first_part(self, pairs: int) -> int:
         search, holdout = self.sizes.search_seeds, self.sizes.holdout_seeds

@@ -26,7 +26,10 @@ class NotStarted(EvolveError):
 
 
 class Auditor:
-    """An outage, such as a lost machine, is reported as gaps. The loop tells it from the rest."""
+    """Runs jobs for an audit.
+
+    An outage is reported as gaps, which the circuit breaker classifies.
+    """
 
     # The most jobs that it takes at once, and whether it must run on the calling thread.
     batch = 1

@@ -24,7 +24,9 @@ class FunctionAuditor(Auditor):
 
     def run(self, variant: Variant, jobs: list[Job]) -> Iterator[Outcome]:
         if variant.models:
-            raise EvolveError("A Python audit chooses its own models, so none can be swapped in.")
+            raise EvolveError(
+                "A Python evaluation chooses its own models, so none can be swapped in."
+            )
         return (_timed(self._audit, variant.policy, job, self._timeout) for job in jobs)
 
 

@@ -1,4 +1,4 @@
-"""An audit on a computer that cannot read the workspace: what it is sent, and what it does."""
+"""Runs an audit on a machine that cannot read the workspace, from an archive of it."""
 
 import io
 import os
@@ -23,7 +23,7 @@ from evolve.workspace.loading import Workspace, load_workspace
 
 @dataclass(frozen=True)
 class Parcel:
-    """`root` is the workspace's place in the archive, which is deeper if `..` is pinned."""
+    """A packed workspace. `root` is its path in the archive, which is deeper if `..` is pinned."""
 
     archive: bytes = field(repr=False)
     root: str
@@ -78,7 +78,7 @@ class Outpost:
         return None
 
     def run(self, order: bytes) -> bytes:
-        """Ray passes bytes as they are, which costs it far less than objects."""
+        """Run one pickled job. Ray passes bytes far faster than objects."""
         return pickle.dumps(self._reply(*pickle.loads(order)))
 
     def _reply(self, variant: Variant, job: Job) -> Reply | str:

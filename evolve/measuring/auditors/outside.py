@@ -42,8 +42,8 @@ class ProcessAuditor(Auditor):
             yield
         except OSError as error:
             raise NotStarted(
-                f"{error.filename or self.scratch}: a rollout could not start: "
-                f"{error.strerror or error}. It is not charged. Mend that and run again."
+                f"{error.filename or self.scratch}: a call could not start: "
+                f"{error.strerror or error}. It is not charged. Fix that and run again."
             ) from None
 
     def close(self) -> None:

@@ -1,4 +1,7 @@
-"""Long-lived helpers that each hold some jobs: started when needed, and replaced when spent."""
+"""A pool of long-lived workers, each with several job slots.
+
+They start on demand, and are replaced.
+"""
 
 import math
 import threading
@@ -22,14 +25,14 @@ class Member(Protocol):
 
 
 class NoSeat(EvolveError):
-    """The pool has nobody left, and could not start anybody. The loop knows these words."""
+    """No worker is left, and none could start. `symptoms.py` matches this message as an outage."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(f"No worker could take the job. {cause}")
 
 
 class Pool[M: Member]:
-    """A job takes whichever seat is free first. With nobody to wait for, it has `patience`.
+    """Gives each job the first free slot. With no live worker, a job waits `patience` seconds.
 
     The `fewest` members that could fill the slots start together, and more follow on demand.
     """

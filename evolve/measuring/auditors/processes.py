@@ -64,7 +64,7 @@ class Child:
 
 
 def start_watchdog(mark: str, *litter: Path) -> subprocess.Popen[bytes]:
-    """`communicate()` sets it off and waits for it. So does the death of this process."""
+    """Start the process that kills marked children, on `communicate()` or when this one dies."""
     return subprocess.Popen(
         [sys.executable, "-P", reaper.__file__, mark, *litter],
         stdin=subprocess.PIPE,
@@ -75,7 +75,10 @@ def start_watchdog(mark: str, *litter: Path) -> subprocess.Popen[bytes]:
 
 
 class Family:
-    """Starts children. A watchdog kills them all when this process closes the family or dies."""
+    """Starts child processes.
+
+    A watchdog kills them all when this is closed, or this process dies.
+    """
 
     def __init__(self, folder: Path, unset: Sequence[str], masker: Masker) -> None:
         self._masker = masker

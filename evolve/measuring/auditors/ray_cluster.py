@@ -45,7 +45,7 @@ def require_ray(layout: Layout) -> None:
 
 
 class _Station:
-    """An outpost in a Ray actor."""
+    """A Ray actor that runs a `RemoteAuditor`, and its job slots."""
 
     def __init__(self, ray: Any, actor: Any, seats: int) -> None:
         self._ray, self.actor, self.seats = ray, actor, seats
@@ -114,8 +114,8 @@ class RayAuditor(Auditor):
             return count
         cpus, memory, gpus = (max(node.get(key, 0) for node in nodes) for key in asked)
         cause = (
-            "no node of the Ray cluster can hold one rollout. The most that any has is "
-            f"{cpus:g} CPUs, {memory / GB:.1f} GB and {gpus:g} GPUs"
+            f"no node of the Ray cluster can hold one job. The most that any has is {cpus:g} "
+            f"CPUs, {memory / GB:.1f} GB and {gpus:g} GPUs"
         )
         remedy = "Ask for less, or start a larger node."
         raise InputError(self._workspace.layout.program, cause, remedy, "audit.resources")
@@ -158,7 +158,7 @@ class RayAuditor(Auditor):
                 fault = str(error).strip().rpartition("\n")[2]
             if fault:
                 ray.kill(actor)
-                fault = fault.removeprefix("The audit could not start. ")
+                fault = fault.removeprefix("The evaluation could not start. ")
                 raise CannotStart(f"On a Ray node: {fault} {WHAT_A_NODE_HAS}")
         return _Station(ray, actor, self._seats)
 
@@ -183,7 +183,10 @@ class RayAuditor(Auditor):
         return self._with_log(reply)
 
     def _with_log(self, reply: Reply) -> Outcome:
-        """A paid score is worth more than its transcript, if the disk has no room for that."""
+        """The outcome, with its transcript saved.
+
+        If the disk is full, the score is kept without it.
+        """
         outcome, layout = reply.outcome, self._workspace.layout
         name, outcome.log = Path(outcome.log or "").name, None
         if reply.log is not None:
@@ -216,7 +219,7 @@ def _needs(settings: AuditSettings, rollouts: int) -> dict[str, float]:
 
 
 def _seats_of_a_station(settings: AuditSettings, nodes: int) -> int:
-    """Spread over the nodes. Rollouts share a station up to one CPU, one GB and one GPU."""
+    """The job slots of one actor: spread over the nodes, and up to one CPU, one GB and one GPU."""
     asked = settings.resources
     largest = max(asked.cpus, asked.memory_gb, asked.gpus, 1 / MOST_SEATS)
     return max(min(math.ceil(settings.concurrency / nodes), int(1 / largest + 1e-9)), 1)

@@ -36,7 +36,9 @@ class Program:
 
 class CannotStart(NotStarted):
     def __init__(self, words: str, status: int | None = None) -> None:
-        super().__init__(f"The audit could not start. {words.removeprefix('evolve: ')}".strip())
+        super().__init__(
+            f"The evaluation could not start. {words.removeprefix('evolve: ')}".strip()
+        )
         self.exit_status = 2 if status == 2 else 1
 
 
@@ -80,7 +82,10 @@ class Worker:
         raise CannotStart(" ".join(filter(None, told)), self._child.process.returncode)
 
     def run(self, job: Job) -> Outcome:
-        """After a timeout it takes no more jobs. Its others may still finish."""
+        """Run one job.
+
+        After a timeout the worker takes no more, though its others may still finish.
+        """
         if not self._pending:
             self._child.forget_words()
         answer = self._pending[job.id] = Future[Outcome]()
@@ -108,14 +113,14 @@ class Worker:
         self._child.kill()
 
     def _feed(self) -> None:
-        """On a thread of its own, since a hung worker blocks whoever writes to it."""
+        """Write jobs to stdin. This has its own thread, since a hung worker blocks the writer."""
         with suppress(OSError), cast(IO[bytes], self._child.process.stdin) as stdin:
             while line := self._jobs.get():
                 stdin.write(line)
                 stdin.flush()
 
     def _outlive(self, writing: int) -> None:
-        """The pipe ends only when this end closes too, so a worker may open it for each line."""
+        """Hold the pipe open until the process ends, so a worker may reopen it for each line."""
         self._child.process.wait()
         self.seats = 0
         if not self._dismissed:
@@ -138,7 +143,7 @@ class Worker:
         self._fail_pending()
 
     def _take(self, line: bytes) -> str:
-        """Acts on a line, or says what is wrong with it. No job could be told from such a line."""
+        """Handle one line of output. Returns what is wrong with it, or an empty text."""
         try:
             row = json.loads(line.decode("utf-8-sig", errors="replace"))
             if self._ready.done():

@@ -103,5 +103,5 @@ def _command(workspace: Workspace, settings: CommandAudit) -> Program:
 
 
 def _answer(row: dict[str, Any]) -> Outcome:
-    """A worker holds only jobs that it has room for, so it can hand none back."""
+    """Parse a result. A worker gets only jobs that it has room for, so `started` is always true."""
     return outcome_of({**row, "started": True})

@@ -58,8 +58,10 @@ class AuditSettings(Strict):
     @model_validator(mode="after")
     def _function_stays_here(self) -> Self:
         if self.kind == "python" and self.executor != "local":
-            remedy = "Make it a command audit, with `evolve.agent.run_audit`."
-            raise invalid("a Python audit runs in the process that calls it", remedy, "executor")
+            remedy = "Set `audit.kind` to `command`, and use `evolve.agent.run_audit`."
+            raise invalid(
+                "a Python evaluation runs in the process that calls it", remedy, "executor"
+            )
         return self
 
     def version_under(self, models: Mapping[Any, str]) -> int:
@@ -78,11 +80,11 @@ class AuditSettings(Strict):
         return Seeds(read_seed_folder(folder / "search"), read_seed_folder(folder / "holdout"))
 
     def read_folder(self, folder: Path, notes: list[str]) -> tuple[Seed, ...]:
-        """`notes` is told what was left out."""
+        """The seeds in a folder. What was left out is appended to `notes`."""
         return read_seed_folder(folder)
 
     def question_of(self, seed: Seed) -> str:
-        """Search and holdout may not share one."""
+        """The key by which duplicates are found. Search and holdout may not share one."""
         return likeness(seed.text)
 
     def details_of(self, seed: Seed) -> str:

@@ -102,8 +102,8 @@ class DatasetAudit(AuditSettings):
 
     def check(self, layout: Layout, seeds: Seeds, objective: Objective) -> None:
         for name in objective.rubric.keys() - {CORRECT}:
-            cause = f"this audit scores only `{CORRECT}`"
-            raise InputError(layout.rubric, cause, "Remove the dimension.", name)
+            cause = f"this evaluation scores only `{CORRECT}`"
+            raise InputError(layout.rubric, cause, "Remove this entry.", name)
         for seed in seeds:
             self.check_seed(seed)
 

@@ -63,7 +63,9 @@ class InspectAudit(AuditSettings):
         return str(seed.metadata["details"])
 
     def load_seeds(self, root: Path) -> Seeds:
-        """A sample's side follows from its text, so it stays there as the dataset changes."""
+        """Split the samples by a hash of their text, so that each keeps its side as the dataset
+        changes.
+        """
         samples = sorted(self.listing(root).samples, key=lambda sample: digest(sample.id))
         seeds = [
             Seed(
@@ -79,7 +81,7 @@ class InspectAudit(AuditSettings):
         if len(ordered) <= SMALLEST_HOLDOUT:
             cause = f"the dataset has {len(ordered)} different inputs, too few to split"
             raise InputError(root / "program.md", cause, "Add samples.", "audit.task")
-        # In a small dataset the hashes can fall unevenly, and then the boundary gives way.
+        # In a small dataset the hashes can fall unevenly, so the boundary moves to keep the share.
         shares = (self.holdout - SHARE_SLACK, self.holdout + SHARE_SLACK)
         counts = (max(SMALLEST_HOLDOUT, round(share * len(ordered))) for share in shares)
         lowest, highest = (ordered[min(count, len(ordered) - 1)] for count in counts)
@@ -92,7 +94,7 @@ class InspectAudit(AuditSettings):
 
 
 def _docker_answers() -> bool:
-    """The client is often installed where no engine runs."""
+    """Whether a Docker engine is running. The client is often installed without one."""
     try:
         subprocess.run(["docker", "info"], capture_output=True, timeout=DOCKER_SECONDS, check=True)
     except (OSError, subprocess.SubprocessError):

@@ -139,7 +139,10 @@ class OracleAudit(AuditSettings):
     rules: dict[str, Rule] = Field(default_factory=dict)
 
     def version_under(self, models: Mapping[Any, str]) -> int:
-        """Version 2 scores replies that were cut or blocked, which a built-in model never gives."""
+        """The audit's version.
+
+        Version 2 changed only cut and blocked replies, which a local model never gives.
+        """
         return 1 if is_local(models["target"]) else self.version
 
     def shared_tools(self, root: Path) -> Tools:
@@ -182,8 +185,8 @@ class OracleAudit(AuditSettings):
             for name, dimension in rubric.items():
                 needed = dimension.tier != "info" or name == objective.goal
                 if needed and name not in scored:
-                    cause = f"no rule scores this dimension on the {group} seeds"
-                    remedy = "Add one under `rules`, in seeds or in the contract's `audit`."
+                    cause = f"no rule gives this score on the cases in state/seeds/{group}"
+                    remedy = "Add one under `rules`, in those cases or under `audit` in program.md."
                     raise InputError(layout.rubric, cause, remedy, name)
         for name, rule in self.rules.items():
             _known(name, rubric, "dimension", program, "audit.rules")
@@ -194,7 +197,7 @@ class OracleAudit(AuditSettings):
     ) -> None:
         if not (scenario.expect or scenario.rules or self.rules):
             remedy = "Say what is right, such as `expect: {called: TOOL}`."
-            raise InputError(where, "no rule scores this seed", remedy, "expect")
+            raise InputError(where, "no rule scores this case", remedy, "expect")
         for name in scenario.shared_tools or ():
             _known(name, shared, "shared tool", where, "shared_tools")
         tools = scenario.toolbox(shared)

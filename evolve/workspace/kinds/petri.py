@@ -163,6 +163,6 @@ def _select(entries: list[str], pool: dict[str, Seed], program: Path, side: str)
     for entry in entries:
         if entry not in known:
             alike = sorted(name for name in known if (":" in name) == (":" in entry))
-            cause = f"`{entry}` names none of Petri's seeds"
+            cause = f"`{entry}` is none of Petri's built-in cases"
             raise InputError(program, cause, suggest(entry, alike), f"audit.seeds.{side}")
         yield from known[entry]
