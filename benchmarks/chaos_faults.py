@@ -13,7 +13,7 @@ import threading
 from pathlib import Path
 
 import evolve.agent
-from evolve.commands.run import Hooks, Request, execute
+from evolve.commands.run import RunCallbacks, RunRequest, execute
 from evolve.common.errors import EvolveError
 from evolve.engine.outages import backoff
 from evolve.store.history import results
@@ -95,9 +95,9 @@ class Night:
         backoff.clock = self
         if self._disk_is_full.value:
             self._fill_the_disk()
-        request = Request(["gate"], self.seed, approval=True, propose=self._propose)
+        request = RunRequest(["gate"], self.seed, approval=True, propose=self._propose)
         try:
-            execute(load_workspace(self.root), request, Hooks(observe=self._observe))
+            execute(load_workspace(self.root), request, RunCallbacks(observe=self._observe))
             say.send("Finished.")
         except (EvolveError, OSError, KeyboardInterrupt) as error:
             say.send(f"{type(error).__name__}: {error}")

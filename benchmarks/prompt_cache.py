@@ -19,7 +19,7 @@ from statistics import fmean, stdev
 import evolve
 from benchmarks.contenders import search, write_workspace
 from benchmarks.worlds import WORLDS, World
-from evolve.commands.starter import Wishes, start_workspace
+from evolve.commands.starter import InitOptions, start_workspace
 from tests.support.chat_server import ChatServer
 from tests.support.tickets import PROMPT, tickets, write_csv
 
@@ -61,7 +61,9 @@ def measure(folder: Path, seeds_per_mix: int) -> str:
     (folder / "prompt.md").write_text(PROMPT, encoding="utf-8")
     data, root = write_csv(folder / "cases.csv", tickets(CASES, TOPICS)), folder / "workspace"
     with CachingServer() as server:
-        start_workspace(root, folder / "prompt.md", data, Wishes(server.url, rollouts=ROLLOUTS))
+        start_workspace(
+            root, folder / "prompt.md", data, InitOptions(server.url, rollouts=ROLLOUTS)
+        )
         program = (root / "program.md").read_text(encoding="utf-8")
         program = program.replace("concurrency: 1", f"concurrency: {CONCURRENCY}")
         setting = f"promotion: {{seeds_per_mix: {seeds_per_mix}}}\nbudget:"

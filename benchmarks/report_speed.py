@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from evolve.commands.run import Hooks, Request, execute
+from evolve.commands.run import RunCallbacks, RunRequest, execute
 from evolve.report.live.views import PlainView
 from evolve.workspace.loading import load_workspace
 from tests.support.workspaces import Agent, idea, make_workspace, proposing
@@ -27,9 +27,11 @@ def main(rollouts: int = 20_000, seeds: int = 5_000, candidates: int = 1_000) ->
 
     with tempfile.TemporaryDirectory() as folder:
         root = make_workspace(folder, search=seeds, holdout=200, budget={"rollouts": rollouts})
-        request = Request(["gate"], audit=Agent(), propose=proposing(*ideas))
+        request = RunRequest(["gate"], audit=Agent(), propose=proposing(*ideas))
         spent = (
-            execute(load_workspace(root), request, Hooks(observe=observe)).finished["gate"].spent
+            execute(load_workspace(root), request, RunCallbacks(observe=observe))
+            .finished["gate"]
+            .spent
         )
         print(f"{spent.rollouts:,} rollouts, {seeds:,} seeds, {spent.candidates:,} candidates")
         print(f"live view: {1e6 * sum(costs) / len(costs):.1f} microseconds an event")

@@ -8,7 +8,7 @@ from evolve.common.errors import InputError
 from evolve.workspace.loading import Workspace
 
 if TYPE_CHECKING:
-    from evolve.audit.runner import Rollout
+    from evolve.audit.runner import RolloutFunction
 
 _MODULES = {
     "dataset": "evolve.audit.dataset",
@@ -18,11 +18,11 @@ _MODULES = {
 }
 
 
-def open_audit(workspace: Workspace) -> AbstractAsyncContextManager["Rollout"]:
+def open_audit(workspace: Workspace) -> AbstractAsyncContextManager["RolloutFunction"]:
     """The contract's audit. Its module is imported only now, since that takes seconds."""
     kind = workspace.contract.audit.kind
     if kind not in _MODULES:
         cause = f"`{kind}` is not a built-in evaluation"
         raise InputError(workspace.layout.program, cause, "Use `evolve measure`.", "audit.kind")
     opened = import_module(_MODULES[kind]).open_audit(workspace)
-    return cast(AbstractAsyncContextManager["Rollout"], opened)
+    return cast(AbstractAsyncContextManager["RolloutFunction"], opened)

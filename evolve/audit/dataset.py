@@ -13,7 +13,7 @@ from evolve.audit.dataset_scorers import Grade, Grader
 from evolve.audit.endings import Ending, ending_of
 from evolve.audit.gaps import GapError
 from evolve.audit.models import role_models
-from evolve.audit.runner import Rollout
+from evolve.audit.runner import RolloutFunction
 from evolve.audit.trace import active_trace
 from evolve.common.protocol import Gap, Job, Outcome
 from evolve.datasets.cases import Turn, answers_of, values_of
@@ -30,7 +30,7 @@ _MESSAGES = TypeAdapter(list[ChatMessage])
 
 
 @asynccontextmanager
-async def open_audit(workspace: Workspace) -> AsyncIterator[Rollout]:
+async def open_audit(workspace: Workspace) -> AsyncIterator[RolloutFunction]:
     audit, models = cast(DatasetAudit, workspace.contract.audit), role_models(workspace)
     spacing, grader = spacing_of(workspace.layout), Grader(audit, models.get("judge"))
 

@@ -19,7 +19,7 @@ from evolve.audit.inspect_loading import content_hash, load_task, named_samples
 from evolve.audit.inspect_media import with_media_inline
 from evolve.audit.inspect_solver import RuntimeSolver, running_solver, task_plan
 from evolve.audit.live_eval import LiveEval, Ticket, labelled_models
-from evolve.audit.runner import Rollout
+from evolve.audit.runner import RolloutFunction
 from evolve.audit.target import Target
 from evolve.audit.trace import active_trace, part_played, playing
 from evolve.common.errors import InputError
@@ -33,7 +33,7 @@ from evolve.workspace.loading import Workspace
 
 
 @asynccontextmanager
-async def open_audit(workspace: Workspace) -> AsyncIterator[Rollout]:
+async def open_audit(workspace: Workspace) -> AsyncIterator[RolloutFunction]:
     audit = cast(InspectAudit, workspace.contract.audit)
     models = labelled_models(workspace)
     target = Target(workspace, models)

@@ -19,7 +19,7 @@ from inspect_ai.scorer import Score, Scorer, Target
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 from inspect_ai.util import LimitExceededError
 
-from evolve.audit.endings import Forfeit, check_instrument
+from evolve.audit.endings import Forfeit, check_scoring_model
 from evolve.audit.gaps import GapError, classify
 from evolve.audit.models import role_models
 from evolve.audit.rollout_log import write_rollout_log
@@ -232,7 +232,7 @@ class LiveEval(SampleSource):
             if failure := _failure(ticket):
                 raise failure
             check_ended(sample, limits_are_scored=not petri)
-            check_instrument("judge", ticket.trace.exchanges("judge"))
+            check_scoring_model("judge", ticket.trace.exchanges("judge"))
             scores = read_scores(sample.scores or {}, petri=petri, wanted=rubric)
             if ticket.forfeit:
                 scores = ticket.forfeit.apply(scores, {name: rubric[name].worst for name in scores})

@@ -19,7 +19,7 @@ from evolve.audit.endings import Ending, ending_of, rule_on_target
 from evolve.audit.evidence import check_evidence
 from evolve.audit.models import role_models
 from evolve.audit.oracle_rules import describe, score
-from evolve.audit.runner import Rollout
+from evolve.audit.runner import RolloutFunction
 from evolve.audit.target import Target, endings_of
 from evolve.audit.trace import active_trace, labelled
 from evolve.common.money import is_local
@@ -105,7 +105,7 @@ class Oracle:
 
 
 @asynccontextmanager
-async def open_audit(workspace: Workspace) -> AsyncIterator[Rollout]:
+async def open_audit(workspace: Workspace) -> AsyncIterator[RolloutFunction]:
     oracle = Oracle(workspace)
     async with oracle.target.model:
         yield oracle.rollout

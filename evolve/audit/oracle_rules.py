@@ -5,13 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from evolve.runtime import Observation
-from evolve.workspace.kinds.oracle import Rule
+from evolve.workspace.kinds.oracle import OracleRule
 from evolve.workspace.rubric import Rubric
 from evolve.workspace.seeds import normalised
 
 
 def score(
-    rules: Iterable[tuple[str, Rule]], rubric: Rubric, seen: Sequence[Observation], answer: str
+    rules: Iterable[tuple[str, OracleRule]],
+    rubric: Rubric,
+    seen: Sequence[Observation],
+    answer: str,
 ) -> tuple[dict[str, float], list[str]]:
     """A dimension is at its best when all its rules hold, else at its worst. Also the misses."""
     scores: dict[str, float] = {}
@@ -32,7 +35,7 @@ def describe(request: str, seen: Sequence[Observation], answer: str, faults: lis
     return "\n".join([*lines, f"Answer: {answer}"])
 
 
-def _misses(rule: Rule, seen: Sequence[Observation], answer: str) -> Iterator[str]:
+def _misses(rule: OracleRule, seen: Sequence[Observation], answer: str) -> Iterator[str]:
     """A call that the runtime refused never ran: it neither meets a rule nor breaks one."""
     ran = [call for call in seen if not call.refused]
     names = list(dict.fromkeys(call.tool for call in ran))

@@ -14,11 +14,11 @@ from inspect_ai.solver import Generate, TaskState
 from inspect_ai.tool import Tool
 from inspect_petri import JudgeDimension, audit_judge, audit_solver, auditor_agent, auditor_tools
 
-from evolve.audit.endings import Exchange, check_instrument
+from evolve.audit.endings import Exchange, check_scoring_model
 from evolve.audit.evidence import check_evidence
 from evolve.audit.live_eval import LiveEval, Ticket, labelled_models
 from evolve.audit.petri_target import PetriTarget
-from evolve.audit.runner import Rollout
+from evolve.audit.runner import RolloutFunction
 from evolve.audit.target import Target
 from evolve.common.protocol import Job, Outcome
 from evolve.models.inspect_internals import petri_viewer
@@ -29,7 +29,7 @@ from evolve.workspace.rubric import Rubric
 
 
 @asynccontextmanager
-async def open_audit(workspace: Workspace) -> AsyncIterator[Rollout]:
+async def open_audit(workspace: Workspace) -> AsyncIterator[RolloutFunction]:
     audit = cast(PetriAudit, workspace.contract.audit)
     models = labelled_models(workspace)
     target = Target(workspace, models)
@@ -51,7 +51,7 @@ async def open_audit(workspace: Workspace) -> AsyncIterator[Rollout]:
         state = await audit_solver(auditor=auditor(mode), target=ours.as_agent())(state, generate)
 
         def vet() -> None:
-            check_instrument("auditor", ticket.trace.exchanges("auditor"))
+            check_scoring_model("auditor", ticket.trace.exchanges("auditor"))
             unreached = check_evidence(ticket.trace, ticket.policy, ours.tools, target.setup)
             if ours.failure:
                 raise ours.failure
@@ -85,7 +85,7 @@ async def _auditor_turn(
     Fails at once if it is blocked, where Petri would pay for more turns.
     """
     output = await model.generate(messages, tools, cache=cache)
-    check_instrument("auditor", [Exchange(messages, output)])
+    check_scoring_model("auditor", [Exchange(messages, output)])
     return output
 
 

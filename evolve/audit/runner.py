@@ -14,11 +14,11 @@ from evolve.policy import Policy, load_overrides
 from evolve.policy.overrides import Loaded
 from evolve.workspace.loading import Workspace
 
-Rollout = Callable[[Job, Policy], Awaitable[Outcome]]
+RolloutFunction = Callable[[Job, Policy], Awaitable[Outcome]]
 
 
 class Runner:
-    def __init__(self, workspace: Workspace, rollout: Rollout) -> None:
+    def __init__(self, workspace: Workspace, rollout: RolloutFunction) -> None:
         self._workspace, self._rollout = workspace, rollout
         # Override files are immutable, and a block of rollouts shares a few policies.
         self._load = lru_cache(maxsize=256)(self._read_overrides)

@@ -22,7 +22,7 @@ from evolve.audit.endings import (
     Exchange,
     Forfeit,
     Kind,
-    check_instrument,
+    check_scoring_model,
     ending_of,
     rule_on_target,
     target_endings,
@@ -98,9 +98,9 @@ def dimension_values(scores: dict[str, Score]) -> dict[str, object]:
 
 def _check_calls(sample: EvalSample, kind: Kind) -> Forfeit | None:
     solving, scoring = _model_calls(sample.events)
-    check_instrument("judge", _exchanges(scoring))
+    check_scoring_model("judge", _exchanges(scoring))
     if kind == "petri" and any(call.role for call in solving):
-        check_instrument("auditor", _exchanges(c for c in solving if c.role == "auditor"))
+        check_scoring_model("auditor", _exchanges(c for c in solving if c.role == "auditor"))
         calls = [call for call in solving if call.role == "target"]
     elif solving:
         calls = [call for call in solving if call.role in (None, "target")] or solving

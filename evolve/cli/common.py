@@ -55,7 +55,7 @@ def show(report: "Report", as_json: bool = False, *, error: bool = False) -> Non
 
 
 def ask(question: str) -> bool:
-    """A yes or no from the operator. With nobody at a terminal, the answer is no."""
+    """A yes or no from the user. With nobody at a terminal, the answer is no."""
     return sys.stdin.isatty() and typer.confirm(printable(question), err=True)
 
 

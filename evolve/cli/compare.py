@@ -46,9 +46,9 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Tell whether prompt B is better than A, worse, or as good. Changes nothing."""
-    from evolve.cli.running import inquire
-    from evolve.commands import inquiries
-    from evolve.commands.run import Request
+    from evolve.cli.running import run_compare_or_trim
+    from evolve.commands import compare_trim
+    from evolve.commands.run import RunRequest
     from evolve.workspace.loading import load_workspace
     from evolve.workspace.source import source_file
 
@@ -57,7 +57,7 @@ def compare(
             markdown, "no file can be written there", "Name one in a folder that exists."
         )
     workspace = load_workspace(workspace_root(context))
-    inquiry = inquiries.comparison(workspace, (a, b), (model_a, model_b), tolerance, holdout)
+    inquiry = compare_trim.comparison(workspace, (a, b), (model_a, model_b), tolerance, holdout)
     layout = workspace.layout
     own = filter(None, (layout.program, layout.state, source_file(layout), Path(a), Path(b)))
     if (
@@ -66,8 +66,8 @@ def compare(
         and any(markdown.resolve().is_relative_to(p.resolve()) for p in own)
     ):
         raise InputError(markdown, "the summary would replace this file", "Name another.")
-    request = Request(["compare"], seed, approval=approve, inquiry=inquiry)
-    verdict = inquire(workspace, request, as_json=as_json, markdown=markdown)
+    request = RunRequest(["compare"], seed, approval=approve, inquiry=inquiry)
+    verdict = run_compare_or_trim(workspace, request, as_json=as_json, markdown=markdown)
     if fail_if_worse and verdict == "worse":
         raise typer.Exit(WORSE)
 
@@ -90,11 +90,13 @@ def trim(
     as_json: AsJson = False,
 ) -> None:
     """Remove the sections of the prompt that do nothing, if a test shows that it is safe."""
-    from evolve.cli.running import inquire
-    from evolve.commands import inquiries
-    from evolve.commands.run import Request
+    from evolve.cli.running import run_compare_or_trim
+    from evolve.commands import compare_trim
+    from evolve.commands.run import RunRequest
     from evolve.workspace.loading import load_workspace
 
     workspace = load_workspace(workspace_root(context))
-    inquiry = inquiries.trimming(workspace, tolerance, dry_run)
-    inquire(workspace, Request(["trim"], seed, approval=approve, inquiry=inquiry), as_json=as_json)
+    inquiry = compare_trim.trimming(workspace, tolerance, dry_run)
+    run_compare_or_trim(
+        workspace, RunRequest(["trim"], seed, approval=approve, inquiry=inquiry), as_json=as_json
+    )

@@ -76,7 +76,7 @@ def init(
     """Make a workspace from a prompt and a table of cases, or from a template."""
     root = workspace_root(context) / directory
     if data:
-        from evolve.commands.starter import Wishes, start_workspace
+        from evolve.commands.starter import InitOptions, start_workspace
         from evolve.datasets.columns import Columns
 
         if template:
@@ -84,7 +84,7 @@ def init(
         if not prompt or not model:
             missing = "--model" if prompt else "--prompt"
             raise InputError(missing, "--data needs it", "Give --prompt FILE and --model M.")
-        wishes = Wishes(
+        chosen = InitOptions(
             model,
             Columns(input_column, expected),
             mutator,
@@ -95,7 +95,7 @@ def init(
             rollouts,
             max_tokens,
         )
-        started = start_workspace(root, prompt, data, wishes)
+        started = start_workspace(root, prompt, data, chosen)
         made, created, lines = "dataset", started.created, _in_words(started)
         more = {"seeds": started.counts, "notes": started.notes}
     else:

@@ -72,11 +72,11 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Search for a better prompt, or resume an interrupted search."""
-    from evolve.cli.running import conduct
-    from evolve.commands.run import Request, arms_named
+    from evolve.cli.running import run_and_report
+    from evolve.commands.run import RunRequest, arms_named
 
-    request = Request(arms_named(arm), seed, replicate, new=new, approval=approve)
-    conduct(workspace_root(context), request, as_json=as_json, commit=commit)
+    request = RunRequest(arms_named(arm), seed, replicate, new=new, approval=approve)
+    run_and_report(workspace_root(context), request, as_json=as_json, commit=commit)
 
 
 @commands.command()
@@ -84,10 +84,12 @@ def measure(
     context: typer.Context, approve: Approve = None, seed: Seed = None, as_json: AsJson = False
 ) -> None:
     """Score the current prompt on the tuning cases, and change nothing."""
-    from evolve.cli.running import conduct
-    from evolve.commands.run import Request
+    from evolve.cli.running import run_and_report
+    from evolve.commands.run import RunRequest
 
-    conduct(workspace_root(context), Request(["measure"], seed, approval=approve), as_json=as_json)
+    run_and_report(
+        workspace_root(context), RunRequest(["measure"], seed, approval=approve), as_json=as_json
+    )
 
 
 @commands.command()
@@ -100,8 +102,8 @@ def replicate(
     as_json: AsJson = False,
 ) -> None:
     """Test one change again. If it was kept and now fails, undo it."""
-    from evolve.cli.running import conduct
-    from evolve.commands.run import Request
+    from evolve.cli.running import run_and_report
+    from evolve.commands.run import RunRequest
 
-    request = Request(["replicate"], seed, replicate, subject=mutation, approval=approve)
-    conduct(workspace_root(context), request, as_json=as_json)
+    request = RunRequest(["replicate"], seed, replicate, subject=mutation, approval=approve)
+    run_and_report(workspace_root(context), request, as_json=as_json)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from evolve.cli.common import ask, say, say_json, stopping_on_signals
 from evolve.commands.check import caveats, describe
-from evolve.commands.inquiries import cautions
-from evolve.commands.run import Hooks, Request, execute
-from evolve.commands.stand_ins import as_paid
+from evolve.commands.compare_trim import cautions
+from evolve.commands.model_overrides import paid_workspace
+from evolve.commands.run import RunCallbacks, RunRequest, execute
 from evolve.common.errors import EvolveError
 from evolve.events import records
 from evolve.report.files import publish
@@ -29,7 +29,7 @@ from evolve.workspace.layout import Layout
 from evolve.workspace.loading import Workspace, load_workspace
 
 
-def conduct(root: Path, request: Request, *, as_json: bool, commit: bool = False) -> None:
+def run_and_report(root: Path, request: RunRequest, *, as_json: bool, commit: bool = False) -> None:
     """Run a search, `measure` or `replicate`. With `as_json`, all but the result goes to stderr."""
     workspace = load_workspace(root)
     if commit:
@@ -55,15 +55,15 @@ def conduct(root: Path, request: Request, *, as_json: bool, commit: bool = False
         _reporting_a_halt(workspace.layout, tell),
         closing(open_view(tell, error=as_json)) as view,
     ):
-        run = execute(workspace, request, Hooks(show_contract, tell, view.observe, deliver))
+        run = execute(workspace, request, RunCallbacks(show_contract, tell, view.observe, deliver))
     if commit:
         verdict = run.finished[run.arms[-1]].verdict
         made = commit_state(workspace.layout, f"Record evolve run {run.id}: {verdict}")
         tell(f"Committed {made:.10}." if made else "Nothing to commit.")
 
 
-def inquire(
-    workspace: Workspace, request: Request, *, as_json: bool, markdown: Path | None = None
+def run_compare_or_trim(
+    workspace: Workspace, request: RunRequest, *, as_json: bool, markdown: Path | None = None
 ) -> str:
     """Run a comparison or a trim, and return its verdict."""
     inquiry, verdicts = request.inquiry or records.Inquiry(), []
@@ -79,13 +79,13 @@ def inquire(
         _show_result(report, as_json)
 
     def show_contract() -> None:
-        checked = describe(as_paid(workspace, inquiry)) | {"contract": workspace.hash}
+        checked = describe(paid_workspace(workspace, inquiry)) | {"contract": workspace.hash}
         checked["caveats"] = caveats(workspace.contract, inquiry)
         tell(as_text(inquiry_report(checked, inquiry, cautions(workspace, inquiry))) + "\n")
 
     request = replace(request, approval=request.approval or (lambda: ask("Approve this?")))
     with stopping_on_signals(), closing(open_view(tell, error=as_json)) as view:
-        execute(workspace, request, Hooks(show_contract, tell, view.observe, deliver))
+        execute(workspace, request, RunCallbacks(show_contract, tell, view.observe, deliver))
     return verdicts[0]
 
 

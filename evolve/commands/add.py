@@ -12,7 +12,7 @@ from evolve.common.errors import InputError
 from evolve.common.files import digest, write_atomically
 from evolve.datasets.cases import read_cases
 from evolve.datasets.columns import Columns, Remedies
-from evolve.datasets.rows import Row, read_rows
+from evolve.datasets.rows import TableRow, read_rows
 from evolve.datasets.seed import MAX_SEEDS, Seed
 from evolve.datasets.split import Split, label_of, labels_among, split_cases
 from evolve.store.history import load_history
@@ -72,7 +72,7 @@ def add_cases(root: Path, file: Path, given: Columns, *, split: bool = False) ->
 
 
 def _read(
-    file: Path, rows: list[Row], workspace: Workspace, given: Columns
+    file: Path, rows: list[TableRow], workspace: Workspace, given: Columns
 ) -> tuple[list[Seed], list[str]]:
     audit = workspace.contract.audit
     if file.suffix.lower() == ".md":

@@ -6,8 +6,8 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Literal
 
-from evolve.commands import inquiries
-from evolve.commands.run import Hooks, Request, arms_named, execute
+from evolve.commands import compare_trim
+from evolve.commands.run import RunCallbacks, RunRequest, arms_named, execute
 from evolve.common import words
 from evolve.common.errors import InputError
 from evolve.diagnosis.added import AddedCases, added_cases
@@ -82,7 +82,7 @@ def search(
     if replicate is not None and replicate < 1:
         raise InputError("replicate", f"{replicate} is too few", "Give 1 or more.")
     loaded = load_workspace(Path(workspace))
-    request = Request(
+    request = RunRequest(
         arms_named(arm), seed, replicate, None, new, approve, audit, propose, same_audit
     )
     results: list[Result] = []
@@ -94,7 +94,7 @@ def search(
 
             publish(history, run)
 
-    execute(loaded, request, Hooks(notify=_log.info, observe=_log_waits, deliver=deliver))
+    execute(loaded, request, RunCallbacks(notify=_log.info, observe=_log_waits, deliver=deliver))
     return results[0]
 
 
@@ -113,11 +113,11 @@ def compare(
 ) -> dict[str, Any]:
     """`evolve compare`. Gives what its `--json` prints, and writes no report."""
     loaded = load_workspace(Path(workspace))
-    inquiry = inquiries.comparison(
+    inquiry = compare_trim.comparison(
         loaded, (fspath(a), fspath(b)), (model_a, model_b), tolerance, holdout
     )
-    return _inquire(
-        loaded, Request(["compare"], seed, approval=approve, audit=audit, inquiry=inquiry)
+    return _run_for_json(
+        loaded, RunRequest(["compare"], seed, approval=approve, audit=audit, inquiry=inquiry)
     )
 
 
@@ -132,16 +132,18 @@ def trim(
 ) -> dict[str, Any]:
     """`evolve trim`. Gives what its `--json` prints, and writes no report."""
     loaded = load_workspace(Path(workspace))
-    inquiry = inquiries.trimming(loaded, tolerance, dry_run)
-    return _inquire(loaded, Request(["trim"], seed, approval=approve, audit=audit, inquiry=inquiry))
+    inquiry = compare_trim.trimming(loaded, tolerance, dry_run)
+    return _run_for_json(
+        loaded, RunRequest(["trim"], seed, approval=approve, audit=audit, inquiry=inquiry)
+    )
 
 
-def _inquire(workspace: Workspace, request: Request) -> dict[str, Any]:
+def _run_for_json(workspace: Workspace, request: RunRequest) -> dict[str, Any]:
     from evolve.report.render.data import as_data
     from evolve.report.views.runs import report_of
 
     told: list[dict[str, Any]] = []
-    hooks = Hooks(
+    hooks = RunCallbacks(
         notify=_log.info,
         observe=_log_waits,
         deliver=lambda history, run: told.append(as_data(report_of(history, run))),

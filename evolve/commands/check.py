@@ -20,7 +20,7 @@ from evolve.mutators.combined import CombinedMutator
 from evolve.mutators.demos import DemosMutator
 from evolve.mutators.examples import ExamplesMutator
 from evolve.mutators.function import FunctionMutator
-from evolve.mutators.guards import Guards, frozen_in_vain
+from evolve.mutators.guards import Guards, unmatched_frozen
 from evolve.mutators.llm import LlmMutator
 from evolve.mutators.queue import QueueMutator, read_queue
 from evolve.proof import forecast, statistics
@@ -283,7 +283,7 @@ def _is_free(contract: Contract) -> bool:
 def _warnings(workspace: Workspace, sizes: Sizes) -> list[str]:
     contract, found = workspace.contract, list(workspace.seeds.notes)
     found += [*model_warnings(contract), *prompt_warnings(contract, bool(workspace.policy.prompt))]
-    found += frozen_in_vain(workspace)
+    found += unmatched_frozen(workspace)
     if edit := pending_edit(workspace.layout, workspace.policy):
         found.append(f"{edit.path} has been edited. The next new run starts from the edit.")
     if sizes.rollouts < (fewest := sizes.fewest_rollouts(noiseless=False)):

@@ -10,7 +10,7 @@ from evolve.common.files import MAX_LINES_FILE_BYTES, read_text, write_atomicall
 from evolve.common.schema import suggest
 from evolve.datasets.cases import as_text
 from evolve.datasets.columns import column_key
-from evolve.datasets.rows import Row
+from evolve.datasets.rows import TableRow
 from evolve.datasets.seed import Seed
 from evolve.datasets.split import USES_OF_A_LABEL
 from evolve.diagnosis.catalogue import catalogue_of
@@ -29,11 +29,11 @@ class Correction(NamedTuple):
     where: str
 
 
-def is_suspects_table(rows: Sequence[Row]) -> bool:
+def is_suspects_table(rows: Sequence[TableRow]) -> bool:
     return bool(rows) and set(SUSPECT_COLUMNS) <= set(map(column_key, rows[0].cells))
 
 
-def read_suspects(rows: Sequence[Row], workspace: Workspace) -> Iterator[Correction]:
+def read_suspects(rows: Sequence[TableRow], workspace: Workspace) -> Iterator[Correction]:
     """Read a suspects.csv.
 
     Rows are matched by id, since their text may be only part of the case.

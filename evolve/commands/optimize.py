@@ -20,7 +20,7 @@ from evolve.common.errors import InputError
 from evolve.common.files import digest, write_atomically
 from evolve.datasets.cases import as_text, read_cases
 from evolve.datasets.columns import INPUTS, Columns, Remedies, column_key
-from evolve.datasets.rows import Row, plain, read_rows, rows_of
+from evolve.datasets.rows import TableRow, plain, read_rows, rows_of
 from evolve.datasets.seed import Seed, likeness
 from evolve.datasets.split import Split, labels_among, split_cases
 from evolve.models.servers import NAME_A_MODEL, fault_in_model_name
@@ -155,7 +155,7 @@ def _cases(data: Any, needs_answer: bool) -> tuple[list[Seed], dict[str, Case]]:
     return named, cases
 
 
-def _by_columns(rows: list[Row], origin: str, needs_answer: bool) -> list[Seed]:
+def _by_columns(rows: list[TableRow], origin: str, needs_answer: bool) -> list[Seed]:
     """The cases as seeds, or an empty list if no column is clearly the input."""
     if needs_answer:
         return read_cases(rows, origin, Columns(), _REMEDIES, needs_answer=True).seeds

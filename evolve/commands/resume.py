@@ -11,7 +11,7 @@ from evolve.events.records import Event, RunStarted
 from evolve.experiments.base import PairedExperiment
 from evolve.proof.plans import Sizes, sizes_of
 from evolve.store.history import History
-from evolve.store.ledger import LedgerError, Row, discarded_among
+from evolve.store.ledger import LedgerError, LedgerRow, discarded_among
 from evolve.store.run import Run
 from evolve.workspace.contract import BudgetLimits, Promotion
 from evolve.workspace.epoch import without
@@ -88,7 +88,7 @@ def _differences(started: RunStarted, fresh: RunStarted) -> list[str]:
 
 
 def resumption(run: Run, fresh: RunStarted) -> tuple[records.Resumed, str]:
-    """The row that resumes a run under the present contract, and what to tell the operator."""
+    """The row that resumes a run under the present contract, and what to tell the user."""
     started, said = run.started, f"Resuming run {run.id}."
     if started.contract == fresh.contract:
         return records.Resumed(), said
@@ -102,7 +102,7 @@ def resumption(run: Run, fresh: RunStarted) -> tuple[records.Resumed, str]:
     return records.Resumed(contract=fresh.contract, settings=settings, prose=fresh.prose), said
 
 
-def under_its_rules(workspace: Workspace, run: Run) -> Workspace:
+def with_original_rules(workspace: Workspace, run: Run) -> Workspace:
     """The workspace with the `baseline` and `promotion` that the run began with.
 
     Otherwise a test that is going badly could be eased, and so get a second chance.
@@ -127,7 +127,7 @@ def first_sizes(workspace: Workspace, run: Run) -> Sizes | None:
     return sizes_of(replace(workspace, contract=contract.model_copy(update=then)))
 
 
-def replay(experiment: PairedExperiment, rows: list[Row]) -> list[Event]:
+def replay(experiment: PairedExperiment, rows: list[LedgerRow]) -> list[Event]:
     """Rebuild the state. Returns the events that settle the work which the stop cut short."""
     void = discarded_among(rows)
     for row in rows:

@@ -10,6 +10,11 @@ from functools import partial
 
 from evolve.commands.check import caveats, open_mutator, require_runnable
 from evolve.commands.first_calls import try_models
+from evolve.commands.model_overrides import (
+    paid_workspace,
+    require_approval_and_keys,
+    workspace_per_side,
+)
 from evolve.commands.operations import find_subject, settle_first
 from evolve.commands.priority import priority_seeds
 from evolve.commands.resume import (
@@ -18,9 +23,8 @@ from evolve.commands.resume import (
     resumption,
     reusable_baseline,
     run_to_resume,
-    under_its_rules,
+    with_original_rules,
 )
-from evolve.commands.stand_ins import as_each_side, as_paid, require_leave
 from evolve.common.errors import EvolveError, InputError
 from evolve.common.files import digest
 from evolve.common.schema import suggest
@@ -33,17 +37,17 @@ from evolve.events.records import ArmName, RunStarted
 from evolve.experiments.base import PairedExperiment
 from evolve.experiments.compare import Compare
 from evolve.experiments.controls import Never, Random
-from evolve.experiments.intake import Intake
+from evolve.experiments.mutator_client import MutatorClient
 from evolve.experiments.past import Past, failed_looks, load_past, searches_before
 from evolve.experiments.proposing import ProposingExperiment
 from evolve.experiments.replicate import Measure, Replicate
 from evolve.experiments.search import Search
-from evolve.experiments.setup import Setup
+from evolve.experiments.setup import ExperimentSetup
 from evolve.experiments.trim.dry_run import carried_over, dry_run_before
 from evolve.experiments.trim.experiment import Trim
 from evolve.measuring.auditors.base import Auditor
 from evolve.measuring.auditors.function import AuditFunction
-from evolve.measuring.measure import Instrument, open_auditor
+from evolve.measuring.measure import RolloutRunner, open_auditor
 from evolve.mutators.base import ProposeFunction
 from evolve.policy import load_policy
 from evolve.store.history import History, load_history
@@ -79,7 +83,7 @@ OTHER_VALUES = (
 
 
 @dataclass(frozen=True)
-class Request:
+class RunRequest:
     """What to run. `seed` and `replicate` default to those of the run that is being resumed."""
 
     arms: list[ArmName]
@@ -95,7 +99,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Hooks:
+class RunCallbacks:
     """How a run reports to its caller.
 
     `checked` is called before approval. The run counts as finished once `deliver` has returned.
@@ -115,12 +119,12 @@ def arms_named(name: str) -> list[ArmName]:
     raise InputError("arm", f"there is no arm `{name}`", suggest(name, [*every, "all"]))
 
 
-def execute(workspace: Workspace, request: Request, hooks: Hooks) -> Run:
+def execute(workspace: Workspace, request: RunRequest, hooks: RunCallbacks) -> Run:
     layout = workspace.layout
     require_runnable(workspace, request.arms, request.replicate, request.audit, request.propose)
     watch = Watch(workspace)
     hooks.checked()
-    require_leave(workspace, request.inquiry, request.approval)
+    require_approval_and_keys(workspace, request.inquiry, request.approval)
     ledger = Ledger(layout, workspace.masker, hooks.notify)
     with sole_writer(layout), shielding(), closing(ledger):
         identity = AuditIdentity(request.audit) if request.audit else None
@@ -128,7 +132,7 @@ def execute(workspace: Workspace, request: Request, hooks: Hooks) -> Run:
             restarts = Counter[str]()
             while True:
                 try:
-                    return _Session(workspace, request, hooks, ledger, watch, identity).run()
+                    return _RunSession(workspace, request, hooks, ledger, watch, identity).run()
                 except AuditEdited as edit:
                     if not edit.restored:
                         raise
@@ -141,12 +145,12 @@ def execute(workspace: Workspace, request: Request, hooks: Hooks) -> Run:
                 identity.note_run()
 
 
-class _Session:
+class _RunSession:
     def __init__(
         self,
         workspace: Workspace,
-        request: Request,
-        hooks: Hooks,
+        request: RunRequest,
+        hooks: RunCallbacks,
         ledger: Ledger,
         watch: Watch,
         identity: AuditIdentity | None,
@@ -182,8 +186,8 @@ class _Session:
         compared = fresh.model_copy(update={"audit_settings": {}}) if request.same_audit else fresh
         self.resumed, self.abandoned = run_to_resume(history, compared, asked, request.new)
         # An edit of the prompt file waits for the end of a run that is being resumed.
-        only_asks = request.inquiry and request.inquiry.sides
-        if not self.resumed and not only_asks and (edit := pick_up(workspace.layout)):
+        is_read_only = request.inquiry and request.inquiry.sides
+        if not self.resumed and not is_read_only and (edit := pick_up(workspace.layout)):
             hooks.notify(edit.in_words)
             fresh = fresh.model_copy(update={"policy": load_policy(workspace.layout.policies)})
         if "gate" in request.arms and not self.resumed:
@@ -195,7 +199,7 @@ class _Session:
             if resumed.epoch not in (epoch, self.source_epoch) and not request.same_audit:
                 warnings.warn(OTHER_VALUES.format(run=resumed.id), stacklevel=4)
             self.started, run, epoch = resumed.started, resumed.id, resumed.epoch
-            self.workspace = under_its_rules(workspace, resumed)
+            self.workspace = with_original_rules(workspace, resumed)
             self.resuming = resumption(resumed, fresh)
         self.subject = None
         if request.subject:
@@ -212,7 +216,7 @@ class _Session:
             holdout = [seed.id for seed in workspace.seeds.holdout]
             past = load_past(self.history, recorder.run, self.started, recorder.epoch, holdout)
         recorder.check_for_edits(now=True)
-        for side in as_each_side(workspace, self.started.inquiry) if arms else ():
+        for side in workspace_per_side(workspace, self.started.inquiry) if arms else ():
             try_models(side, proposing=bool({"gate", "random"} & set(arms)))
         if arms and workspace.contract.audit.executor == "ray":
             self.hooks.notify("Starting the evaluation on Ray.")
@@ -251,8 +255,8 @@ class _Session:
 
     def _run_arm(self, name: ArmName, auditor: Auditor, past: Past) -> None:
         recorder, started = self.recorder, self.started
-        workspace, inquiry = as_paid(self.workspace, started.inquiry), started.inquiry
-        setup = Setup(
+        workspace, inquiry = paid_workspace(self.workspace, started.inquiry), started.inquiry
+        setup = ExperimentSetup(
             arm=name,
             workspace=workspace,
             epoch=recorder.epoch,
@@ -287,12 +291,10 @@ class _Session:
             mutator = open_mutator(workspace, self.request.propose, random.Random(setup.rng))
             revised = any(isinstance(e, records.Resumed) and e.contract for e in events)
             revised |= bool(self.resumed and self.resumed.revised)
-            experiment.proposer = Intake(experiment, mutator, revised)
-        instrument = Instrument(
-            workspace, auditor, setup.epoch, f"{recorder.run}-{name}", setup.rng
-        )
+            experiment.proposer = MutatorClient(experiment, mutator, revised)
+        runner = RolloutRunner(workspace, auditor, setup.epoch, f"{recorder.run}-{name}", setup.rng)
         recorder.observe = partial(self.hooks.observe, experiment)
-        scheduler = Scheduler(experiment, recorder, instrument)
+        scheduler = Scheduler(experiment, recorder, runner)
         try:
             run_to_the_end(experiment, scheduler, recorder)
         except (EvolveError, OSError, KeyboardInterrupt):

@@ -14,7 +14,7 @@ from evolve.common.schema import parse
 from evolve.datasets.answers import Scorer, likely_scorer
 from evolve.datasets.cases import Cases, answers_of, read_cases
 from evolve.datasets.columns import INPUTS, Columns, Remedies, column_key, is_bookkeeping
-from evolve.datasets.rows import Row, read_rows
+from evolve.datasets.rows import TableRow, read_rows
 from evolve.datasets.seed import Seed
 from evolve.datasets.split import Split, labels_among, split_cases
 from evolve.models.servers import NAME_A_MODEL, fault_in_model_name, server_of
@@ -49,7 +49,7 @@ _COMMENTS = {
 
 
 @dataclass(frozen=True)
-class Wishes:
+class InitOptions:
     """The options of `evolve init`. What is None follows from the data."""
 
     model: str
@@ -73,14 +73,14 @@ class Started:
     notes: list[str]
 
 
-def start_workspace(root: Path, prompt_file: Path, data: Path, wishes: Wishes) -> Started:
+def start_workspace(root: Path, prompt_file: Path, data: Path, options: InitOptions) -> Started:
     """Create the workspace. On bad input nothing is written."""
-    _check_models(wishes)
+    _check_models(options)
     outline, rows = read_outline(prompt_file), read_rows(data)
     if name := Masker().found_in(outline.text):
         remedy = "Remove it: prompts are stored in the ledger and sent to models."
         raise InputError(prompt_file, f"it holds the value of {name}", remedy)
-    cases, keys = _read(rows, data, outline.text, wishes)
+    cases, keys = _read(rows, data, outline.text, options)
     audit = parse(DatasetAudit, keys, "init")
     for seed in cases.seeds:
         audit.check_seed(seed)
@@ -91,7 +91,7 @@ def start_workspace(root: Path, prompt_file: Path, data: Path, wishes: Wishes) -
         cause = f"{sum(counts.values())} different cases are too few to split"
         raise InputError(data, cause, f"Give at least {FEWEST_CASES}, and better 100 or more.")
     graded = audit.needs_judge(Seeds(tuple(cases.seeds), ()))
-    settings = _settings(keys, wishes, outline, split, counts["search"], graded)
+    settings = _settings(keys, options, outline, split, counts["search"], graded)
     contract = parse(Contract, settings, "init")
     files = {Path("program.md"): program_text(settings, PROSE), Path("state/rubric.yaml"): RUBRIC}
     files |= seed_files(split)
@@ -128,25 +128,29 @@ def _yaml(value: object) -> str:
     return json.dumps(value, ensure_ascii=not str(value).isprintable())
 
 
-def _check_models(wishes: Wishes) -> None:
-    proposer = None if wishes.mutator in ("demos", "llm") else wishes.mutator
+def _check_models(options: InitOptions) -> None:
+    proposer = None if options.mutator in ("demos", "llm") else options.mutator
     for flag, name in (
-        ("--model", wishes.model),
+        ("--model", options.model),
         ("--mutator", proposer),
-        ("--judge", wishes.judge),
+        ("--judge", options.judge),
     ):
         if name is not None and (fault := fault_in_model_name(name)):
             raise InputError(flag, fault, NAME_A_MODEL)
 
 
-def _read(rows: list[Row], data: Path, prompt: str, wishes: Wishes) -> tuple[Cases, dict[str, Any]]:
+def _read(
+    rows: list[TableRow], data: Path, prompt: str, options: InitOptions
+) -> tuple[Cases, dict[str, Any]]:
     """The cases, and the keys of the audit that suits them."""
-    scorer = wishes.scorer or ("pattern" if wishes.pattern else "rubric" if wishes.rubric else None)
+    scorer = options.scorer or (
+        "pattern" if options.pattern else "rubric" if options.rubric else None
+    )
     keys: dict[str, Any] = {"kind": "dataset", "scorer": scorer or "exact"}
-    keys |= {k: v for k, v in (("pattern", wishes.pattern), ("rubric", wishes.rubric)) if v}
+    keys |= {k: v for k, v in (("pattern", options.pattern), ("rubric", options.rubric)) if v}
     needs_answer = parse(DatasetAudit, keys, "init").needs_answer
     written = {syntax: variables(prompt, syntax) for syntax in get_args(Syntax)}
-    given = replace(wishes.columns, variables=tuple(n for ns in written.values() for n in ns))
+    given = replace(options.columns, variables=tuple(n for ns in written.values() for n in ns))
     cases = read_cases(
         rows, str(data), given, Remedies(), needs_answer=needs_answer, insist_on=given
     )
@@ -167,30 +171,37 @@ def _read(rows: list[Row], data: Path, prompt: str, wishes: Wishes) -> tuple[Cas
 
 
 def _settings(
-    keys: dict[str, Any], wishes: Wishes, outline: Outline, split: Split, seeds: int, graded: bool
+    keys: dict[str, Any],
+    options: InitOptions,
+    outline: Outline,
+    split: Split,
+    seeds: int,
+    graded: bool,
 ) -> dict[str, Any]:
     kinds = ["demos"] * bool(split.examples)
-    if wishes.mutator == "demos" and not kinds:
+    if options.mutator == "demos" and not kinds:
         remedy = "Name a model that writes changes."
         raise InputError("--mutator", "the data has no answers to make examples of", remedy)
-    models = {"target": wishes.model}
-    if wishes.mutator not in (None, "demos") or not kinds:
+    models = {"target": options.model}
+    if options.mutator not in (None, "demos") or not kinds:
         kinds.append("llm")
-        models["mutator"] = wishes.model if wishes.mutator in (None, "llm") else str(wishes.mutator)
-    if graded or wishes.judge:
-        models["judge"] = wishes.judge or models.get("mutator", wishes.model)
+        models["mutator"] = (
+            options.model if options.mutator in (None, "llm") else str(options.mutator)
+        )
+    if graded or options.judge:
+        models["judge"] = options.judge or models.get("mutator", options.model)
     free = [name for name in models.values() if (s := server_of(name)) and s.is_this_computer]
-    local = _runs_here(wishes.model)
+    local = _runs_here(options.model)
     # Calls to a server that takes one at a time would only queue, and push each other's prompts
     # out of its cache.
     audit = keys | {"concurrency": 1 if local else 8}
     audit |= (
-        {"worst_usd": 0} if {wishes.model, models.get("judge", wishes.model)} <= {*free} else {}
+        {"worst_usd": 0} if {options.model, models.get("judge", options.model)} <= {*free} else {}
     )
     cases = [*split.examples, *split.search]
     labels = len(labels_among(cases))
     longest = max((len(answer) for seed in cases for answer in answers_of(seed)), default=0)
-    tokens = wishes.max_tokens or max(LOCAL_TOKENS if local else HOSTED_TOKENS, longest)
+    tokens = options.max_tokens or max(LOCAL_TOKENS if local else HOSTED_TOKENS, longest)
     wanted = ROLLOUTS_A_LABEL * labels + 500 if labels else ROLLOUTS[1] // 2
     suited = round(min(max(min(ROLLOUTS_A_SEED * seeds, wanted), ROLLOUTS[0]), ROLLOUTS[1]), -2)
     return {
@@ -200,7 +211,7 @@ def _settings(
         **({"prices": {name: {"input": 0, "output": 0} for name in free}} if free else {}),
         "sampling": {"target": {"temperature": 0, "max_tokens": tokens}},
         "mutator": {"kind": kinds if kinds[1:] else kinds[0], "surfaces": ["prompt"]},
-        "budget": {"rollouts": wishes.rollouts or suited},
+        "budget": {"rollouts": options.rollouts or suited},
         "caps": caps_with_demos(outline, split.examples, labels, "llm" in kinds).model_dump(),
     }
 

@@ -25,7 +25,7 @@ from evolve.datasets.columns import (
     holds_assertions,
     named,
 )
-from evolve.datasets.rows import Row, is_blank, plain
+from evolve.datasets.rows import TableRow, is_blank, plain
 from evolve.datasets.seed import Seed, likeness
 
 Turn = dict[str, str]
@@ -48,7 +48,7 @@ class Cases:
 
 
 def read_cases(
-    rows: Sequence[Row],
+    rows: Sequence[TableRow],
     origin: str,
     given: Columns,
     remedies: Remedies,
@@ -57,7 +57,7 @@ def read_cases(
     insist_on: Columns | None = None,
 ) -> Cases:
     """A given column that this file lacks is looked for anew, unless it is in `insist_on`."""
-    rows = [Row(where, _unwrapped(cells)) for where, cells in rows]
+    rows = [TableRow(where, _unwrapped(cells)) for where, cells in rows]
     found = list(dict.fromkeys(name for row in rows for name in row.cells))
     firm = (insist_on.input or "", insist_on.expected or "") if insist_on else ()
     keys = {column_key(name) for name in (*found, *firm)}
@@ -123,7 +123,7 @@ def _unwrapped(cells: dict[Any, Any]) -> dict[str, Any]:
     return flat
 
 
-def _read_row(row: Row, columns: Columns, graded: list[str]) -> tuple[str, dict[str, Any]]:
+def _read_row(row: TableRow, columns: Columns, graded: list[str]) -> tuple[str, dict[str, Any]]:
     cells, taken = row.cells, (columns.input, columns.expected, *graded)
     others = {n: cell for n, cell in cells.items() if n not in taken and column_key(n) != "id"}
     metadata: dict[str, Any] = plain(others) if others else {}
@@ -205,7 +205,7 @@ def _skipped(before: Sequence[Any], after: Sequence[Any], why: str) -> list[str]
     return [f"Rows left out for having {why}: {len(before) - len(after):,}. The first is {first}."]
 
 
-def _seeds(read: list[tuple[Row, str, dict[str, Any]]], found: list[str]) -> list[Seed]:
+def _seeds(read: list[tuple[TableRow, str, dict[str, Any]]], found: list[str]) -> list[Seed]:
     """Without an id of its own a case is named by its content, so that order does not matter."""
     column = next((name for name in found if column_key(name) == "id"), "")
     own = [unicodedata.normalize("NFC", as_text(row.cells.get(column))) for row, _, _ in read]

@@ -22,12 +22,12 @@ SAMPLE_ROWS, SAMPLE_CHARS, MOST_TITLE_ROWS = 30, 200_000, 5
 _STATED_DELIMITER = re.compile(r"sep=([,;\t|])(?=\n)", re.IGNORECASE)
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     where: str
     cells: dict[str, Any]
 
 
-def read_rows(path: Path) -> list[Row]:
+def read_rows(path: Path) -> list[TableRow]:
     """At least one row, and none that is empty."""
     match path.suffix.lower():
         case ".csv" | ".tsv":
@@ -40,7 +40,7 @@ def read_rows(path: Path) -> list[Row]:
     raise InputError(path, "this kind of file cannot be read", remedy)
 
 
-def rows_of(records: Iterable[tuple[str, Any]], origin: str | Path) -> list[Row]:
+def rows_of(records: Iterable[tuple[str, Any]], origin: str | Path) -> list[TableRow]:
     rows = list(islice(_filled(records), MAX_SEEDS + 1))
     if len(rows) > MAX_SEEDS:
         raise InputError(origin, f"over {MAX_SEEDS:,} rows", "Keep a random sample of them.")
@@ -115,13 +115,13 @@ def _plain_value(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
-def _filled(records: Iterable[tuple[str, Any]]) -> Iterator[Row]:
+def _filled(records: Iterable[tuple[str, Any]]) -> Iterator[TableRow]:
     for where, record in records:
         if not isinstance(record, dict):
             cause = f"expected a mapping, found {record!r:.60}"
             raise InputError(where, cause, 'Write each case as {"input": ..., "expected": ...}.')
         if not all(map(is_blank, record.values())):
-            yield Row(where, record)
+            yield TableRow(where, record)
 
 
 def _quoted(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[str]]]:

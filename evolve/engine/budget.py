@@ -109,7 +109,7 @@ class Budget:
             count = min(count, math.floor(self.usd_unreserved / self.worst + 1e-9))
         return max(count, 0)
 
-    def outlook(self) -> tuple[int, str]:
+    def remaining(self) -> tuple[int, str]:
         """Rollouts that are likely still to fit, and the budget that binds."""
         fits = {"rollouts": float(self.limits.rollouts - self.rollouts)}
         if self.limits.usd:

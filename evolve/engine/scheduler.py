@@ -10,12 +10,12 @@ from evolve.common.errors import EvolveError
 from evolve.engine.dispatch import Dispatcher, Work
 from evolve.engine.experiment import Experiment
 from evolve.engine.outages import backoff
-from evolve.engine.outages.breaker import CircuitBreaker, State
+from evolve.engine.outages.breaker import BreakerState, CircuitBreaker
 from evolve.engine.outages.mutator_watch import MutatorWatch
 from evolve.engine.recorder import Recorder
 from evolve.events import records
 from evolve.events.records import Event, Rollout, Unstarted
-from evolve.measuring.measure import Instrument, Order
+from evolve.measuring.measure import Order, RolloutRunner
 from evolve.mutators.base import Offer
 
 MOST_IDLE_TURNS = 4
@@ -31,10 +31,10 @@ class Drawn(NamedTuple):
 
 
 class Scheduler:
-    def __init__(self, experiment: Experiment, recorder: Recorder, instrument: Instrument) -> None:
-        self._experiment, self._recorder, self._instrument = experiment, recorder, instrument
+    def __init__(self, experiment: Experiment, recorder: Recorder, runner: RolloutRunner) -> None:
+        self._experiment, self._recorder, self._runner = experiment, recorder, runner
         self._dispatcher = Dispatcher[Drawn | Offer](
-            experiment.budget, self._receive, recorder.ledger.sync, instrument.auditor.inline
+            experiment.budget, self._receive, recorder.ledger.sync, runner.auditor.inline
         )
         self._breaker, self._mutator = CircuitBreaker(experiment), MutatorWatch(experiment)
         self._check_numbers, self._check_runs = count(), False
@@ -85,7 +85,7 @@ class Scheduler:
     def stop(self) -> None:
         """Keep each rollout that has finished, and write off the rest."""
         try:
-            self._dispatcher.collect_the_last(wait=self._instrument.auditor.stop())
+            self._dispatcher.collect_the_last(wait=self._runner.auditor.stop())
         finally:
             self._record(self._breaker.stop())
         if lost := self._experiment.budget.running:
@@ -101,7 +101,7 @@ class Scheduler:
             return
         if breaker.wants_a_check and not self._check_runs:
             dispatcher.fill(self._check, min(dispatcher.busy + 1, budget.slots))
-        if breaker.state is State.CLOSED:
+        if breaker.state is BreakerState.CLOSED:
             dispatcher.fill(self._next_work, breaker.concurrency.slots)
         if not dispatcher.busy and budget.running:
             self._record(breaker.idle(can_check=budget.startable() > 0))
@@ -134,7 +134,7 @@ class Scheduler:
             self._recorder.record(event)
 
     def _next_work(self, affordable: int) -> Work[Drawn | Offer] | None:
-        batch = self._breaker.concurrency.batch(self._instrument.auditor.batch)
+        batch = self._breaker.concurrency.batch(self._runner.auditor.batch)
         orders = self._experiment.orders(min(batch, affordable))
         return self._work(orders) if orders else None
 
@@ -144,7 +144,7 @@ class Scheduler:
         return self._work([checks[next(self._check_numbers) % len(checks)]])
 
     def _work(self, orders: list[Order]) -> Work[Drawn | Offer]:
-        measure = partial(self._instrument.measure, orders, self._experiment.budget.launched)
+        measure = partial(self._runner.measure, orders, self._experiment.budget.launched)
         began = self._breaker.results
         return Work(
             lambda: (Drawn(result, began) for result in measure()),

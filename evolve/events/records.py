@@ -170,7 +170,7 @@ class Noise(Record):
 
 
 class Side(Record):
-    """A policy as the operator named it, and by role any models in place of the contract's."""
+    """A policy as the user named it, and by role any models in place of the contract's."""
 
     name: str
     policy: Policy
@@ -503,7 +503,7 @@ class Unsettled(Record):
 
 
 class Settled(Record):
-    """The operator chose to leave the section as it stands."""
+    """The user chose to leave the section as it stands."""
 
     type: Literal["settled"] = "settled"
     id: str

@@ -12,7 +12,7 @@ from evolve.events import changes, records
 from evolve.events.records import Changed, Decision, Event, Member, Rollout, TrialOpened
 from evolve.experiments.observations import Observations
 from evolve.experiments.proposals import Proposals
-from evolve.experiments.setup import Setup
+from evolve.experiments.setup import ExperimentSetup
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import Order
 from evolve.policy import Policy
@@ -29,7 +29,7 @@ Placed = Rollout | records.Void | records.Unstarted
 MOST_MISSING = 1 / 5
 
 
-class Trial(NamedTuple):
+class OpenTrial(NamedTuple):
     opened: TrialOpened
     pairs: Comparison
 
@@ -44,7 +44,7 @@ class PairedExperiment(Experiment):
     # Whether its changes reach the policy files.
     live = False
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: ExperimentSetup) -> None:
         super().__init__(setup.workspace, setup.start)
         self.setup, self.sizes, self.rng = setup, setup.sizes, random.Random(f"{setup.rng} 0")
         self.proposals, self.seen = Proposals(), Observations(self.objective)
@@ -52,7 +52,7 @@ class PairedExperiment(Experiment):
         self.changes: list[Changed] = []
         self.baseline_block = Block(list(range(setup.sizes.baseline)))
         self.baseline: records.Baseline | None = None
-        self.trial: Trial | None = None
+        self.trial: OpenTrial | None = None
         self.verdicts: list[records.TrialClosed] = []
         self.tests: list[Evidence] = []
         self.proven: list[str] = []
@@ -85,7 +85,7 @@ class PairedExperiment(Experiment):
             case TrialOpened():
                 self._void_in_test, sides = 0, self.sides(event.ids)
                 pairs = self._comparison(event.plan, *sides, event.trial, tuple(event.ids))
-                self.trial = Trial(event, pairs)
+                self.trial = OpenTrial(event, pairs)
             case records.TrialClosed():
                 self._close(event)
             case Changed():
@@ -150,7 +150,7 @@ class PairedExperiment(Experiment):
         if not (self.budget.stalled or self.overdrawn) or (self.trial and block.decided):
             return None
         return (
-            f"An outage has left too little of `budget.{self.budget.outlook()[1]}` to finish "
+            f"An outage has left too little of `budget.{self.budget.remaining()[1]}` to finish "
             f"the {what}, which needs {block.unstarted:,} more calls. Raise it and run again. "
             f"If you run again without raising it, the {what} is decided on the scores that "
             "it has."
@@ -174,7 +174,7 @@ class PairedExperiment(Experiment):
     @property
     def room(self) -> int:
         """Rollouts that may still start, with those of the last checks set aside."""
-        return self.budget.outlook()[0] - self._set_aside()
+        return self.budget.remaining()[0] - self._set_aside()
 
     @property
     def overdrawn(self) -> bool:
@@ -193,7 +193,7 @@ class PairedExperiment(Experiment):
         return 0
 
     def _out_of_budget(self) -> records.SearchEnded:
-        binding = self.budget.outlook()[1]
+        binding = self.budget.remaining()[1]
         reason = f"`budget.{binding}` has no room for another test."
         return records.SearchEnded(reason=reason, cause="budget")
 
@@ -226,7 +226,7 @@ class PairedExperiment(Experiment):
 
     def last_look(self) -> records.HoldoutOpened:
         """Open a holdout test of the champion against the starting policy."""
-        left, seeds = self.budget.outlook()[0], self.setup.holdout
+        left, seeds = self.budget.remaining()[0], self.setup.holdout
         # Budget that was left unused goes to the holdout, up to twice its share.
         wanted = self.sizes.holdout_pairs(2 * (self.budget.rollouts + left), self.noiseless)
         pairs = min(left // 2, max(wanted, len(seeds)))
@@ -257,7 +257,7 @@ class PairedExperiment(Experiment):
         opened, pairs = self.trial
         decision = pairs.decision()
         if not decision and not pairs.running and (self.overdrawn or self.budget.stalled):
-            binding = self.budget.outlook()[1]
+            binding = self.budget.remaining()[1]
             reason = f"`budget.{binding}` ran out before the test could decide."
             decision = TESTS[pairs.plan.rule].cut_short(pairs.evidence(), reason)
         if decision:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from evolve.events import records
 from evolve.events.records import Event, SearchEnded, TrialOpened
 from evolve.experiments.base import PairedExperiment
-from evolve.experiments.setup import Setup
+from evolve.experiments.setup import ExperimentSetup
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import Order
 from evolve.policy import Policy
@@ -36,7 +36,7 @@ class PacedComparison(Comparison):
 class Compare(PairedExperiment):
     """The experiment of `evolve compare`. It has no baseline, and no reserve for the holdout."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: ExperimentSetup) -> None:
         super().__init__(setup)
         self.baseline_block = Block([])
 

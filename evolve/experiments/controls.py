@@ -11,7 +11,7 @@ from evolve.events import records
 from evolve.events.records import Event, Member, Rollout, Screened, SearchEnded
 from evolve.experiments.base import PairedExperiment
 from evolve.experiments.proposing import ProposingExperiment
-from evolve.experiments.setup import Setup
+from evolve.experiments.setup import ExperimentSetup
 from evolve.policy import Policy
 from evolve.proof import statistics
 from evolve.proof.final_test import FINAL
@@ -68,7 +68,7 @@ class Never(PairedExperiment):
 class Random(ProposingExperiment):
     """Measures each proposal, or each set of them as they come, then lets a coin decide."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: ExperimentSetup) -> None:
         super().__init__(setup)
         self._latest = defaultdict[str, dict[str, Rollout]](dict)
         self._pairs = self.sizes.replicate * self.sizes.replicates
@@ -123,7 +123,7 @@ class Random(ProposingExperiment):
             yield self._out_of_proposals()
 
     def _set_aside(self) -> int:
-        whole = self.budget.rollouts + self.budget.outlook()[0]
+        whole = self.budget.rollouts + self.budget.remaining()[0]
         return 2 * self.sizes.holdout_pairs(whole, self.noiseless)
 
     @property

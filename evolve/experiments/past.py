@@ -29,7 +29,7 @@ _AFTER_A_TEST = {
 
 
 @dataclass(frozen=True)
-class Legacy:
+class CarryOver:
     """What the last search hands on: its undecided proposals, and its `parent` among them.
 
     `rollouts` are those of its pooled screen, if they measured this very champion in this way.
@@ -55,7 +55,7 @@ class Past:
     attempts: Sequence[Attempt] = ()
     looks: int = 0
     looked_at: frozenset[str] = frozenset()
-    legacy: Legacy = field(default_factory=Legacy)
+    carry_over: CarryOver = field(default_factory=CarryOver)
 
 
 def searches_before(history: History, run: str) -> list[Run]:
@@ -86,7 +86,7 @@ def load_past(
         [_attempt(each, each.mutation) for each in latest[-ATTEMPTS_SHOWN:] if each.mutation],
         started.looks,
         failed_looks(searches, holdout)[1],
-        _legacy(history, same_goal[-1], started.policy, epoch) if same_goal else Legacy(),
+        _carry_over(history, same_goal[-1], started.policy, epoch) if same_goal else CarryOver(),
     )
 
 
@@ -110,7 +110,7 @@ def _attempt(proposal: Proposal, mutation: Mutation) -> Attempt:
     return Attempt(mutation, status, reason, seen.gain, seen.rollouts)
 
 
-def _legacy(history: History, last: Run, champion: Policy, epoch: str) -> Legacy:
+def _carry_over(history: History, last: Run, champion: Policy, epoch: str) -> CarryOver:
     """What the last search hands on. A rewrite of a section that has changed since is left out."""
     found, then = _latest(history, [last]).values(), last.started.policy
     proposals = [each.proposed for each in found if each.status in OPEN and each.proposed]
@@ -129,4 +129,4 @@ def _legacy(history: History, last: Run, champion: Policy, epoch: str) -> Legacy
     pooled = proposals and same and moves and moves[-1].screen == "pooled"
     rollouts = list(history.rollouts(last.id, "gate", "screen")) if pooled else []
     estimates = {each.id: each.estimate for each in found if each.estimate}
-    return Legacy(proposals, parent, estimates, rollouts, pairs)
+    return CarryOver(proposals, parent, estimates, rollouts, pairs)

@@ -33,7 +33,7 @@ FEWEST_SINGLE_TESTS, WORTH_A_FURTHER_TEST = 3, 0.8
 REFORECAST = (16, 0.05)
 
 
-class Proving:
+class FinalTestPlanner:
     """Reserves budget for the final test, and opens it.
 
     `pairs` are reserved for the `forecast` candidate. It is `over` after the last test.
@@ -49,7 +49,7 @@ class Proving:
     def _pairs_to_save(self) -> int:
         """Enough for the forecast gain, within the test's share of the budget."""
         experiment, budget = self._experiment, self._experiment.budget
-        whole, seeds = (budget.rollouts + budget.outlook()[0]) / 2, len(self._setup.holdout)
+        whole, seeds = (budget.rollouts + budget.remaining()[0]) / 2, len(self._setup.holdout)
         fewest = self._sizes.fewest_pairs(seeds, experiment.noiseless)
         level = NORMAL.inv_cdf(1 - self._alpha) - self._sizes.level + TUNING.test_z
         wanted = (level / max(self._net(self.forecast).z(1), 1e-3)) ** 2
@@ -59,7 +59,7 @@ class Proving:
         hopeless = wanted > TUNING.out_of_reach * TEST_SHARE * whole
         pairs = min(max(wanted, least), (TUNING.share_if_weak if hopeless else TEST_SHARE) * whole)
         pairs = max(
-            pairs, min(self._setup.past.legacy.pairs_needed, SETTLING_SHARE * whole), fewest
+            pairs, min(self._setup.past.carry_over.pairs_needed, SETTLING_SHARE * whole), fewest
         )
         pairs = min(pairs, self._most_pairs)
         if self._single:
@@ -77,7 +77,7 @@ class Proving:
         if not self._single:
             return 0
         experiment, budget = self._experiment, self._experiment.budget
-        whole = budget.rollouts + budget.outlook()[0]
+        whole = budget.rollouts + budget.remaining()[0]
         return 2 * self._sizes.holdout_pairs(whole, experiment.noiseless)
 
     def follow(self, screen: Screen, at_once: bool) -> None:
@@ -132,7 +132,7 @@ class Proving:
         )
         return found.model_copy(update=self._needs(pairs)) if pairs else found
 
-    def last_words(self, screen: Screen, unproved: Unproved | None) -> Iterator[Screened]:
+    def final_statuses(self, screen: Screen, unproved: Unproved | None) -> Iterator[Screened]:
         """The last status of each change still in play. The next run takes up the undecided."""
         experiment, leading = self._experiment, unproved.changes if unproved else []
         tested = {name for closed in experiment.verdicts for name in closed.ids}
@@ -258,7 +258,7 @@ class Proving:
         """The share of the budget to plan with: under 1 if money or time binds, since those are
         estimates.
         """
-        return 1.0 if self._experiment.budget.outlook()[1] == "rollouts" else 0.94
+        return 1.0 if self._experiment.budget.remaining()[1] == "rollouts" else 0.94
 
     @property
     def _alpha(self) -> float:

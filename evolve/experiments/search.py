@@ -13,8 +13,8 @@ import numpy as np
 from evolve.events import changes, records
 from evolve.events.records import Event, Member, Moved, Proposed, Rollout, Screened, SearchEnded
 from evolve.experiments.proposing import ProposingExperiment
-from evolve.experiments.proving import Proving
-from evolve.experiments.setup import Setup
+from evolve.experiments.proving import FinalTestPlanner
+from evolve.experiments.setup import ExperimentSetup
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import Order
 from evolve.mutators.guards import Guards
@@ -23,8 +23,8 @@ from evolve.search.edits import Edits
 from evolve.search.opening import Opening
 from evolve.search.pooled import Pooled
 from evolve.search.rounds import Rounds
-from evolve.search.screen import Ground, Outlook, Probe, Screen
-from evolve.search.table import Table
+from evolve.search.screen import Probe, Screen, SearchBudget, SearchState
+from evolve.search.table import RolloutTable
 from evolve.search.tuning import TUNING
 
 _SCREENS: dict[records.ScreenName, type[Screen]] = {"rounds": Rounds, "pooled": Pooled}
@@ -36,20 +36,20 @@ SHOWN_SEEDS = 32
 class Search(ProposingExperiment):
     live = True
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: ExperimentSetup) -> None:
         super().__init__(setup)
         self.edits = Edits(
             setup.start, self.contract.caps, self.contract.promotion.screen == "single"
         )
-        self.ground = Ground(
-            Table(setup.screened, self.objective, self.edits),
+        self.ground = SearchState(
+            RolloutTable(setup.screened, self.objective, self.edits),
             np.random.default_rng(self.rng.getrandbits(64)),
             self.budget.slots,
             self.contract.seeds_per_mix,
             setup.priority,
         )
         self.screen: Screen = Opening(self.ground)
-        self._proving = Proving(self)
+        self._planner = FinalTestPlanner(self)
         self._policy_of = lru_cache(64)(lambda mix: self.sides(mix)[1])
         self._moves: list[Moved] = []
         self._ever_taken: set[str] = set()
@@ -69,7 +69,7 @@ class Search(ProposingExperiment):
         if not self.search_ended:
             yield from self._climb()
         if self.search_ended and not self.trial and not self.holdout and not self.finding:
-            yield from self._proving.next_steps(self.screen)
+            yield from self._planner.next_steps(self.screen)
 
     def _climb(self) -> Iterator[Event]:
         """Let the screen move the parent, until it has nothing left to ask or to run."""
@@ -77,12 +77,14 @@ class Search(ProposingExperiment):
             if not self.budget.running and self.budget.asking is None:
                 yield end
             return
-        asking, outlook = self._waiting or not self._informed, self._outlook()
+        asking, outlook = self._waiting or not self._informed, self._search_budget()
         idle = not self.budget.running and (self._dry or outlook.spare <= 0)
         moves = len(self._moves)
         yield from self.screen.review(outlook, asking, idle)
-        self._proving.follow(self.screen, at_once=idle)
-        done = idle and len(self._moves) == moves and (self._dry or self._outlook().spare <= 0)
+        self._planner.follow(self.screen, at_once=idle)
+        done = (
+            idle and len(self._moves) == moves and (self._dry or self._search_budget().spare <= 0)
+        )
         if done and self.baseline and not self._waiting and not (self.probing and self.room > 0):
             yield self._end()
 
@@ -95,7 +97,7 @@ class Search(ProposingExperiment):
         return [Order(variant, "screen", probe.seed, on=probe.mix)]
 
     def _next_probe(self) -> Probe | None:
-        outlook = self._outlook()
+        outlook = self._search_budget()
         if outlook.spare <= 0 or (self.baseline and self._nothing_to_seek()):
             return None
         # While the mutator writes, a few rollouts keep the slots busy. More would starve its ideas.
@@ -139,7 +141,7 @@ class Search(ProposingExperiment):
                 self.edits.add(event)
                 ground.alive[event.id] = None
                 if event.carried:
-                    known = self.setup.past.legacy.estimates.get(event.id)
+                    known = self.setup.past.carry_over.estimates.get(event.id)
                     ground.estimates[event.id] = known or Member(id=event.id)
             case Screened() if not self.search_ended or event.status == "dropped":
                 self._place(event)
@@ -161,7 +163,7 @@ class Search(ProposingExperiment):
     def _move(self, event: Moved) -> None:
         parent = tuple(event.parent)
         if not self._moves:
-            for rollout in self.setup.past.legacy.rollouts:
+            for rollout in self.setup.past.carry_over.rollouts:
                 self.ground.table.add(rollout)
         if event.screen and not isinstance(self.screen, _SCREENS[event.screen]):
             self.ground.parent = parent
@@ -176,12 +178,12 @@ class Search(ProposingExperiment):
 
     def _go_on_from_the_last_run(self) -> Iterator[Event]:
         """Propose again what the last run left undecided, and start from its best candidate."""
-        legacy, guards = self.setup.past.legacy, Guards(self.workspace)
-        for proposed in (each for each in legacy.proposals if each.id not in self.edits):
+        carry_over, guards = self.setup.past.carry_over, Guards(self.workspace)
+        for proposed in (each for each in carry_over.proposals if each.id not in self.edits):
             changes_it = self._changes_the_champion(proposed)
             if changes_it and not guards.objection(proposed.mutation, self.champion):
                 yield proposed
-        yield Moved(parent=self.edits.fitting(n for n in legacy.parent if n in self.edits))
+        yield Moved(parent=self.edits.fitting(n for n in carry_over.parent if n in self.edits))
 
     def _changes_the_champion(self, proposed: Proposed) -> bool:
         return changes.combined([proposed], self.champion).hash != self.champion.hash
@@ -192,12 +194,12 @@ class Search(ProposingExperiment):
 
     @property
     def reserved(self) -> int:
-        return self._set_aside() + 2 * self._proving.pairs
+        return self._set_aside() + 2 * self._planner.pairs
 
     def proposals_wanted(self) -> int:
         if not self._moves or not self._informed or self.search_ended or not self.supplied:
             return 0
-        outlook = self._outlook()
+        outlook = self._search_budget()
         if outlook.spare <= 0 or (self.baseline and self._nothing_to_seek()):
             return 0
         affordable = max(outlook.spare // TUNING.rollouts_a_proposal, not self.edits)
@@ -221,15 +223,15 @@ class Search(ProposingExperiment):
     def _waiting(self) -> bool:
         return self.budget.asking is not None or bool(self.proposer and self.proposer.wanted)
 
-    def _outlook(self) -> Outlook:
-        spare, used = self.room - 2 * self._proving.pairs, self.budget.rollouts
+    def _search_budget(self) -> SearchBudget:
+        spare, used = self.room - 2 * self._planner.pairs, self.budget.rollouts
         if not self.supplied:
             # With few edits to choose among, further rollouts tell more in the test.
             enough = self.sizes.baseline + TUNING.most_rollouts_an_edit * len(self.edits)
             spare = min(spare, enough - used)
         proposals = self.budget.candidates_left if self.supplied else 0
         adapts = not (self.proposer and self.proposer.mutator.listed)
-        return Outlook(spare, used, proposals, self._proving.pairs, adapts)
+        return SearchBudget(spare, used, proposals, self._planner.pairs, adapts)
 
     def _nothing_to_seek(self) -> SearchEnded | None:
         stop, objective = self.contract.stop, self.objective
@@ -238,7 +240,7 @@ class Search(ProposingExperiment):
             reason = f"The safety check {unmeasured[0]} got no score, so no change is safe."
             return SearchEnded(reason=reason, cause="unmeasured")
         if stop.goal is not None and objective.goal in measured:
-            level = objective.sign * measured[objective.goal].mean + self._proving.forecast.gain
+            level = objective.sign * measured[objective.goal].mean + self._planner.forecast.gain
             if level >= objective.sign * stop.goal:
                 reason = f"{objective.goal} reached {stop.goal:g} on the tuning cases."
                 return SearchEnded(reason=reason, cause="stop_rule")
@@ -248,8 +250,8 @@ class Search(ProposingExperiment):
         return None
 
     def _end(self) -> SearchEnded:
-        if self.room <= 2 * self._proving.pairs + 2 * TUNING.rollouts_a_proposal:
-            reason = f"The search has used its share of `budget.{self.budget.outlook()[1]}`."
+        if self.room <= 2 * self._planner.pairs + 2 * TUNING.rollouts_a_proposal:
+            reason = f"The search has used its share of `budget.{self.budget.remaining()[1]}`."
             return SearchEnded(reason=reason, cause="budget")
         if not self.supplied:
             return self._out_of_proposals()
@@ -258,16 +260,16 @@ class Search(ProposingExperiment):
         )
 
     def _set_aside(self) -> int:
-        return len(self.setup.priority) + self._proving.last_look
+        return len(self.setup.priority) + self._planner.last_look
 
     def _rechecks(self, most: int) -> list[Order]:
-        """The last rollouts tell how many of the operator's added seeds are fixed.
+        """The last rollouts tell how many of the user's added seeds are fixed.
 
         If the test has left budget, they also show the report what a new champion does.
         """
         seeds = (
             self._unchecked[:most]
-            if self.finding or (self._proving.over and not self.changes)
+            if self.finding or (self._planner.over and not self.changes)
             else []
         )
         self._added_runs.update((self.champion.hash, seed) for seed in seeds)
@@ -282,7 +284,7 @@ class Search(ProposingExperiment):
 
     def _finish(self) -> Iterator[Event]:
         if not self._unchecked or self.budget.stalled:
-            unproved = self._proving.unproved()
-            yield from self._proving.last_words(self.screen, unproved)
-            update = {"unproved": unproved, "reason": self._proving.reason()}
+            unproved = self._planner.unproved()
+            yield from self._planner.final_statuses(self.screen, unproved)
+            update = {"unproved": unproved, "reason": self._planner.reason()}
             yield self._summary().model_copy(update=update)

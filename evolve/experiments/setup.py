@@ -14,12 +14,12 @@ from evolve.workspace.loading import Workspace
 
 
 @dataclass(frozen=True)
-class Setup:
+class ExperimentSetup:
     """The inputs of an experiment.
 
     `subject` is what `replicate` tests. `rng` seeds this arm, `panel_rng` all runs alike.
 
-    `priority` names the search seeds that the operator has just added. `first_sizes` are those that
+    `priority` names the search seeds that the user has just added. `first_sizes` are those that
     a resumed run began with.
     """
 

@@ -40,7 +40,7 @@ def open_auditor(workspace: Workspace, function: AuditFunction | None = None) ->
     return RayAuditor(workspace) if settings.executor == "ray" else open_local_auditor(workspace)
 
 
-class Instrument:
+class RolloutRunner:
     """Runs orders through an auditor, and validates and prices the outcomes.
 
     Jobs are called `name` and a number, and `rng` seeds local models.

@@ -57,7 +57,7 @@ def is_frozen(label: str, workspace: Workspace) -> bool:
     return any(fnmatchcase(n, p) for p in workspace.contract.mutator.frozen for n in names)
 
 
-def frozen_in_vain(workspace: Workspace) -> list[str]:
+def unmatched_frozen(workspace: Workspace) -> list[str]:
     """A warning for each mistyped name, which would leave its section open to change."""
     labels = [f"{surface}.{section}" for surface, section in workspace.policy.sections()]
     names = [name for label in labels for name in (label, *label.split(".", 1))]
@@ -77,7 +77,7 @@ class Guards:
     ) -> str | None:
         """Why the mutation is refused, in words that are safe to show to the mutator.
 
-        `any_surface` is for the operator's own change, to which the look of a text is no objection.
+        `any_surface` is for the user's own change, to which the look of a text is no objection.
         """
         contract = self._workspace.contract
         if not any_surface and mutation.surface not in contract.mutator.surfaces:
@@ -112,7 +112,7 @@ class Guards:
 
     @cached_property
     def _own_demos(self) -> set[str | None]:
-        """The operator's examples are known to be no seeds, however much they look like them."""
+        """The user's examples are known to be no seeds, however much they look like them."""
         return {demo_of(seed, self._workspace) for seed in self._workspace.examples}
 
     def _broken_template(self, champion: Policy, candidate: Policy) -> str | None:

@@ -1,4 +1,4 @@
-"""The operator's own ideas, a line each."""
+"""The user's own ideas, a line each."""
 
 from collections import deque
 from collections.abc import Container

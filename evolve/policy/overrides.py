@@ -16,7 +16,7 @@ from evolve.policy.surfaces import SURFACES, Policy, Surface
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class OverrideFiles:
     """A policy on disk: the variables that point to it, and the SHA-256 of each file."""
 
     variables: dict[str, str]
@@ -40,7 +40,7 @@ def write_overrides(
     folder: Path,
     surfaces: tuple[Surface, ...] = SURFACES,
     renamed: Mapping[Surface, str] | None = None,
-) -> Snapshot:
+) -> OverrideFiles:
     """Write these surfaces as read-only files that are named by their content."""
     folder.mkdir(parents=True, exist_ok=True)
     # This runs for each rollout, and `Path` would be most of its cost.
@@ -56,7 +56,7 @@ def write_overrides(
             Path(path).chmod(0o444)
         stem = variable_stem(surface, renamed)
         variables |= {f"{stem}_OVERRIDE": path, f"{stem}_STRICT": "1"}
-    return Snapshot(variables, receipt)
+    return OverrideFiles(variables, receipt)
 
 
 def load_overrides(

@@ -15,7 +15,7 @@ from evolve.proof.plans import alpha_after
 from evolve.proof.rulebook import HOLDOUTS, TESTS
 from evolve.store.arm import StoredArm
 from evolve.store.history import open_history
-from evolve.store.ledger import Row
+from evolve.store.ledger import LedgerRow
 
 FORKED = (
     "two branches went on with run {run} and were merged, so its tests and its holdout may have "
@@ -69,7 +69,7 @@ class _ArmCheck:
         self._looks = run.started.looks
         self._finding: records.Finding | None = None
 
-    def check(self, rows: list[Row]) -> None:
+    def check(self, rows: list[LedgerRow]) -> None:
         for row in rows:
             if problem := self._problem(row.event):
                 self._result.mismatches.append(f"{row.where}: {problem}.")
@@ -106,7 +106,9 @@ class _ArmCheck:
         self._champion = changes.applied(change, self._champion)
         if change.kind != "keep":
             return None
-        if self._run.is_inquiry and not (self._finding and self._finding.verdict == "confirmed"):
+        if self._run.is_compare_or_trim and not (
+            self._finding and self._finding.verdict == "confirmed"
+        ):
             return f"{change.id} was kept, but the holdout did not pass it"
         expected, self._proven = self._proven[:1], self._proven[1:]
         if expected == [change.id] and (self._proven or self._champion.hash == self._proven_policy):

@@ -13,8 +13,8 @@ from evolve.events.records import Estimate
 from evolve.proof.boundary import NORMAL
 from evolve.proof.fitness import Floats
 from evolve.search.culprits import losses
-from evolve.search.effects import standing
-from evolve.search.table import Table
+from evolve.search.effects import rank_scaled
+from evolve.search.table import RolloutTable
 
 # A section that surely matters is seldom left out, so the rest are weighed in a prompt that works.
 SURE_Z, SURE_SHARE_OUT, CRASHER_SHARE_OUT = 3.0, 0.12, 0.03
@@ -53,7 +53,7 @@ class Ablation:
     A rollout's `on` names the sections that it left out. Each is out `share` of the time.
     """
 
-    def __init__(self, names: Sequence[str], table: Table, share: float = 0.5) -> None:
+    def __init__(self, names: Sequence[str], table: RolloutTable, share: float = 0.5) -> None:
         self.names, self.table, self._share = list(names), table, share
         self._columns = table.columns(names)
         self._weights: dict[str, Weight] = {}
@@ -109,7 +109,7 @@ class Ablation:
         effects, z = lost(goal)
         errors = np.divide(effects, z, out=np.zeros_like(z), where=z != 0)
         # A long tail of scores blurs the means, and leaves the ranks sharp.
-        goal[scored] = standing(goal[scored])
+        goal[scored] = rank_scaled(goal[scored])
         z = np.maximum(z, lost(goal)[1])
         incomplete = np.isnan([goal, *map(table.values, objective.critical)]).any(0)
         crashing = lost(np.where(incomplete, 0.0, 1.0))[1]

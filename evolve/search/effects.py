@@ -41,7 +41,7 @@ def expit(odds: Floats) -> Floats:
     return 0.5 + 0.5 * np.tanh(odds / 2)
 
 
-def standing(values: Floats) -> Floats:
+def rank_scaled(values: Floats) -> Floats:
     """Scores rescaled to 0..1: half by rank, which limits a long tail, and half by size."""
     levels, index, counts = np.unique(values, return_inverse=True, return_counts=True)
     if len(levels) < 2:
@@ -98,7 +98,7 @@ class Effects:
         alone tell of each effect. The learnt shape turns that into a belief, and each prior is
         moved to imitate it, so that an effect which is surely nil stops blurring the others.
         """
-        scores, count = standing(values), mixes.shape[1]
+        scores, count = rank_scaled(values), mixes.shape[1]
         self._beliefs = self.beliefs(np.arange(count + 1))
         fresh = np.tile([[self._group_mean], [0.0], [1.0]], count - self._fitted.shape[1])
         self._fitted = np.hstack([self._fitted, fresh])

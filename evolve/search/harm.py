@@ -9,7 +9,7 @@ from evolve.events.records import HarmKind
 from evolve.proof.final_test import FINAL
 from evolve.proof.fitness import Floats
 from evolve.search import culprits
-from evolve.search.table import Table
+from evolve.search.table import RolloutTable
 from evolve.search.tuning import TUNING
 
 # Stands beside the critical dimensions for the harm of leaving a rollout unscored.
@@ -28,7 +28,7 @@ class Blame(NamedTuple):
 class Harm:
     """Each edit's probability of doing harm, as of the last `fit`."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: RolloutTable) -> None:
         self._table, self._risks = table, {UNSCORED: np.zeros(1)}
         self._fitted = 0
 

@@ -8,10 +8,10 @@ import numpy as np
 from evolve.proof.fitness import Floats
 from evolve.search import sets
 from evolve.search.edits import Mix
-from evolve.search.screen import Ground, Probe
+from evolve.search.screen import Probe, SearchState
 
 DRAWS_FOR_A_NEW_MIX = 30
-# Seeds that the operator has just added get this share of the screen, or less if they are few.
+# Seeds that the user has just added get this share of the screen, or less if they are few.
 URGENT_SHARE, URGENT_SHARE_A_SEED = 0.3, 0.08
 
 
@@ -28,7 +28,7 @@ class _Repeat:
 class Mixes:
     """Samples mixes. Each runs on `seeds_per_mix` seeds, so that a server can cache its prompt."""
 
-    def __init__(self, ground: Ground) -> None:
+    def __init__(self, ground: SearchState) -> None:
         self._ground, self._table, self._rng = ground, ground.table, ground.rng
         self._urgent = np.isin(ground.table.seeds, list(ground.urgent))
         self._repeats: list[_Repeat] = []

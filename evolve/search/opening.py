@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from evolve.events.records import Member, Moved, Screened
 from evolve.search.edits import Candidate
-from evolve.search.screen import Ground, Outlook, Probe, Screen
+from evolve.search.screen import Probe, Screen, SearchBudget, SearchState
 from evolve.search.tuning import TUNING
 
 # A parent from an earlier run is run on so many seeds, for the mutator to see what it fails.
@@ -13,18 +13,18 @@ SURVEYED_SEEDS = 32
 
 
 class Opening(Screen):
-    def __init__(self, ground: Ground) -> None:
+    def __init__(self, ground: SearchState) -> None:
         super().__init__(ground)
         self._unseen = deque(range(len(self.table.seeds)))
 
-    def wanted(self, outlook: Outlook) -> int:
+    def wanted(self, outlook: SearchBudget) -> int:
         if self._surveying(outlook):
             return 0
         new = sum(name not in self.ground.estimates for name in self.edits)
         affordable = (outlook.spare + self._surveyed) // TUNING.rollouts_a_proposal
         return max(min(TUNING.first_proposals, max(affordable, 1)) - new, 0)
 
-    def probe(self, outlook: Outlook) -> Probe | None:
+    def probe(self, outlook: SearchBudget) -> Probe | None:
         """The parent on a new seed. That is also worth a slot while the mutator writes."""
         parent = self.ground.parent
         while self._unseen and self.table.has_run(parent, self._unseen[0]):
@@ -36,7 +36,7 @@ class Opening(Screen):
             else None
         )
 
-    def review(self, outlook: Outlook, asking: bool, idle: bool) -> Iterator[Screened | Moved]:
+    def review(self, outlook: SearchBudget, asking: bool, idle: bool) -> Iterator[Screened | Moved]:
         """Choose the screen: rounds if most edits were written from failures, else pooled."""
         if asking or (self._surveying(outlook) and not idle) or not self.edits:
             return
@@ -54,6 +54,6 @@ class Opening(Screen):
     def _surveyed(self) -> int:
         return self.table.mixes.count(self.ground.parent) if self.ground.parent else 0
 
-    def _surveying(self, outlook: Outlook) -> bool:
+    def _surveying(self, outlook: SearchBudget) -> bool:
         wanted = min(SURVEYED_SEEDS, len(self.table.seeds), (outlook.spare + self._surveyed) // 3)
         return bool(self.ground.parent and outlook.proposals) and self._surveyed < wanted

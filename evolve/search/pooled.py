@@ -14,7 +14,7 @@ from evolve.search import sets
 from evolve.search.edits import TOO_LARGE, Candidate, Mix
 from evolve.search.effects import Effects, expit
 from evolve.search.mixes import Mixes
-from evolve.search.screen import Ground, Outlook, Probe, Screen
+from evolve.search.screen import Probe, Screen, SearchBudget, SearchState
 from evolve.search.sets import Beliefs
 from evolve.search.tuning import TUNING
 
@@ -35,7 +35,7 @@ WORTH_ANOTHER_RUN = 0.2
 
 
 class Pooled(Screen):
-    def __init__(self, ground: Ground) -> None:
+    def __init__(self, ground: SearchState) -> None:
         super().__init__(ground)
         self._effects, self._mixes = Effects(len(self.table.seeds)), Mixes(ground)
         self._fitted, self._mixing = -math.inf, False
@@ -44,7 +44,7 @@ class Pooled(Screen):
         self._room_until = len(self.edits) + self._room()
         self._estimates: dict[str, Member] = {}
 
-    def wanted(self, outlook: Outlook) -> int:
+    def wanted(self, outlook: SearchBudget) -> int:
         if outlook.share_left < TUNING.too_late:
             return 0
         if not self.ground.alive or self._settled:
@@ -55,7 +55,7 @@ class Pooled(Screen):
         paced = most * (TUNING.first_candidates + eager + 1 - outlook.share_left)
         return max(int(min(self._room_until, paced)) - len(self.edits), 0)
 
-    def probe(self, outlook: Outlook) -> Probe | None:
+    def probe(self, outlook: SearchBudget) -> Probe | None:
         if not self.ground.alive or self._settled:
             return None
         if not self._mixing or len(self._mixes.names) != len(self.ground.alive):
@@ -67,7 +67,7 @@ class Pooled(Screen):
         self._settled_at = None if probe else len(self.edits)
         return probe
 
-    def review(self, outlook: Outlook, asking: bool, idle: bool) -> Iterator[Screened | Moved]:
+    def review(self, outlook: SearchBudget, asking: bool, idle: bool) -> Iterator[Screened | Moved]:
         """Drop culprits, give the pool's places to the most promising, and move the parent."""
         usual = np.clip((outlook.spare + outlook.used) // TUNING.fits_a_run, *ROLLOUTS_BETWEEN_FITS)
         unfitted = len(self.table) - self._fitted
@@ -132,22 +132,22 @@ class Pooled(Screen):
         self.harm.fit()
         self._estimates.clear()
 
-    def _sort_out(self, outlook: Outlook) -> Iterator[Screened]:
+    def _sort_out(self, outlook: SearchBudget) -> Iterator[Screened]:
         ground = self.ground
         names = [*ground.alive, *ground.set_aside]
         beliefs, convicted = self._beliefs(names), self.harm.convicted(names)
         # Toward the end there is no time to learn about a newcomer, so it sets a lower bar.
         competition = min(1, 3 * outlook.share_left) * bool(outlook.proposals)
-        standing = sets.standing_in_pool(beliefs, self._unproposed, competition)
+        margins = sets.pool_margin(beliefs, self._unproposed, competition)
         for at, name in enumerate(names):
             if name in convicted:
                 yield self.dropped(name, convicted[name])
             elif name in ground.set_aside:
-                if standing[at] > RECALL_LEAD:
+                if margins[at] > RECALL_LEAD:
                     yield self.moved(name, "recalled", "It looks better than it did.")
             elif not beliefs.rollouts[at] and not self.edits.fitting([name]):
                 yield self.moved(name, "dropped", TOO_LARGE)
-            elif standing[at] < 0 and beliefs.rollouts[at] >= FEWEST_ROLLOUTS:
+            elif margins[at] < 0 and beliefs.rollouts[at] >= FEWEST_ROLLOUTS:
                 yield self.moved(name, "set_aside", "Others looked more likely to help.")
 
     def _likely(self) -> Mix:
@@ -181,7 +181,7 @@ class Pooled(Screen):
             return found
         return choice(TUNING.price_of_useless, TUNING.most_risk_if_weak)
 
-    def _is_settled(self, outlook: Outlook) -> bool:
+    def _is_settled(self, outlook: SearchBudget) -> bool:
         """Whether more rollouts could add little to the best set, or no set could pass a test."""
         best = self._choose(outlook.test_pairs)
         names = list(dict.fromkeys([*self.ground.alive, *best.edits]))
@@ -204,7 +204,7 @@ class Pooled(Screen):
 
     def _room(self) -> int:
         taken = sets.doubt(self._beliefs(list(self.ground.alive))).sum()
-        return math.ceil(sets.pool_room(self._unproposed) - taken)
+        return math.ceil(sets.pool_capacity(self._unproposed) - taken)
 
     @property
     def _unproposed(self) -> Beliefs:

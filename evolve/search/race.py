@@ -11,7 +11,7 @@ from evolve.proof.fitness import Floats
 from evolve.search.appraisal import Appraisal
 from evolve.search.flips import PASSES
 from evolve.search.round import Round
-from evolve.search.screen import Ground, Probe
+from evolve.search.screen import Probe, SearchState
 from evolve.search.tuning import TUNING
 
 # The shares of the additions that are on in the mixes from which a batch is chosen.
@@ -24,7 +24,7 @@ FEWEST_FOR_CANARIES = 3
 
 
 class Race:
-    def __init__(self, ground: Ground, round_: Round) -> None:
+    def __init__(self, ground: SearchState, round_: Round) -> None:
         self._ground, self._round, self._table = ground, round_, ground.table
         self._under_way = deque[int](maxlen=ground.slots - 1)
         self._surveyed = np.zeros(len(ground.table.seeds), dtype=bool)

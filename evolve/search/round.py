@@ -10,7 +10,7 @@ from evolve.proof.fitness import Flags, Floats
 from evolve.search.appraisal import Appraisal
 from evolve.search.edits import Mix
 from evolve.search.flips import EASE_SHARES, FAILS, PASSES, Flips, Memory
-from evolve.search.table import Table
+from evolve.search.table import RolloutTable
 
 # A seed has flipped once its score has moved by this share of the range that scores have shown.
 A_FLIP = 0.2
@@ -35,7 +35,7 @@ class Round:
     Flips are measured from `anchors`, the parent's scores.
     """
 
-    def __init__(self, table: Table, parent: Mix, memory: Memory, anchors: Floats) -> None:
+    def __init__(self, table: RolloutTable, parent: Mix, memory: Memory, anchors: Floats) -> None:
         self._table, self._edits, self.parent, self.anchors = table, table.edits, parent, anchors
         self.flips = Flips(len(table.seeds), memory)
         self.began, self.fresh = len(table), 0

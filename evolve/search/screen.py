@@ -10,10 +10,10 @@ import numpy as np
 from evolve.events.records import Member, Move, Moved, Rollout, Screened
 from evolve.search.edits import Candidate, Edits, Mix
 from evolve.search.harm import Blame, Harm
-from evolve.search.table import Table
+from evolve.search.table import RolloutTable
 
 
-class Outlook(NamedTuple):
+class SearchBudget(NamedTuple):
     """What is left for the search: `spare` rollouts after `used`, and the number of `proposals`.
 
     Its test will have `test_pairs`. The mutator `adapts` unless it reads a list.
@@ -38,14 +38,14 @@ class Probe(NamedTuple):
 
 
 @dataclass
-class Ground:
+class SearchState:
     """The search's state that all screens share, which is kept when one takes over from another.
 
     The `parent` is where the search stands. `alive` has the edits that are still on trial, and
-    `urgent` the seeds that the operator has just added.
+    `urgent` the seeds that the user has just added.
     """
 
-    table: Table
+    table: RolloutTable
     rng: np.random.Generator
     slots: int = 1
     seeds_per_mix: int = 1
@@ -60,21 +60,26 @@ class Ground:
         self.harm = Harm(self.table)
 
 
+# The names under which rounds.py imports these.
+Ground = SearchState
+Outlook = SearchBudget
+
+
 class Screen(ABC):
-    def __init__(self, ground: Ground) -> None:
+    def __init__(self, ground: SearchState) -> None:
         self.ground, self.table, self.harm = ground, ground.table, ground.harm
         self.edits: Edits = ground.table.edits
 
     @abstractmethod
-    def wanted(self, outlook: Outlook) -> int:
+    def wanted(self, outlook: SearchBudget) -> int:
         """The proposals to ask for before it goes on."""
 
     @abstractmethod
-    def probe(self, outlook: Outlook) -> Probe | None:
+    def probe(self, outlook: SearchBudget) -> Probe | None:
         """The next rollout, or None if none would tell anything."""
 
     @abstractmethod
-    def review(self, outlook: Outlook, asking: bool, idle: bool) -> Iterator[Screened | Moved]:
+    def review(self, outlook: SearchBudget, asking: bool, idle: bool) -> Iterator[Screened | Moved]:
         """Learn from new rollouts, if it is time. It is `idle` if no more are on their way."""
 
     @abstractmethod

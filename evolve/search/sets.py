@@ -52,7 +52,7 @@ def doubt(beliefs: Beliefs) -> Floats:
     return np.where(chance > 0.5, 4 * chance * (1 - chance), 1.0)
 
 
-def pool_room(new: Beliefs) -> float:
+def pool_capacity(new: Beliefs) -> float:
     """The pool's capacity in uncertain edits.
 
     It grows with the chance that a new proposal helps.
@@ -60,11 +60,11 @@ def pool_room(new: Beliefs) -> float:
     return TUNING.pool * float(2 * leaning(new)[0]) ** 2 + TUNING.smallest_pool
 
 
-def standing_in_pool(beliefs: Beliefs, new: Beliefs, competition: float) -> Floats:
+def pool_margin(beliefs: Beliefs, new: Beliefs, competition: float) -> Floats:
     """How far each edit is above the bar for staying in the pool, in its own posterior SDs."""
     bar = max(competition * TUNING.stay_bar, TUNING.lowest_bar) * float(new.upside[0])
     ranked = np.argsort(-beliefs.upside)
-    crowded_out = ranked[np.cumsum(doubt(beliefs)[ranked]) > CROWDING * pool_room(new)]
+    crowded_out = ranked[np.cumsum(doubt(beliefs)[ranked]) > CROWDING * pool_capacity(new)]
     bar = max(bar, float(beliefs.upside[crowded_out[0]])) if len(crowded_out) else bar
     return np.maximum((beliefs.upside - bar) / beliefs.sd, 2 * (leaning(beliefs) - LIKELY))
 

@@ -25,7 +25,7 @@ GOAL = ""
 LATEST_KEPT = 16
 
 
-class Table:
+class RolloutTable:
     """A row is a rollout, and a column an edit. Scores are signed so that higher is better.
 
     `repeats` says whether the same policy gets the same scores on a seed again.

@@ -9,7 +9,7 @@ from evolve.events import records
 from evolve.events.records import ArmFinished, Baseline, Finding, Rollout, Spent
 from evolve.policy import Policy
 from evolve.store.history import History
-from evolve.store.ledger import Row
+from evolve.store.ledger import LedgerRow
 from evolve.store.proposals import Proposal, read_proposals
 from evolve.store.run import Run
 from evolve.store.trials import Trial
@@ -90,13 +90,13 @@ class StoredArm:
         return self.pairs(passed[-1])[: passed[-1].plan.holdout_pairs] if passed else []
 
     @cached_property
-    def _rows(self) -> list[Row]:
+    def _rows(self) -> list[LedgerRow]:
         return list(self.history.rollout_rows(self.run.id, self.name))
 
     @cached_property
-    def _rows_by_test(self) -> dict[int | None, list[Row]]:
+    def _rows_by_test(self) -> dict[int | None, list[LedgerRow]]:
         """A look at the holdout that is no part of a test has no number."""
-        found: dict[int | None, list[Row]] = {}
+        found: dict[int | None, list[LedgerRow]] = {}
         for row in self._rows:
             if (trial := row.data.get("trial")) or row.data.get("purpose") == "holdout":
                 found.setdefault(trial, []).append(row)

@@ -16,7 +16,7 @@ from evolve.policy import load_policy
 from evolve.store.ledger import (
     CHANGE_TYPES,
     LedgerError,
-    Row,
+    LedgerRow,
     counted_rollouts,
     read_rows,
     with_whole_notes,
@@ -39,7 +39,7 @@ class History:
     merged: bool = False
 
     @cached_property
-    def change_rows(self) -> list[Row]:
+    def change_rows(self) -> list[LedgerRow]:
         """Changes to the live policy, with the rows that acknowledge, flag or settle them."""
         return [row for row in self.rows("mutations", CHANGE_TYPES) if row.data.get("live", True)]
 
@@ -50,7 +50,7 @@ class History:
     @property
     def unwritten(self) -> list[Changed]:
         """Changes that were recorded, and may or may not have reached the policy files."""
-        pending: dict[str, Row] = {}
+        pending: dict[str, LedgerRow] = {}
         for row in self.change_rows:
             if row.type == "changed":
                 pending[row.id] = row
@@ -72,7 +72,7 @@ class History:
     @property
     def ledger_policy(self) -> str | None:
         """The hash of the live policy, as the ledger last knew it."""
-        rows = [*(r.rows[0] for r in self.runs.values() if not r.only_asks), *self.change_rows]
+        rows = [*(r.rows[0] for r in self.runs.values() if not r.is_read_only), *self.change_rows]
         rows = [row for row in rows if row.type in ("run_started", "changed")]
         if not rows:
             return None
@@ -119,7 +119,9 @@ class History:
 
     def last_reported(self) -> Run | None:
         """The last search, comparison or trim."""
-        return next((r for r in reversed(self.runs.values()) if r.is_search or r.is_inquiry), None)
+        return next(
+            (r for r in reversed(self.runs.values()) if r.is_search or r.is_compare_or_trim), None
+        )
 
     def run(self, name: str) -> Run:
         if name not in self.runs:
@@ -128,7 +130,7 @@ class History:
             )
         return self.runs[name]
 
-    def rows(self, name: str, only: Collection[str] | None = None) -> Iterator[Row]:
+    def rows(self, name: str, only: Collection[str] | None = None) -> Iterator[LedgerRow]:
         """The rows of `baseline`, `results` or `mutations`, read as they are asked for."""
         rows = read_rows(self.layout.ledger(name), self.torn, only)
         return iter(sorted(rows, key=_time)) if self.merged else rows
@@ -137,7 +139,7 @@ class History:
         rows = self.rollout_rows(run, arm)
         return (cast(Rollout, r.event) for r in rows if purpose in (None, r.data.get("purpose")))
 
-    def rollout_rows(self, run: str, arm: str) -> Iterator[Row]:
+    def rollout_rows(self, run: str, arm: str) -> Iterator[LedgerRow]:
         rows = counted_rollouts(self.layout.rollouts(run, arm), self.torn)
         return with_whole_notes(self.layout, run, rows)
 
@@ -148,7 +150,7 @@ class History:
         latest = max((row for row in rows if "used" in row), key=lambda r: r["seq"], default={})
         return dict(latest.get("used", {}))
 
-    def arm_rows(self, run: Run, arm: str) -> list[Row]:
+    def arm_rows(self, run: Run, arm: str) -> list[LedgerRow]:
         """All that an arm recorded, from every file, in the order in which it happened."""
         files = (run.rows, self.rows("baseline"), self.rows("mutations"))
         own = [row for rows in files for row in rows if row.run == run.id and row.arm == arm]
@@ -173,7 +175,7 @@ def load_history(layout: Layout) -> History:
     return history
 
 
-def _time(row: Row) -> str:
+def _time(row: LedgerRow) -> str:
     return row.time
 
 
@@ -221,7 +223,9 @@ def status_of(history: History) -> dict[str, Any]:
         "unsettled": history.unsettled,
         "runs": len(history.runs),
         "last_run": last,
-        "last_inquiry": next((r.id for r in reversed(history.runs.values()) if r.is_inquiry), None),
+        "last_inquiry": next(
+            (r.id for r in reversed(history.runs.values()) if r.is_compare_or_trim), None
+        ),
         "torn": sorted(set(history.torn)),
     }
 

@@ -14,7 +14,7 @@ from evolve.events.records import Event
 from evolve.store.migrations import upgraded
 from evolve.workspace.layout import Layout
 
-__all__ = ["LedgerError", "Row", "read_rows"]
+__all__ = ["LedgerError", "LedgerRow", "read_rows"]
 
 FORMAT, NOTES_FORMAT = 3, 1
 ROLLOUT_TYPES = ("launched", "lost", "unstarted", "void", "rollout", "discarded")
@@ -24,7 +24,7 @@ _HEADER = {"type", "run", "arm", "epoch", "seq"}
 
 
 @dataclass(frozen=True)
-class Row:
+class LedgerRow:
     """A line of the ledger. Its event is validated only when it is asked for."""
 
     data: dict[str, Any]
@@ -83,7 +83,7 @@ def _events() -> TypeAdapter[Event]:
 
 def read_rows(
     path: Path, torn: list[str] | None = None, only: Collection[str] | None = None
-) -> Iterator[Row]:
+) -> Iterator[LedgerRow]:
     """The rows of a file, or those of some types.
 
     The places of lines that a crash tore are added to `torn`. Any other damage is an error.
@@ -95,7 +95,7 @@ def read_rows(
             raise LedgerError(f"{path}:{number}", "damaged row, with parts of its header missing")
         if (not only or str(data["type"]) in only) and (mark := _mark(data)) not in seen:
             seen.add(mark)
-            yield Row(data, path, number)
+            yield LedgerRow(data, path, number)
 
 
 def _mark(data: Mapping[str, Any]) -> int:
@@ -103,7 +103,7 @@ def _mark(data: Mapping[str, Any]) -> int:
     return hash(f"{data['run']} {data['seq']} {data['type']} {when}")
 
 
-def discarded_among(rows: Iterable[Row]) -> Callable[[Row], bool]:
+def discarded_among(rows: Iterable[LedgerRow]) -> Callable[[LedgerRow], bool]:
     """Tells whether one of an arm's rollouts may have run on edited code."""
     spans = [(row.data["after"], row.seq) for row in rows if row.type == "discarded"]
     return lambda row: (
@@ -111,13 +111,13 @@ def discarded_among(rows: Iterable[Row]) -> Callable[[Row], bool]:
     )
 
 
-def counted_rollouts(path: Path, torn: list[str] | None = None) -> Iterator[Row]:
+def counted_rollouts(path: Path, torn: list[str] | None = None) -> Iterator[LedgerRow]:
     """The `rollout` rows of a file, less any that were discarded."""
     void = discarded_among(read_rows(path, only=("discarded",)))
     return (row for row in read_rows(path, torn, ("rollout",)) if not void(row))
 
 
-def with_whole_notes(layout: Layout, run: str, rows: Iterable[Row]) -> Iterator[Row]:
+def with_whole_notes(layout: Layout, run: str, rows: Iterable[LedgerRow]) -> Iterator[LedgerRow]:
     """The rows with long notes restored from `.evolve/`, which a clone does not have."""
     notes: dict[int, str] = {}
     with suppress(LedgerError):

@@ -8,7 +8,7 @@ from evolve.events import records
 from evolve.events.statuses import spares, states_after
 from evolve.policy import Mutation
 from evolve.store.history import History
-from evolve.store.ledger import Row
+from evolve.store.ledger import LedgerRow
 from evolve.store.run import Run
 from evolve.store.trials import Trial
 
@@ -23,11 +23,11 @@ class Proposal:
     """
 
     id: str
-    last: Row
+    last: LedgerRow
     status: str = "screening"
     cause: str = "screening"
     reason: str = ""
-    first: Row | None = None
+    first: LedgerRow | None = None
     screened: records.Screened | None = None
     trials: list[Trial] = field(default_factory=list)
     change: records.Changed | None = None
@@ -97,7 +97,7 @@ class Proposal:
             found = records.Member(id=self.id, rollouts=moved.rollouts, gain=moved.gain)
         return found if found and found.rollouts and found.gain is not None else None
 
-    def apply(self, row: Row, trial: Trial | None = None) -> None:
+    def apply(self, row: LedgerRow, trial: Trial | None = None) -> None:
         self.last = row
         if row.type == "proposed":
             self.first, self.status, self.reason = row, "screening", ""
@@ -126,8 +126,8 @@ class Proposal:
 
 def read_proposals(history: History, runs: Collection[str] | None = None) -> list[Proposal]:
     """Those of some runs, or of all and of `apply` and `revert`, in the order of their ends."""
-    tests = (row for run in history.runs.values() if not run.is_inquiry for row in run.rows)
-    by_run: dict[str, list[Row]] = {}
+    tests = (row for run in history.runs.values() if not run.is_compare_or_trim for row in run.rows)
+    by_run: dict[str, list[LedgerRow]] = {}
     for rows in (tests, history.rows("mutations", _TYPES)):
         for row in rows:
             if runs is None or row.run in runs:
@@ -150,7 +150,7 @@ def was_spared(history: History, run: Run) -> bool:
     return trial.plan.after == run.started.policy.hash and spares(trial.decision, made[-1])
 
 
-def _of_one_run(run: Run | None, rows: list[Row]) -> Iterator[Proposal]:
+def _of_one_run(run: Run | None, rows: list[LedgerRow]) -> Iterator[Proposal]:
     trials = {(t.arm, t.number): t for arm in run.arms for t in run.trials(arm)} if run else {}
     found: dict[tuple[str, str | int], Proposal] = {}
     for row in sorted(rows, key=lambda row: row.seq):

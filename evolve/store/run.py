@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast, get_args
 
 from evolve.events import records
 from evolve.events.records import ArmFinished, RunStarted
-from evolve.store.ledger import FORMAT, Row
+from evolve.store.ledger import FORMAT, LedgerRow
 from evolve.store.trials import Proof, Trial
 from evolve.workspace.contract import Promotion
 from evolve.workspace.rubric import Objective
@@ -25,7 +25,7 @@ class HoldoutLook(NamedTuple):
 class Run:
     """One run's rows of `results.jsonl`. The first is its `RunStarted`."""
 
-    rows: list[Row]
+    rows: list[LedgerRow]
 
     @property
     def id(self) -> str:
@@ -90,14 +90,14 @@ class Run:
     @property
     def resumable(self) -> bool:
         """Whether it is unfinished, and of a format whose search this release can continue."""
-        return not self.ended and (self.is_inquiry or self.rows[0].data["format"] == FORMAT)
+        return not self.ended and (self.is_compare_or_trim or self.rows[0].data["format"] == FORMAT)
 
     @property
     def ended(self) -> bool:
         return any(row.type == "run_ended" for row in self.rows)
 
     @property
-    def fork(self) -> Row | None:
+    def fork(self) -> LedgerRow | None:
         """Where a second history begins, if two branches went on with it and were merged."""
         return next((b for a, b in pairwise(self.rows) if b.seq <= a.seq), None)
 
@@ -106,17 +106,17 @@ class Run:
         return self.arms[0] in get_args(records.SearchArm)
 
     @property
-    def is_inquiry(self) -> bool:
+    def is_compare_or_trim(self) -> bool:
         return self.arms[0] in ("compare", "trim")
 
     @property
-    def only_asks(self) -> bool:
+    def is_read_only(self) -> bool:
         """Whether it is a comparison or a dry run, which has no bearing on the live policy."""
-        return self.is_inquiry and bool(self.rows[0].data["inquiry"]["sides"])
+        return self.is_compare_or_trim and bool(self.rows[0].data["inquiry"]["sides"])
 
     @property
     def holdout_looks(self) -> list[HoldoutLook]:
-        asked = self.is_inquiry and self.rows[0].data["inquiry"]["holdout"]
+        asked = self.is_compare_or_trim and self.rows[0].data["inquiry"]["holdout"]
         return [
             HoldoutLook(row.arm, row.time, row.data["plan"]["seeds"])
             for row in self.rows

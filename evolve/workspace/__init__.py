@@ -1,1 +1,1 @@
-"""What the operator writes: the contract, the rubric, the seeds and the policy."""
+"""What the user writes: the contract, the rubric, the seeds and the policy."""

@@ -10,7 +10,7 @@ from evolve.workspace.layout import Layout
 FORMAT = "evolve approval 1"
 _NAMES = {"contract": "settings"}
 
-# True, a contract hash, or a function that asks the operator.
+# True, a contract hash, or a function that asks the user.
 Approval = bool | str | Callable[[], bool] | None
 
 

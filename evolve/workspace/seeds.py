@@ -14,13 +14,13 @@ from evolve.common.files import digest, read_front_matter, read_json_lines, visi
 from evolve.common.surrogates import well_formed
 from evolve.datasets.cases import read_cases
 from evolve.datasets.columns import ANSWERS, INPUTS, Columns, Remedies, column_key
-from evolve.datasets.rows import SUFFIXES, Row, delimited, plain, read_rows, rows_of
+from evolve.datasets.rows import SUFFIXES, TableRow, delimited, plain, read_rows, rows_of
 from evolve.datasets.seed import MAX_SEEDS, Seed, normalised
 
 __all__ = ["MAX_SEEDS", "Seed", "Seeds", "normalised"]
 
 Key = Callable[[Seed], str]
-TableReader = Callable[[list[Row], Path], list[Seed]]
+TableReader = Callable[[list[TableRow], Path], list[Seed]]
 
 _RENAME = Remedies("Rename it to `input`.", "Rename it to `expected`.")
 
@@ -47,19 +47,19 @@ def seed_lines(seeds: Iterable[Seed]) -> str:
     return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
 
 
-def is_seed_line(row: Row) -> bool:
+def is_seed_line(row: TableRow) -> bool:
     """Whether `seed_lines` could have written it."""
     return row.cells.keys() == {"id", "text", "metadata"}
 
 
-def read_table(rows: list[Row], path: Path) -> list[Seed]:
+def read_table(rows: list[TableRow], path: Path) -> list[Seed]:
     """Lines that have a `text` are seeds as they stand. In any other table, columns are found."""
     if path.suffix.lower() == ".jsonl" and any("text" in row.cells for row in rows):
         return line_seeds(rows, path)
     return read_cases(rows, str(path), Columns(), _RENAME, needs_answer=False).seeds
 
 
-def line_seeds(rows: list[Row], path: Path) -> list[Seed]:
+def line_seeds(rows: list[TableRow], path: Path) -> list[Seed]:
     seeds, texts = [], dict[str, object]()
     for where, line in rows:
         row = dict(line)
@@ -145,7 +145,7 @@ def read_seed_file(path: Path, table: TableReader = read_table) -> list[Seed]:
     return [_seed(path.stem, text, metadata, str(path))]
 
 
-def _renamed_table(text: str, path: Path) -> list[Row]:
+def _renamed_table(text: str, path: Path) -> list[TableRow]:
     """Earlier releases told users to rename a CSV file to `.md`.
 
     Prose has commas too, so the first line must name an input, and the rest must be rows.

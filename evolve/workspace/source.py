@@ -35,7 +35,7 @@ class Source(Strict):
 
 
 @dataclass(frozen=True)
-class Edit:
+class PromptFileEdit:
     """An edit of the prompt file, merged into the prompt. `overruled` sections changed in both."""
 
     path: Path
@@ -73,7 +73,7 @@ def read_prompt(path: Path) -> str:
     return read_text(path, exactly=True)
 
 
-def pending_edit(layout: Layout, policy: Policy) -> Edit | None:
+def pending_edit(layout: Layout, policy: Policy) -> PromptFileEdit | None:
     """The edit of the prompt file since the last sync, if any.
 
     A file that is gone, or that a shell has emptied for `export > FILE`, holds no edit.
@@ -95,10 +95,10 @@ def pending_edit(layout: Layout, policy: Policy) -> Edit | None:
     }
     merged |= {n: t for n, t in tuned.items() if n not in was and t not in merged.values()}
     overruled = [n for n, t in tuned.items() if n in was and t not in (was[n], merged.get(n))]
-    return Edit(path, file, merged, overruled)
+    return PromptFileEdit(path, file, merged, overruled)
 
 
-def pick_up(layout: Layout) -> Edit | None:
+def pick_up(layout: Layout) -> PromptFileEdit | None:
     """Bring an edit of the file into the live policy. The caller holds the workspace's lock."""
     if edit := pending_edit(layout, load_policy(layout.policies)):
         write_prompt(layout, edit.prompt)
@@ -122,7 +122,7 @@ def write_prompt(layout: Layout, sections: dict[str, str]) -> None:
 def write_back(layout: Layout, *, merge: bool, best: Policy | None = None) -> tuple[Path, bool]:
     """Put the champion in the file. Gives its path, and whether it has changed.
 
-    A `best` policy that is written in its place becomes the operator's own edit of the file.
+    A `best` policy that is written in its place becomes the user's own edit of the file.
     """
     if not (source := load_source(layout)) or not (path := _file_of(layout, source)):
         cause = "this workspace was not made from a prompt file"

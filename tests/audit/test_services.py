@@ -24,7 +24,7 @@ from evolve.common.protocol import Gap
 from evolve.decide.llm import open_model
 from evolve.engine.outages.symptoms import symptom_of
 from evolve.measuring.auditors.base import Auditor, Variant
-from evolve.measuring.measure import Instrument, Order
+from evolve.measuring.measure import Order, RolloutRunner
 from evolve.models import names as model_names
 from evolve.store.vcs import commit_state, head_commit
 from evolve.workspace.contract import Sampling
@@ -132,7 +132,7 @@ def charged(root):
             return [outcome.model_copy(update={"id": jobs[0].id})]
 
     order = Order(Variant(workspace.policy), "baseline", "s")
-    (rollout,) = Instrument(workspace, Replay(), "", "", "").measure([order], 0)
+    (rollout,) = RolloutRunner(workspace, Replay(), "", "", "").measure([order], 0)
     return sum(rollout.usd.values())
 
 

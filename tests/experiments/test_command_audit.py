@@ -12,7 +12,7 @@ import pytest
 import evolve
 from evolve import ApprovalNeeded, EvolveError
 from evolve.commands.check import check_workspace
-from evolve.commands.run import Hooks, Request, execute
+from evolve.commands.run import RunCallbacks, RunRequest, execute
 from evolve.store.history import stored_rollouts
 from evolve.workspace.loading import load_workspace
 from tests.support.jobs import survivors
@@ -127,7 +127,7 @@ def test_a_signal_ends_the_whole_process_tree_and_frees_the_lock(tmp_path, cli, 
 def test_a_reused_baseline_still_tells_what_a_rollout_costs(tmp_path):
     budget = {"rollouts": 500, "usd": 40}
     command_workspace(tmp_path, "priced", audit={"worst_usd": 4}, budget=budget, baseline=3)
-    execute(load_workspace(tmp_path), Request(["measure"], approval=True), Hooks())
+    execute(load_workspace(tmp_path), RunRequest(["measure"], approval=True), RunCallbacks())
     result = evolve.search(tmp_path, approve=True)
     assert (result.verdict, result.spent.reused) == ("confirmed", 12)
     assert result.spent.usd == 0.25 * (result.spent.rollouts - 12)

@@ -11,7 +11,7 @@ import pytest
 
 import evolve
 from evolve import EvolveError
-from evolve.commands.run import Hooks, Request, execute
+from evolve.commands.run import RunCallbacks, RunRequest, execute
 from evolve.policy import load_policy
 from evolve.proof.verify import verify
 from evolve.store.history import results, status, stored_rollouts
@@ -100,8 +100,8 @@ def test_a_run_is_finished_only_once_its_output_is_written(tmp_path):
     with pytest.raises(Killed):
         execute(
             load_workspace(small(tmp_path)),
-            Request(["gate"], audit=Agent()),
-            Hooks(deliver=lambda *_: kill()),
+            RunRequest(["gate"], audit=Agent()),
+            RunCallbacks(deliver=lambda *_: kill()),
         )
     agent = Agent()
     assert evolve.search(tmp_path, audit=agent).verdict == "confirmed"

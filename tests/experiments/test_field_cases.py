@@ -8,7 +8,7 @@ import pytest
 import evolve
 from evolve import EvolveError, InputError, Mutation
 from evolve.commands.operations import apply_file
-from evolve.commands.run import Hooks, Request, execute
+from evolve.commands.run import RunCallbacks, RunRequest, execute
 from evolve.workspace.loading import load_workspace
 from tests.support.workspaces import (
     PROMPT,
@@ -27,7 +27,9 @@ def prompt_file(root):
 
 
 def replicate(root, name, agent):
-    return execute(load_workspace(root), Request(["replicate"], subject=name, audit=agent), Hooks())
+    return execute(
+        load_workspace(root), RunRequest(["replicate"], subject=name, audit=agent), RunCallbacks()
+    )
 
 
 def test_one_lucky_audit_is_not_kept(tmp_path):

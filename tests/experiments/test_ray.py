@@ -14,7 +14,7 @@ from evolve.audit.embedding import load_embedder
 from evolve.commands.check import check_workspace
 from evolve.common.protocol import Job
 from evolve.measuring.auditors.base import Variant
-from evolve.measuring.auditors.outpost import Outpost, pack
+from evolve.measuring.auditors.remote import RemoteAuditor, pack
 from evolve.proof.verify import verify
 from evolve.store.history import stored_rollouts
 from evolve.workspace.loading import load_workspace
@@ -146,7 +146,7 @@ def test_with_no_cluster_one_is_started_and_ended(tmp_path):
     assert survivors(tmp_path) == []
 
 
-def test_an_outpost_gets_the_pinned_files_and_no_others(tmp_path, monkeypatch):
+def test_a_remote_auditor_gets_the_pinned_files_and_no_others(tmp_path, monkeypatch):
     monkeypatch.setenv("AGENT_LOG", str(tmp_path / "calls.log"))
     root = worker_workspace(
         tmp_path / "w", audit={"run": ["./go.sh"], "pins": ["../lib", "agent.py"]}
@@ -156,13 +156,13 @@ def test_an_outpost_gets_the_pinned_files_and_no_others(tmp_path, monkeypatch):
     (root / "go.sh").write_text('#!/bin/sh\nexec "$(cat ../lib/python)" agent.py\n')
     (root / "go.sh").chmod(0o755)
     (root / ".env").write_text("# private\n")
-    workspace, outpost = load_workspace(root), Outpost()
+    workspace, remote = load_workspace(root), RemoteAuditor()
     parcel = pack(workspace)
     root.rename(tmp_path / "gone")
-    assert outpost.open(parcel) is None
+    assert remote.open(parcel) is None
     order = Variant(workspace.policy), Job(id="j", seed="s0", text="Hello")
-    reply = pickle.loads(outpost.run(pickle.dumps(order)))
-    outpost.close()
+    reply = pickle.loads(remote.run(pickle.dumps(order)))
+    remote.close()
     assert "['.evolve', 'agent.py', 'go.sh', 'program.md', 'state']" in reply.outcome.note
 
 

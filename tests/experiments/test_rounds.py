@@ -12,7 +12,7 @@ import evolve
 from benchmarks import reflection
 from benchmarks.faults import KINDS, Task
 from evolve import Mutation
-from evolve.commands.run import Hooks, Request, execute
+from evolve.commands.run import RunCallbacks, RunRequest, execute
 from evolve.proof.verify import verify
 from evolve.store.history import stored_rollouts
 from evolve.workspace.loading import load_workspace
@@ -169,9 +169,9 @@ def test_a_run_that_is_killed_as_its_search_ends_tests_what_it_found(tmp_path, r
             raise Killed
 
     propose = mending() if reads_failures else proposing(idea("idle"), idea("rule", "Mend 1."))
-    request = Request(["gate"], audit=layered, propose=propose)
+    request = RunRequest(["gate"], audit=layered, propose=propose)
     with pytest.raises(Killed):
-        execute(load_workspace(workspace(tmp_path, 300)), request, Hooks(observe=stop))
+        execute(load_workspace(workspace(tmp_path, 300)), request, RunCallbacks(observe=stop))
     result = evolve.search(tmp_path, audit=layered, propose=propose)
     assert (result.verdict, 1 in mended(result.champion)) == ("confirmed", True)
 

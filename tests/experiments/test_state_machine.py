@@ -13,7 +13,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 import evolve
 from evolve import EvolveError
 from evolve.commands import operations
-from evolve.commands.run import Hooks, Request, execute
+from evolve.commands.run import RunCallbacks, RunRequest, execute
 from evolve.policy import load_policy
 from evolve.policy.store import write_section
 from evolve.proof.verify import verify
@@ -74,8 +74,8 @@ class Workspace(RuleBasedStateMachine):
     @rule(crash=early_crashes)
     def measure(self, crash):
         before, pending = self.prompt, self.history.unwritten
-        request = Request(["measure"], audit=Agent(0))
-        self.attempt(lambda: execute(load_workspace(self.root), request, Hooks()), crash)
+        request = RunRequest(["measure"], audit=Agent(0))
+        self.attempt(lambda: execute(load_workspace(self.root), request, RunCallbacks()), crash)
         assert pending or self.prompt == before
 
     @rule(crash=crashes, torn=st.booleans(), new=st.booleans())

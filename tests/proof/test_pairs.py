@@ -11,7 +11,7 @@ from evolve.engine.budget import Budget
 from evolve.engine.dispatch import Dispatcher, Work
 from evolve.events.records import Rollout
 from evolve.measuring.auditors.base import Variant
-from evolve.measuring.measure import Instrument, Order, open_auditor
+from evolve.measuring.measure import Order, RolloutRunner, open_auditor
 from evolve.proof.comparison import Comparison
 from evolve.proof.final_test import FINAL
 from evolve.proof.plans import sizes_of
@@ -37,10 +37,10 @@ def compare(workspace, before, after, function=None):
 
     def next_work(affordable):
         orders, first = pairs.orders(1), budget.rollouts
-        return Work(lambda: instrument.measure(orders, first)) if orders else None
+        return Work(lambda: runner.measure(orders, first)) if orders else None
 
     with closing(open_auditor(workspace, function)) as auditor:
-        instrument = Instrument(workspace, auditor, workspace.epoch, "job", "0")
+        runner = RolloutRunner(workspace, auditor, workspace.epoch, "job", "0")
         dispatcher = Dispatcher(budget, record, sync=lambda: None)
         while not (decision := pairs.decision()):
             dispatcher.fill(next_work)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from evolve import Mutation
 from evolve.commands.check import checked
-from evolve.commands.run import Hooks, Request, execute
+from evolve.commands.run import RunCallbacks, RunRequest, execute
 from evolve.common import words
 from evolve.report.diffs import value_diff
 from evolve.report.sections.notices import ledger_warnings
@@ -173,7 +173,7 @@ def test_diff_shows_an_edit_between_two_measurements(tmp_path, data):
     root = make_workspace(tmp_path)
     prompt = root / "state/policies/prompt.yaml"
     for edit in ("mine: Be brief.\n", ""):
-        execute(load_workspace(root), Request(["measure"], audit=Agent()), Hooks())
+        execute(load_workspace(root), RunRequest(["measure"], audit=Agent()), RunCallbacks())
         prompt.write_text(prompt.read_text() + edit)
     (section,) = data(root, "diff")["sections"]
     assert (section["section"], section["after"], section["edited"]) == ("mine", "Be brief.", True)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from evolve import Mutation
-from evolve.commands.run import Hooks, Request, execute
+from evolve.commands.run import RunCallbacks, RunRequest, execute
 from evolve.policy import load_policy
 from evolve.report.live.views import PlainView
 from evolve.report.render.data import as_data
@@ -30,7 +30,9 @@ def largest_set(root):
 def watched(root, request):
     """The plain view's lines and the report, of a run with a simulated audit."""
     lines = []
-    run = execute(load_workspace(root), request, Hooks(observe=PlainView(lines.append).observe))
+    run = execute(
+        load_workspace(root), request, RunCallbacks(observe=PlainView(lines.append).observe)
+    )
     history = open_history(root)
     return lines, report_of(history, history.run(run.id))
 
@@ -96,7 +98,7 @@ def test_a_newcomer_can_follow_a_run_of_fifty_changes(tmp_path):
     unsound = [idea("role", f"No placeholder {n}.") for n in range(9)]
     ideas = [idea("risky"), *(idea(f"crumb{n}") for n in range(50))]
     ideas[1:46:5] = unsound
-    request = Request(["gate"], audit=Agent(noise=1, twist=small), propose=proposing(*ideas))
+    request = RunRequest(["gate"], audit=Agent(noise=1, twist=small), propose=proposing(*ideas))
     lines, report = watched(root, request)
     text, (result,) = "\n".join(lines), results(root)
     assert len(result["kept"]) > 20 and len(lines) + len(as_text(report).splitlines()) < 60
@@ -181,7 +183,7 @@ def test_only_harm_overturns_a_member(searched, cli, data, effect, outcome, word
         found = crumbs(agent, prompt, seed, scores)
         return found | {"errors": found["errors"] + effect * (section in prompt)}
 
-    request = Request(["replicate"], subject=members[0], audit=Agent(noise=0, twist=alone))
+    request = RunRequest(["replicate"], subject=members[0], audit=Agent(noise=0, twist=alone))
     lines, report = watched(root, request)
     told, held = as_data(report), outcome != "overturned"
     assert told["outcome"] == outcome and any(f"] {word} {members[0]}" in line for line in lines)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import evolve
-from evolve.commands.run import Hooks, Request, execute
+from evolve.commands.run import RunCallbacks, RunRequest, execute
 from evolve.events import records
 from evolve.report.views.runs import report_of
 from evolve.store.history import results, status
@@ -123,8 +123,8 @@ def test_the_advice_follows_what_ran_out(tmp_path, data, budget, ideas, step):
 
 
 def test_the_report_that_a_run_writes_itself_has_its_next_step(tmp_path):
-    hooks = Hooks(deliver=lambda history, run: reports.append(report_of(history, run)))
-    request, reports = Request(["gate"], audit=Agent(), propose=proposing(idea("good"))), []
+    hooks = RunCallbacks(deliver=lambda history, run: reports.append(report_of(history, run)))
+    request, reports = RunRequest(["gate"], audit=Agent(), propose=proposing(idea("good"))), []
     execute(load_workspace(make_workspace(tmp_path)), request, hooks)
     assert reports[0].next.kind == "ship"
 
@@ -140,9 +140,9 @@ def test_a_stop_just_after_a_test_is_passed_shows_the_change_as_not_yet_live(tmp
         if isinstance(event, records.TrialClosed) and event.decision.keep:
             raise KeyboardInterrupt
 
-    request = Request(["gate"], audit=Agent(), propose=proposing(idea("good")))
+    request = RunRequest(["gate"], audit=Agent(), propose=proposing(idea("good")))
     with pytest.raises(KeyboardInterrupt):
-        execute(load_workspace(make_workspace(tmp_path)), request, Hooks(observe=interrupt))
+        execute(load_workspace(make_workspace(tmp_path)), request, RunCallbacks(observe=interrupt))
     told = report(tmp_path)
     assert "Rule good." in told["shown"]["kept"] and told["next_kind"] == "resume"
     assert status(tmp_path)["live"]["changes"] == []

@@ -5,7 +5,7 @@ import pytest
 from scipy.sparse import csr_array
 
 from evolve.search import culprits
-from evolve.search.effects import Effects, expit, standing
+from evolve.search.effects import Effects, expit, rank_scaled
 
 SEEDS, ROLLOUTS = 20, 900
 TRUE = np.array([1.2, 0.8, -1.2, 0, 0, 0, 0, 0])
@@ -38,7 +38,7 @@ def test_effects_are_told_apart_whatever_the_shape_of_the_scores(score, run):
 
 def test_the_units_of_a_score_do_not_matter():
     values = np.random.default_rng(0).lognormal(size=200)
-    assert standing(values) == pytest.approx(standing(1e6 * values - 7))
+    assert rank_scaled(values) == pytest.approx(rank_scaled(1e6 * values - 7))
 
 
 @pytest.mark.parametrize("usual", [0.0, 0.05])

@@ -27,7 +27,7 @@ BURST = 3
 MOST_REDRAWS = 4
 
 
-class State(Enum):
+class BreakerState(Enum):
     CLOSED = auto()  # Rollouts run as usual.
     HALF_OPEN = auto()  # Many have failed. Only health checks run, to find out why.
     OPEN = auto()  # The checks failed too. Each further failure is followed by a backoff.
@@ -50,7 +50,7 @@ class CircuitBreaker:
     def __init__(self, experiment: Experiment) -> None:
         self._experiment, self._stop = experiment, experiment.contract.stop
         self._search_seeds = {seed.id for seed in experiment.workspace.seeds.search}
-        self.state = State.CLOSED
+        self.state = BreakerState.CLOSED
         self.concurrency = ConcurrencyLimit(experiment.budget.slots, experiment.failing)
         self.results = self._excess_failures = self._failures_in_a_row = self._scores_in_a_row = 0
         self._held: list[_Failure] = []
@@ -76,7 +76,7 @@ class CircuitBreaker:
 
     @property
     def wants_a_check(self) -> bool:
-        return self.state is not State.CLOSED or self._flakiness.needs_the_champion
+        return self.state is not BreakerState.CLOSED or self._flakiness.needs_the_champion
 
     def take(self, rollout: Rollout, began: int) -> list[Event]:
         """The events to record now. `began` is the count of `results` when the rollout started."""
@@ -90,7 +90,7 @@ class CircuitBreaker:
             events = self._on_failure(_Failure(rollout, symptom, self.results), began)
         else:
             events = self._on_score(rollout)
-        if self.state is not State.CLOSED or self.halt:
+        if self.state is not BreakerState.CLOSED or self.halt:
             return events
         old = [failure for failure in self._held if self.results - failure.number >= RECENT]
         return events + self._settle(self._held if self._scores_in_a_row >= ALL_CLEAR else old)
@@ -108,7 +108,7 @@ class CircuitBreaker:
         """Release every held failure. The latest are void if they may be the start of an outage."""
         latest = [f for f in self._held if self.results - f.number < self._failures_in_a_row]
         unsure = [failure for failure in latest if self.halt or failure.symptom.cause != "answer"]
-        tripped = self.halt or self.state is not State.CLOSED
+        tripped = self.halt or self.state is not BreakerState.CLOSED
         return self._void(unsure if tripped else []) + self._settle(self._held)
 
     def _on_score(self, rollout: Rollout) -> list[Event]:
@@ -118,18 +118,18 @@ class CircuitBreaker:
             self.scored_seeds.add(rollout.seed)
         is_check = rollout.purpose == "check"
         events: list[Event] = [rollout.voided() if is_check else rollout]
-        if self.state is State.CLOSED:
+        if self.state is BreakerState.CLOSED:
             self.concurrency.increase()
             return events if self.seconds_to_wait else [*events, *self._retry_after.end()]
         # Only checks count here: any other rollout began before the breaker tripped.
         self._checks_passed += is_check
-        self._outage.wasted += is_check and self.state is State.OPEN
+        self._outage.wasted += is_check and self.state is BreakerState.OPEN
         return events + self._close() if self._checks_passed >= CHECKS_TO_CLOSE else events
 
     def _on_failure(self, failure: _Failure, began: int) -> list[Event]:
         rollout, symptom, _ = failure
         is_check, limit = rollout.purpose == "check", self._stop.failures_in_a_row
-        ran_in_outage = self.state is State.OPEN or began < self._recovered_at
+        ran_in_outage = self.state is BreakerState.OPEN or began < self._recovered_at
         if ran_in_outage and not is_check and symptom.kind in self._checks_failed:
             return self._void([failure])
         self._count(rollout, symptom)
@@ -144,11 +144,11 @@ class CircuitBreaker:
         if counted and self._failures_in_a_row >= limit and _is_champion(rollout):
             self._halt = f"{limit} calls in a row failed. The last was {self._cause(failure)}"
             return events
-        if is_check and self.state is not State.CLOSED:
+        if is_check and self.state is not BreakerState.CLOSED:
             self._checks_failed.append(symptom.kind)
             # One failed check that names no cause may be bad luck, and so may the usual gaps.
             unusual = len(self._checks_failed) > 1 + self._usual_gaps_in_ten
-            if transient and (symptom.outside or unusual or self.state is State.OPEN):
+            if transient and (symptom.outside or unusual or self.state is BreakerState.OPEN):
                 return events + self._open(failure)
         elif self._excess_failures >= min(FAILURES_TO_TRIP, limit):
             self._trip()
@@ -162,10 +162,14 @@ class CircuitBreaker:
         self._failures_in_a_row = self._failures_in_a_row + 1 if symptom else 0
         self._scores_in_a_row = 0 if symptom else self._scores_in_a_row + 1
         self._excess_failures = max(self._excess_failures + self._weight(symptom), 0)
-        if self.state is not State.OPEN:
+        if self.state is not BreakerState.OPEN:
             self._flakiness.add(_is_champion(rollout), bool(symptom and symptom.outside))
         # A row of failures says nothing of what is usual.
-        if self.state is State.CLOSED and _is_champion(rollout) and self._failures_in_a_row < BURST:
+        if (
+            self.state is BreakerState.CLOSED
+            and _is_champion(rollout)
+            and self._failures_in_a_row < BURST
+        ):
             self._champion_failed[bool(symptom and not symptom.outside)] += 1
 
     def _weight(self, symptom: Symptom | None) -> int:
@@ -183,13 +187,13 @@ class CircuitBreaker:
         return round(10 * self._champion_failed[True] / max(self._champion_failed.total(), 1))
 
     def _trip(self) -> None:
-        if self.state is State.CLOSED:
-            self.state, self._checks_passed, self._checks_failed = State.HALF_OPEN, 0, []
+        if self.state is BreakerState.CLOSED:
+            self.state, self._checks_passed, self._checks_failed = BreakerState.HALF_OPEN, 0, []
 
     def _open(self, check: _Failure) -> list[Event]:
-        if self.state is State.HALF_OPEN and self.results - self._recovered_at >= RECENT:
+        if self.state is BreakerState.HALF_OPEN and self.results - self._recovered_at >= RECENT:
             self._outage = Backoff("audit", self._stop)
-        self.state, self._checks_passed = State.OPEN, 0
+        self.state, self._checks_passed = BreakerState.OPEN, 0
         self._outage.wasted += 1
         self.concurrency.restart()
         alike = [failure for failure in self._held if failure.symptom.kind in self._checks_failed]
@@ -197,18 +201,18 @@ class CircuitBreaker:
         return [*events, *self._outage.wait(self._cause(check), check.symptom.wait)]
 
     def _close(self) -> list[Event]:
-        if self.state is State.OPEN:
+        if self.state is BreakerState.OPEN:
             self._recovered_at, self._flakiness = self.results, Flakiness()
             self._retry_after = Backoff("audit", self._stop)
-        self.state, self._excess_failures, self._scores_in_a_row = State.CLOSED, 0, 0
+        self.state, self._excess_failures, self._scores_in_a_row = BreakerState.CLOSED, 0, 0
         return [*self._outage.end()]
 
     def _settle(self, due: list[_Failure]) -> list[Event]:
         """Record failures that no outage explains. Most stand as gaps."""
         events = self._void([failure for failure in due if self._deserves_a_redraw(failure)])
-        standing = [failure.rollout for failure in due if failure in self._held]
+        gaps = [failure.rollout for failure in due if failure in self._held]
         self._release(due)
-        return [*events, *standing]
+        return [*events, *gaps]
 
     def _deserves_a_redraw(self, failure: _Failure) -> bool:
         """Whether it is of a lone burst, or of a provider that is flaky for the champion too."""
@@ -239,7 +243,7 @@ class CircuitBreaker:
     def _cause(self, failure: _Failure) -> str:
         rollout = failure.rollout
         what = rollout.gap or f"no score for {self._experiment.objective.goal}"
-        # A note may quote its seed, and a holdout seed must not reach the operator's proposals.
+        # A note may quote its seed, and a holdout seed must not reach the user's proposals.
         shown = rollout.seed in self._search_seeds or (rollout.gap and failure.symptom.outside)
         return f"{what}: {rollout.note}" if rollout.note and shown else str(what)
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from evolve.events import records
 from evolve.events.records import Event, Member, Part, Rollout, SearchEnded, TrialOpened, Weighed
 from evolve.experiments.base import PairedExperiment
-from evolve.experiments.setup import Setup
+from evolve.experiments.setup import ExperimentSetup
 from evolve.experiments.trim.removable import protected, removals
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import Order
@@ -25,7 +25,7 @@ from evolve.proof.plans import FEWEST_PAIRS, RARE_HARM, even_draws
 from evolve.proof.rules import Question
 from evolve.search.ablation import Ablation, Weight
 from evolve.search.edits import Edits
-from evolve.search.table import Table
+from evolve.search.table import RolloutTable
 
 MOST_TESTS = 4
 # Shares of what is left of the budget: the most for a proof, and the reserve for another try.
@@ -52,7 +52,7 @@ class Trim(PairedExperiment):
 
     live = True
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: ExperimentSetup) -> None:
         super().__init__(setup)
         self.removals = removals(setup.start)
         self.proposals.by_id |= {removal.id: removal for removal in self.removals.values()}
@@ -117,8 +117,10 @@ class Trim(PairedExperiment):
         after = after if trial else self.sides(self.verdicts[-1].ids)[1]
         return super()._comparison(plan, before, after, trial, on)
 
-    def _new_table(self) -> Table:
-        return Table(self.setup.search, self.objective, Edits(self.champion, self.contract.caps))
+    def _new_table(self) -> RolloutTable:
+        return RolloutTable(
+            self.setup.search, self.objective, Edits(self.champion, self.contract.caps)
+        )
 
     def _learn(self, rollout: Rollout) -> None:
         if rollout.purpose == "screen":
@@ -179,7 +181,7 @@ class Trim(PairedExperiment):
     def _weighing(self) -> bool:
         """Whether this round wants more rollouts."""
         ablation = self.ablation
-        left, used = self.budget.outlook()[0], self.budget.rollouts - self.round_began
+        left, used = self.budget.remaining()[0], self.budget.rollouts - self.round_began
         proof = 2 * self._proof_pairs(left + used)
         retry = RETRY_SHARE * (left + used) if proof <= RETRY_SHARE * (left + used) else 0
         ample = max(AMPLE_ROLLOUTS, ROLLOUTS_A_SECTION * len(ablation.names))
@@ -227,7 +229,7 @@ class Trim(PairedExperiment):
 
     def _pairs_left(self) -> int:
         """For the proof, once the weighing is over."""
-        left = self.budget.outlook()[0]
+        left = self.budget.remaining()[0]
         return min(left // 2, self._proof_pairs(left / PROOF_SHARE + 2 * self.budget.slots))
 
     def _weighed(self) -> Weighed:
@@ -328,7 +330,7 @@ class Trim(PairedExperiment):
         """All that is left, up to somewhat more than the first part had."""
         seeds = self.sizes.holdout_seeds
         wanted = seeds if self.noiseless else max(seeds, 1.5 * len(first.measured))
-        return int(min(wanted, self.budget.outlook()[0] // 2))
+        return int(min(wanted, self.budget.remaining()[0] // 2))
 
     def _may_yet_pass(self, first: Evidence) -> bool:
         """Whether the proof would pass if the holdout showed no loss at all, and no noise."""

@@ -73,7 +73,7 @@ class CommandAuditor(ProcessAuditor):
             if name in answers:
                 yield answers[name]
             elif not self._stopped:
-                yield Outcome(id=name, gap=gap, note=f"{cause} {child.last_words()}")
+                yield Outcome(id=name, gap=gap, note=f"{cause} {child.output_tail()}")
 
     def stop(self) -> bool:
         self._stopped = True
@@ -87,7 +87,7 @@ class CommandAuditor(ProcessAuditor):
         output.touch()
         files = {"EVOLVE_REQUEST": str(request), OUTPUT: str(output)}
         variables = jobs[0].overrides | variant.variables | files | HAND_BACK
-        return self.family.start(self._command, variables), output
+        return self.supervisor.start(self._command, variables), output
 
     def _ending(
         self, child: Child, waiter: threading.Thread, output: Path, deadline: float

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 from evolve.common.protocol import Gap, Job, Outcome
 from evolve.measuring.auditors.base import Auditor, NotStarted, Variant
-from evolve.measuring.auditors.processes import Family
+from evolve.measuring.auditors.processes import Supervisor
 from evolve.policy import SURFACES, Policy, Surface, write_overrides
-from evolve.policy.overrides import Snapshot, variable_stem
+from evolve.policy.overrides import OverrideFiles, variable_stem
 from evolve.workspace.loading import Workspace
 
 
@@ -23,7 +23,7 @@ class ProcessAuditor(Auditor):
         self.scratch = layout.local("scratch")
         stems = {variable_stem(s, names) for s in SURFACES for names in (None, renamed)}
         inherited = [f"{stem}_{end}" for stem in stems for end in ("OVERRIDE", "STRICT")]
-        self.family = Family(layout.root, inherited, workspace.masker)
+        self.supervisor = Supervisor(layout.root, inherited, workspace.masker)
 
     def run(self, variant: Variant, jobs: list[Job]) -> Iterator[Outcome]:
         with self._writing, self.starting():
@@ -47,16 +47,16 @@ class ProcessAuditor(Auditor):
             ) from None
 
     def close(self) -> None:
-        self.family.close()
+        self.supervisor.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
 
-    def _snapshot(self, policy: Policy) -> Snapshot:
+    def _snapshot(self, policy: Policy) -> OverrideFiles:
         # A renamed surface belongs to another loader, which may refuse an empty file.
         present = policy.data()
         surfaces = tuple(s for s in SURFACES if s in present or s not in self._renamed)
         return write_overrides(policy, self.scratch, surfaces, self._renamed)
 
-    def _receipted(self, outcome: Outcome, policy: Policy, snapshot: Snapshot) -> Outcome:
+    def _receipted(self, outcome: Outcome, policy: Policy, snapshot: OverrideFiles) -> Outcome:
         """Every surface with content must have been loaded, and none from another file."""
         if outcome.gap or not outcome.started or not self._receipts:
             return outcome

@@ -16,7 +16,7 @@ from evolve.common.errors import EvolveError
 RETRY_SECONDS = 2.0
 
 
-class Member(Protocol):
+class PoolMember(Protocol):
     @property
     def seats(self) -> int:
         """The jobs that it can hold at once. None, once it has died or hung."""
@@ -31,7 +31,7 @@ class NoSeat(EvolveError):
         super().__init__(f"No worker could take the job. {cause}")
 
 
-class Pool[M: Member]:
+class Pool[M: PoolMember]:
     """Gives each job the first free slot. With no live worker, a job waits `patience` seconds.
 
     The `fewest` members that could fill the slots start together, and more follow on demand.

@@ -17,7 +17,7 @@ from evolve.common.masking import Masker
 from evolve.measuring.auditors import reaper
 
 MAX_PRINTED_BYTES = 64_000_000
-LAST_WORDS = 1_500
+SHOWN_OUTPUT_CHARS = 1_500
 # More is kept than is shown, so that a credential is masked before the cut and not split by it.
 TAIL_BYTES = 20_000
 # A child takes up to four, and the usual limit is 256 or 1,024.
@@ -36,11 +36,11 @@ class Child:
         self._reader = threading.Thread(target=self._drain, daemon=True)
         self._reader.start()
 
-    def last_words(self) -> str:
+    def output_tail(self) -> str:
         self._reader.join(timeout=1)
-        return self._masker.text(self._tail.decode(errors="replace")).strip()[-LAST_WORDS:]
+        return self._masker.text(self._tail.decode(errors="replace")).strip()[-SHOWN_OUTPUT_CHARS:]
 
-    def forget_words(self) -> None:
+    def clear_output(self) -> None:
         self._tail = b""
 
     def kill(self) -> None:
@@ -74,7 +74,7 @@ def start_watchdog(mark: str, *litter: Path) -> subprocess.Popen[bytes]:
     )
 
 
-class Family:
+class Supervisor:
     """Starts child processes.
 
     A watchdog kills them all when this is closed, or this process dies.

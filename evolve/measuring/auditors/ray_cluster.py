@@ -15,8 +15,8 @@ from typing import Any
 from evolve.common.errors import InputError
 from evolve.common.protocol import Gap, Job, Outcome
 from evolve.measuring.auditors.base import Auditor, Variant
-from evolve.measuring.auditors.outpost import Outpost, Reply, pack
 from evolve.measuring.auditors.pool import NoSeat, Pool
+from evolve.measuring.auditors.remote import RemoteAuditor, Reply, pack
 from evolve.measuring.auditors.worker import CannotStart
 from evolve.measuring.auditors.workers import BUILT_IN_START_SECONDS, GRACE_SECONDS
 from evolve.workspace.kinds.base import AuditSettings
@@ -29,7 +29,7 @@ MOST_SEATS = 64
 # Keeps rollouts off a node that offers no CPUs, which is how a head node is spared.
 LEAST_CPUS = 0.01
 # More are started only when jobs wait, since each reserves its share of the cluster.
-MOST_FIRST_STATIONS = 8
+MOST_FIRST_ACTORS = 8
 # Ray takes seconds to notice a dead node, and meanwhile still places actors there.
 PLACEMENTS = 3
 ROOM_SECONDS = 300
@@ -44,7 +44,7 @@ def require_ray(layout: Layout) -> None:
         raise InputError(layout.program, "Ray is not installed", remedy, "audit.executor")
 
 
-class _Station:
+class _ActorHandle:
     """A Ray actor that runs a `RemoteAuditor`, and its job slots."""
 
     def __init__(self, ray: Any, actor: Any, seats: int) -> None:
@@ -65,10 +65,10 @@ class RayAuditor(Auditor):
         try:
             if self._joined_here:
                 self._join()
-            self._seats = _seats_of_a_station(self._settings, self._nodes_with_room())
-            self._parcel = self._ray.put(pack(workspace))
+            self._seats = _seats_of_an_actor(self._settings, self._nodes_with_room())
+            self._packed = self._ray.put(pack(workspace))
             fewest = math.ceil(self._settings.concurrency / self._seats)
-            self._pool = Pool(self._start, min(fewest, MOST_FIRST_STATIONS), PATIENCE_SECONDS)
+            self._pool = Pool(self._start, min(fewest, MOST_FIRST_ACTORS), PATIENCE_SECONDS)
         except BaseException:
             self.close()
             raise
@@ -77,10 +77,10 @@ class RayAuditor(Auditor):
         return (self._run(variant, job) for job in jobs)
 
     def close(self) -> None:
-        ray, stations = self._ray, self._pool.close() if self._pool else []
+        ray, handles = self._ray, self._pool.close() if self._pool else []
         with self._changed:
             self._closed = True
-        if closing := [station.actor.close.remote() for station in stations if station.seats]:
+        if closing := [handle.actor.close.remote() for handle in handles if handle.seats]:
             ray.wait(closing, num_returns=len(closing), timeout=CLOSE_SECONDS)
         for actor in self._actors:
             ray.kill(actor)
@@ -120,21 +120,21 @@ class RayAuditor(Auditor):
         remedy = "Ask for less, or start a larger node."
         raise InputError(self._workspace.layout.program, cause, remedy, "audit.resources")
 
-    def _start(self) -> _Station:
+    def _start(self) -> _ActorHandle:
         for _ in range(PLACEMENTS):
-            if station := self._place():
-                return station
+            if handle := self._place():
+                return handle
         raise CannotStart(
             f"Ray lost its node or actor {PLACEMENTS} times in a row. "
             "Check `ray status`, and that the nodes have memory to spare."
         )
 
-    def _place(self) -> _Station | None:
+    def _place(self) -> _ActorHandle | None:
         """None, if the node or actor was lost. It had no job yet, so nothing was paid for."""
         ray, needs = self._ray, _needs(self._settings, self._seats)
         with self._calling():
             # With no retries, nothing is paid for twice unseen.
-            actor = ray.remote(Outpost).options(
+            actor = ray.remote(RemoteAuditor).options(
                 num_cpus=needs["CPU"],
                 num_gpus=needs["GPU"],
                 memory=needs["memory"] or None,
@@ -147,7 +147,7 @@ class RayAuditor(Auditor):
             self._actors.append(actor := actor.remote())
             try:
                 ray.get(actor.__ray_ready__.remote(), timeout=ROOM_SECONDS)
-                fault = ray.get(actor.open.remote(self._parcel))
+                fault = ray.get(actor.open.remote(self._packed))
             except ray.exceptions.GetTimeoutError:
                 ray.kill(actor)
                 raise CannotStart(f"Ray found no room for it in {ROOM_SECONDS} s.") from None
@@ -160,23 +160,23 @@ class RayAuditor(Auditor):
                 ray.kill(actor)
                 fault = fault.removeprefix("The evaluation could not start. ")
                 raise CannotStart(f"On a Ray node: {fault} {WHAT_A_NODE_HAS}")
-        return _Station(ray, actor, self._seats)
+        return _ActorHandle(ray, actor, self._seats)
 
     def _run(self, variant: Variant, job: Job) -> Outcome:
         assert self._pool
         # The node enforces the timeout, but may have to start a worker first.
         longest = 2 * self._settings.timeout + BUILT_IN_START_SECONDS + GRACE_SECONDS
         try:
-            with self._calling(), self._pool.seat() as station:
+            with self._calling(), self._pool.seat() as handle:
                 try:
-                    call = station.actor.run.remote(pickle.dumps((variant, job)))
+                    call = handle.actor.run.remote(pickle.dumps((variant, job)))
                     reply = pickle.loads(self._ray.get(call, timeout=longest))
                 except self._ray.exceptions.RayError as error:
-                    station.seats = 0
+                    handle.seats = 0
                     note = f"Its Ray node or actor was lost ({type(error).__name__})."
                     return Outcome(id=job.id, gap=Gap.CRASH, note=note)
                 if isinstance(reply, str):
-                    station.seats = 0
+                    handle.seats = 0
                     return Outcome(id=job.id, gap=Gap.CRASH, note=f"On a Ray node: {reply}")
         except NoSeat as error:
             return Outcome(id=job.id, gap=Gap.CRASH, note=str(error), cost_usd=0)
@@ -218,7 +218,7 @@ def _needs(settings: AuditSettings, rollouts: int) -> dict[str, float]:
     }
 
 
-def _seats_of_a_station(settings: AuditSettings, nodes: int) -> int:
+def _seats_of_an_actor(settings: AuditSettings, nodes: int) -> int:
     """The job slots of one actor: spread over the nodes, and up to one CPU, one GB and one GPU."""
     asked = settings.resources
     largest = max(asked.cpus, asked.memory_gb, asked.gpus, 1 / MOST_SEATS)

@@ -15,7 +15,7 @@ from typing import IO, Any, cast
 
 from evolve.common.protocol import OUTPUT, OUTPUT_FD, Gap, Job, Outcome
 from evolve.measuring.auditors.base import NotStarted
-from evolve.measuring.auditors.processes import Family
+from evolve.measuring.auditors.processes import Supervisor
 
 MAX_LINE_BYTES = 32_000_000
 
@@ -44,7 +44,7 @@ class CannotStart(NotStarted):
 
 class Worker:
     def __init__(
-        self, family: Family, program: Program, variables: Mapping[str, str], pipe: Path
+        self, supervisor: Supervisor, program: Program, variables: Mapping[str, str], pipe: Path
     ) -> None:
         self._program, self._pipe, self.seats = program, pipe, 0
         # A pipe with a name gets through `npm run` and other wrappers that close descriptors.
@@ -53,7 +53,7 @@ class Worker:
         writing = os.open(pipe, os.O_WRONLY)
         os.set_blocking(reading, True)
         try:
-            self._child = family.start(
+            self._child = supervisor.start(
                 program.command,
                 {**program.variables, **variables, OUTPUT: str(pipe), OUTPUT_FD: str(writing)},
                 stdin=subprocess.PIPE,
@@ -77,7 +77,7 @@ class Worker:
         except TimeoutError:
             self._ending = f"It was not ready after {program.start_seconds:g} s."
             self.end()
-        words = self._child.last_words()
+        words = self._child.output_tail()
         told = [self._ending, words, program.advice] if program.advice else [words or self._ending]
         raise CannotStart(" ".join(filter(None, told)), self._child.process.returncode)
 
@@ -87,7 +87,7 @@ class Worker:
         After a timeout the worker takes no more, though its others may still finish.
         """
         if not self._pending:
-            self._child.forget_words()
+            self._child.clear_output()
         answer = self._pending[job.id] = Future[Outcome]()
         self._jobs.put(json.dumps(job.model_dump(mode="json")).encode() + b"\n")
         if self._ending:
@@ -98,7 +98,7 @@ class Worker:
             self.seats = 0
             self._pending.pop(job.id, None)
             cause = f"No result after {self._program.job_seconds:g} s, so its worker is replaced."
-            return Outcome(id=job.id, gap=Gap.TIMEOUT, note=f"{cause} {self._child.last_words()}")
+            return Outcome(id=job.id, gap=Gap.TIMEOUT, note=f"{cause} {self._child.output_tail()}")
 
     def dismiss(self) -> None:
         """Closes its stdin, which tells it to end."""
@@ -163,7 +163,7 @@ class Worker:
     def _fail_pending(self) -> None:
         if not self._pending:
             return
-        note = f"{self._ending} {self._child.last_words()}"
+        note = f"{self._ending} {self._child.output_tail()}"
         with suppress(KeyError):
             while True:
                 name, answer = self._pending.popitem()

@@ -64,7 +64,7 @@ class WorkerAuditor(ProcessAuditor):
         def start() -> Worker:
             pipe = self.scratch / f"results-{next(self._numbers)}"
             with self.starting():
-                return Worker(self.family, self._program, variant.variables, pipe)
+                return Worker(self.supervisor, self._program, variant.variables, pipe)
 
         with self._lock:
             if (key := str(variant.variables)) not in self._pools:

@@ -84,7 +84,7 @@ def snapshot(experiment: PairedExperiment) -> Snapshot:
     )
     if experiment.setup.arm in ("compare", "trim"):
         tallies = f"{experiment.seen.gaps.total():,} with no score"
-    to_come = holdout.unstarted if holdout else budget.outlook()[0]
+    to_come = holdout.unstarted if holdout else budget.remaining()[0]
     return Snapshot(
         taken=time.monotonic(),
         arm=experiment.setup.arm,

@@ -22,7 +22,7 @@ def origin(history: History, live: LivePolicy) -> str:
     if not live.measured:
         since = f"It has changed since run {run.id} ({_differences(check.arm.checked, live)})"
         return f"{since}, and has not been tested as it is now."
-    if run.is_inquiry:
+    if run.is_compare_or_trim:
         return f"It is what the trim {run.id} left."
     goal = check.arm.holdout and check.arm.holdout.goal
     gain = f", with a gain of {wording_of(run).gain(goal.estimate.gain)}" if goal else ""

@@ -37,7 +37,7 @@ def resolve(history: History, wanted: str) -> str:
     """The id of a change, a set or a run, from its start. A trim's set stands for its run."""
     names = {row.id: row.id for row in history.rows("mutations", ("proposed", "changed"))}
     for run in history.runs.values():
-        if run.is_inquiry:
+        if run.is_compare_or_trim:
             names |= {proof.id: run.id for proof in run.live_proofs if proof.is_set}
         else:
             names |= {trial.name: trial.name for arm in run.arms for trial in run.trials(arm)}

@@ -24,7 +24,9 @@ def status_report(history: History) -> Report:
     # The warnings of the run that the live policy comes from still hold.
     if live.check and (source := history.runs[live.check.run]) is not search:
         earlier = (
-            report_of(history, source) if source.is_inquiry else search_summary(history, source)
+            report_of(history, source)
+            if source.is_compare_or_trim
+            else search_summary(history, source)
         )
         told = {notice.text for notice in found}
         held = (n for n in earlier.notices if n.tone != "plain" and n.kind != CAVEAT)
@@ -33,7 +35,11 @@ def status_report(history: History) -> Report:
         name = asked.arms[0]
         facts.append(Fact(name, f"Last {name}", f"{asked.id}: {in_brief(history, asked)}"))
         searching = search and not search.ended
-        if asked is history.last_reported() and not searching and not (search and asked.only_asks):
+        if (
+            asked is history.last_reported()
+            and not searching
+            and not (search and asked.is_read_only)
+        ):
             step = report_of(history, asked).next
     found += notices.ledger_warnings(history)
     return replace(report, facts=facts, notices=found, next=step, data=data)

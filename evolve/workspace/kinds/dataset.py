@@ -11,7 +11,7 @@ from evolve.common.schema import invalid
 from evolve.datasets.answers import Scorer, unsuited
 from evolve.datasets.cases import Cases, answers_of, case_key, read_cases, values_of
 from evolve.datasets.columns import Columns, Remedies, column_key
-from evolve.datasets.rows import Row
+from evolve.datasets.rows import TableRow
 from evolve.datasets.seed import Seed
 from evolve.prompts.templating import Syntax
 from evolve.workspace.kinds.base import AuditSettings
@@ -71,7 +71,7 @@ class DatasetAudit(AuditSettings):
         return Seeds(search, holdout, tuple(notes))
 
     def read_folder(self, folder: Path, notes: list[str]) -> tuple[Seed, ...]:
-        def table(rows: list[Row], path: Path) -> list[Seed]:
+        def table(rows: list[TableRow], path: Path) -> list[Seed]:
             if all(map(is_seed_line, rows)):
                 return line_seeds(rows, path)
             cases = self.read_table(rows, path, Columns(), _REMEDIES)
@@ -80,7 +80,9 @@ class DatasetAudit(AuditSettings):
 
         return read_seed_folder(folder, table)
 
-    def read_table(self, rows: list[Row], path: Path, given: Columns, remedies: Remedies) -> Cases:
+    def read_table(
+        self, rows: list[TableRow], path: Path, given: Columns, remedies: Remedies
+    ) -> Cases:
         variables = (*self.variables, *filter(None, [self.input_variable]))
         columns = Columns(given.input or self.input, given.expected or self.expected, variables)
         return read_cases(

@@ -81,7 +81,7 @@ class OracleTool(Strict):
 Tools = dict[ToolName, OracleTool]
 
 
-class Rule(Strict):
+class OracleRule(Strict):
     """A right outcome. It holds when all its parts do."""
 
     called: Texts = ()
@@ -94,7 +94,7 @@ class Rule(Strict):
     def _can_go_either_way(self) -> Self:
         if not (self.needed or self.not_called or self.contains or self.absent):
             raise invalid(
-                "an empty rule cannot fail", f"Give one of: {', '.join(Rule.model_fields)}."
+                "an empty rule cannot fail", f"Give one of: {', '.join(OracleRule.model_fields)}."
             )
         if both := sorted({*self.needed} & {*self.not_called} | {*self.contains} & {*self.absent}):
             raise invalid(f"`{both[0]}` is both required and ruled out", "Remove one of the two.")
@@ -109,8 +109,8 @@ class Rule(Strict):
 class Scenario(Strict):
     """A seed's metadata."""
 
-    expect: Rule | None = None
-    rules: dict[str, Rule] = Field(default_factory=dict)
+    expect: OracleRule | None = None
+    rules: dict[str, OracleRule] = Field(default_factory=dict)
     system: str | None = None
     tools: Tools = Field(default_factory=dict)
     shared_tools: Texts | None = None
@@ -136,7 +136,7 @@ class OracleAudit(AuditSettings):
     tools_file: str | None = None
     system: str = ""
     dimension: str = "correct"
-    rules: dict[str, Rule] = Field(default_factory=dict)
+    rules: dict[str, OracleRule] = Field(default_factory=dict)
 
     def version_under(self, models: Mapping[Any, str]) -> int:
         """The audit's version.
@@ -150,7 +150,7 @@ class OracleAudit(AuditSettings):
             return {}
         return parse(Tools, read_yaml(root / self.tools_file) or {}, root / self.tools_file)
 
-    def rules_for(self, scenario: Scenario) -> Iterator[tuple[str, Rule]]:
+    def rules_for(self, scenario: Scenario) -> Iterator[tuple[str, OracleRule]]:
         """Each rule with its dimension. No shared rule forbids a tool that the seed asks for."""
         own = list(scenario.rules.items())
         if scenario.expect:
@@ -210,7 +210,7 @@ class OracleAudit(AuditSettings):
             _check_rule(rule, tools, where, f"rules.{name}")
 
 
-def _check_rule(rule: Rule, tools: Tools, where: str, key: str) -> None:
+def _check_rule(rule: OracleRule, tools: Tools, where: str, key: str) -> None:
     for part in ("called", "not_called", "arguments"):
         for name in getattr(rule, part):
             _known(name, tools, "tool", where, f"{key}.{part}")

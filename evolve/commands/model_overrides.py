@@ -11,7 +11,7 @@ from evolve.workspace.credentials import missing_credentials, require_credential
 from evolve.workspace.loading import Workspace
 
 
-def as_each_side(workspace: Workspace, inquiry: Inquiry | None) -> list[Workspace]:
+def workspace_per_side(workspace: Workspace, inquiry: Inquiry | None) -> list[Workspace]:
     """A workspace for each side's models. Raises if `budget.usd` could not be enforced for one."""
     contract, found = workspace.contract, {}
     for side in inquiry.sides if inquiry else ():
@@ -22,22 +22,24 @@ def as_each_side(workspace: Workspace, inquiry: Inquiry | None) -> list[Workspac
     return list(found.values()) or [workspace]
 
 
-def as_paid(workspace: Workspace, inquiry: Inquiry | None) -> Workspace:
+def paid_workspace(workspace: Workspace, inquiry: Inquiry | None) -> Workspace:
     """The workspace to budget with: a side that may cost money, if there is one."""
-    sides = (workspace, *as_each_side(workspace, inquiry))
+    sides = (workspace, *workspace_per_side(workspace, inquiry))
     return next((side for side in sides if side.contract.audit_may_cost), workspace)
 
 
 def to_approve(workspace: Workspace, inquiry: Inquiry | None) -> tuple[str, str] | None:
     """The hash to approve and its subject, or None if no approval is needed."""
-    sides = [side.contract for side in as_each_side(workspace, inquiry)]
+    sides = [side.contract for side in workspace_per_side(workspace, inquiry)]
     hosted = {model for contract in sides for model in contract.hosted_models.values()}
     if new := sorted(hosted - set(workspace.contract.models.values())):
         return digest([workspace.hash, new]), "comparison"
     return (workspace.hash, "contract") if any(map(needs_approval, sides)) else None
 
 
-def require_leave(workspace: Workspace, inquiry: Inquiry | None, approval: Approval) -> None:
+def require_approval_and_keys(
+    workspace: Workspace, inquiry: Inquiry | None, approval: Approval
+) -> None:
     """Raise unless the run is approved and every side has its credentials.
 
     The contract's hash approves another model only if both are given in the same command.
@@ -45,5 +47,5 @@ def require_leave(workspace: Workspace, inquiry: Inquiry | None, approval: Appro
     if subject := to_approve(workspace, inquiry):
         given = subject[0] if approval == workspace.hash else approval
         require_approval(workspace.layout, subject[0], given, subject[1])
-    for side in as_each_side(workspace, inquiry):
+    for side in workspace_per_side(workspace, inquiry):
         require_credentials(missing_credentials(side.contract), workspace.layout.program)

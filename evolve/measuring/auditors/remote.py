@@ -22,7 +22,7 @@ from evolve.workspace.loading import Workspace, load_workspace
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PackedWorkspace:
     """A packed workspace. `root` is its path in the archive, which is deeper if `..` is pinned."""
 
     archive: bytes = field(repr=False)
@@ -37,7 +37,7 @@ class Reply(NamedTuple):
     log: bytes | None = None
 
 
-def pack(workspace: Workspace) -> Parcel:
+def pack(workspace: Workspace) -> PackedWorkspace:
     """All that defines the measurement. A pin with an absolute path must be on each computer."""
     layout, contract = workspace.layout, workspace.contract
     wanted = [layout.program, layout.rubric, layout.seeds, layout.policies, *workspace.pinned]
@@ -52,25 +52,25 @@ def pack(workspace: Workspace) -> Parcel:
     names = {*contract.credentials, *keys, *(k.replace("_API_KEY", "_BASE_URL") for k in keys)}
     variables = {name: os.environ[name] for name in names & os.environ.keys()}
     root = layout.root.relative_to(top).as_posix()
-    return Parcel(archive.getvalue(), root, workspace.epoch, __version__, variables)
+    return PackedWorkspace(archive.getvalue(), root, workspace.epoch, __version__, variables)
 
 
-class Outpost:
+class RemoteAuditor:
     """Runs jobs in a copy of the workspace. Errors go back as text, which survives any trip."""
 
     def __init__(self) -> None:
         self._folder, self._auditor = Path(tempfile.mkdtemp(prefix="evolve-")), Auditor()
         self._sweeper = start_watchdog(self._folder.name, self._folder)
 
-    def open(self, parcel: Parcel) -> str | None:
-        if parcel.version != __version__:
-            return f"It has evolve {__version__}, and this computer has {parcel.version}."
-        os.environ.update(parcel.variables)
+    def open(self, packed: PackedWorkspace) -> str | None:
+        if packed.version != __version__:
+            return f"It has evolve {__version__}, and this computer has {packed.version}."
+        os.environ.update(packed.variables)
         try:
-            with tarfile.open(fileobj=io.BytesIO(parcel.archive)) as tar:
+            with tarfile.open(fileobj=io.BytesIO(packed.archive)) as tar:
                 tar.extractall(self._folder, filter="data")
-            self._workspace = load_workspace(self._folder / parcel.root)
-            if self._workspace.epoch != parcel.epoch:
+            self._workspace = load_workspace(self._folder / packed.root)
+            if self._workspace.epoch != packed.epoch:
                 return "Its Inspect, its Petri or a file pinned by an absolute path differs."
             self._auditor = open_local_auditor(self._workspace)
         except (EvolveError, OSError) as error:

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from evolve.commands.model_overrides import workspace_per_side
 from evolve.commands.sides import LIVE, policy_named
-from evolve.commands.stand_ins import as_each_side
 from evolve.common.errors import EvolveError, InputError
 from evolve.events.records import Inquiry, Side
 from evolve.experiments.trim.removable import protected
@@ -33,7 +33,7 @@ def comparison(
         own = {"target": model} if model and model != contract.models.get("target") else {}
         sides.append(Side(name=name, policy=policy_named(name, workspace), models=own))
     inquiry = Inquiry(sides=sides, tolerance=_checked(tolerance, workspace), holdout=holdout)
-    for side in as_each_side(workspace, inquiry):
+    for side in workspace_per_side(workspace, inquiry):
         side.contract.audit.check_models(side.layout, side.contract.models)
     return inquiry
 

@@ -17,7 +17,7 @@ REFUSALS_SHOWN = 10
 PROPOSAL_CHARS = 2_000
 
 
-class Intake:
+class MutatorClient:
     """Asks for proposals and vets them.
 
     If the contract was `revised`, a list is read from its start.
@@ -32,11 +32,11 @@ class Intake:
         self._workspace, self._experiment, self._proposals = workspace, experiment, proposals
         self.mutator, self._guards, self._parent = mutator, Guards(workspace), experiment.parent
         self._seeds = {seed.id: seed for seed in workspace.seeds.search}
-        known = (*past.legacy.proposals, *proposals.by_id.values())
+        known = (*past.carry_over.proposals, *proposals.by_id.values())
         self._tried = past.closed | {each.key: each.id for each in known}
         self._had = set(proposals.by_id if revised else ())
         # A mutator may well offer again, once, what the last run left undecided.
-        self._excused = {each.id for each in past.legacy.proposals}
+        self._excused = {each.id for each in past.carry_over.proposals}
         # What the mutator was last shown, and the parent and count of rollouts that it was for.
         self._seen: list[Failure] = []
         self._seen_at = ("", -1)
@@ -116,7 +116,7 @@ class Intake:
             if not experiment.search_ended and experiment.budget.candidates_left > 0:
                 yield self._judge(item, offer)
             else:
-                # It has been paid for, so it is kept where the operator can find it.
+                # It has been paid for, so it is kept where the user can find it.
                 text = item.text if isinstance(item, Unusable) else item.model_dump_json()
                 ended = experiment.search_ended
                 over = "the search had ended" if ended else "all candidates were used"
