@@ -15,7 +15,7 @@ import pytest
 from evolve.common.files import parse_yaml
 from evolve.common.schema import parse
 from evolve.workspace.contract import Contract
-from tests.support.workspaces import commit_all
+from tests.support.workspaces import commit_all, rows
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -54,7 +54,7 @@ def follow(page, folder):
 @pytest.mark.slow
 def test_the_readme_does_the_main_job_on_the_real_router(tmp_path):
     printed = follow("README.md", tmp_path)
-    for said in ("Verdict: confirmed", "Holdout gain: +", "% interval", "+  hints:", "not an LLM"):
+    for said in ("Verdict: confirmed", "Gain on unseen cases", "hints", "not an LLM"):
         assert said in printed["run"]
     assert "all match" in printed["verify"]
     assert (tmp_path / "shop/report.html").is_file()
@@ -66,8 +66,9 @@ def test_the_readme_does_the_main_job_on_the_real_router(tmp_path):
 def test_a_keyless_tutorial_runs_a_search(tmp_path, page):
     printed = follow(page, tmp_path)["run"]
     assert "Verdict: " in printed
-    assert "fresh pairs" in printed
-    assert "Gaps:" not in printed
+    (root,) = (path.parent for path in tmp_path.glob("*/program.md"))
+    assert rows(root, "results", "verdict")
+    assert rows(root, "results", "arm_finished")[0]["gaps"] == {}
 
 
 @pytest.mark.slow

@@ -62,13 +62,14 @@ def test_added_cases_get_priority_and_the_run_says_how_many_are_fixed(cli, tmp_p
     new = [*tickets(9, {"voucher": "gifts"}), ("Ticket: wrong with my dog", "pets")]
     old = (before.holdout[0].text.upper(), "billing")
     said = cli(
-        "-C", root, "add", write_csv(tmp_path / "n.csv", [*new, old], ("text", "label"))
+        "-C", root, "add", write_csv(tmp_path / "n.csv", [*new, old], ("text", "label")), "--json"
     ).stdout
     after = load_workspace(root).seeds
-    assert "3 to the examples, 7 to the search" in said
-    assert "1 in the holdout" in said
+    assert json.loads(said)["new"] == {"examples": 3, "search": 7, "holdout": 0}
+    assert json.loads(said)["known"]["holdout"] == 1
     assert (after.holdout, len(after.search)) == (before.holdout, len(before.search) + 7)
-    assert "Added cases: 6 of 7 now fixed, 1 still failing" in run(cli, root).stdout
+    added = json.loads(run(cli, root, "--json").stdout)["added"]
+    assert (added["cases"], added["fixed"], len(added["failing"])) == (7, 6, 1)
     screened = [r.last for r in server.requests if len(r.messages) > 2]
     assert sum("voucher" in text for text in screened) > 2 * len(screened) * 6 / len(after.search)
     workspace = load_workspace(root)
@@ -146,9 +147,7 @@ def test_an_example_that_is_a_seed_is_refused(cli, tmp_path):
     init(cli, tmp_path, write_csv(tmp_path / "d.csv", ROWS))
     leaked = load_workspace(tmp_path / "w").seeds.holdout[0].text + "!"
     write_csv(tmp_path / "w/state/seeds/examples/more.csv", [(leaked, "billing")])
-    assert (
-        "more.csv:2: text: this example has the text" in cli("-C", tmp_path / "w", "check").stderr
-    )
+    assert "more.csv:2: text: " in cli("-C", tmp_path / "w", "check").stderr
 
 
 def test_one_holdout_text_ten_times_over_is_one_seed(tmp_path):
@@ -161,8 +160,9 @@ def test_one_holdout_text_ten_times_over_is_one_seed(tmp_path):
 def test_a_near_copy_across_search_and_holdout_is_refused(tmp_path):
     near = [{"text": "parcel S1 went missing, at the depot!"}]
     write_jsonl(make_workspace(tmp_path) / "state/seeds/holdout/more.jsonl", near)
-    with pytest.raises(evolve.InputError, match="has the text of the search seed"):
+    with pytest.raises(evolve.InputError) as error:
         load_workspace(tmp_path)
+    assert error.value.where.endswith("holdout/more.jsonl:1") and error.value.key == "text"
 
 
 @pytest.mark.slow

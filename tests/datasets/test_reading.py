@@ -102,7 +102,7 @@ def test_a_renamed_table_needs_no_answers_and_prose_is_no_table(tmp_path, conten
 
 
 @pytest.mark.parametrize(
-    ("key", "count", "told"), [("row", 1, "Copies"), ("order", 10, "too much")]
+    ("key", "count", "told"), [("row", 1, "Copies"), ("order", 10, "metadata")]
 )
 def test_copies_with_other_metadata_count_once_or_are_pointed_out(tmp_path, key, count, told):
     copies = [{"id": f"h{n}", "text": "Where is it?", key: n} for n in range(10)]

@@ -41,7 +41,7 @@ def test_a_search_needs_approval_and_survives_stray_output_and_any_locale(tmp_pa
 
 def test_an_approval_lasts_until_the_contract_changes(tmp_path):
     digest = check_workspace(command_workspace(tmp_path, queue=[]))["contract"]
-    with pytest.raises(ApprovalNeeded, match="is not the hash"):
+    with pytest.raises(ApprovalNeeded, match=f"--approve {digest}"):
         evolve.search(tmp_path, approve="0" * 16)
     evolve.search(tmp_path, approve=digest)
     assert evolve.search(tmp_path).verdict == "unchanged"
@@ -76,7 +76,7 @@ def test_a_broken_audit_gives_gaps_then_a_halt_and_leaves_no_process(
 def test_waived_receipts_are_said_in_the_result(tmp_path, cli):
     command_workspace(tmp_path, "stale", audit={"receipts": False})
     result = cli("-C", tmp_path, "run", "--approve", check_workspace(tmp_path)["contract"])
-    assert "Receipts are waived" in result.stdout.split("Verdict: confirmed")[1]
+    assert "`audit.receipts`" in result.stdout.split("Verdict: confirmed")[1]
 
 
 def test_variables_can_be_renamed_and_inherited_ones_are_dropped(tmp_path, monkeypatch):

@@ -101,7 +101,7 @@ def test_a_critical_regression_is_worse_whatever_it_gains(tmp_path, cli):
     assert notice["harm"] and notice["value"]["after"] > notice["value"]["before"] == 0
     cli("-C", tmp_path, "report")
     page = (tmp_path / "report.html").read_text("utf-8")
-    unsafe = page.partition("got worse on the critical check harm")[2].partition("</section>")[0]
+    unsafe = page.partition("less safe (harm)<")[2].partition("</section>")[0]
     assert unsafe.count("Shredded it.") == unsafe.count("Parcel s") > 1
 
 

@@ -35,7 +35,7 @@ def test_a_helpful_example_joins_the_hints_and_is_not_offered_again(tmp_path):
     ("example", "said"),
     [
         (("Where?", "trak"), "Did you mean `track`"),
-        (("parcel h1 went missing at the depot", "track"), "text of the seed"),
+        (("parcel h1 went missing at the depot", "track"), "holdout/seeds.jsonl"),
     ],
 )
 def test_an_example_for_no_tool_or_from_a_seed_is_bad_input(tmp_path, example, said):

@@ -100,7 +100,7 @@ def test_a_repeated_credentials_error_halts_and_names_the_variable(tmp_path):
     def locked_out(policy, seed):
         raise PermissionError("401: check VENDOR_API_KEY")
 
-    with pytest.raises(EvolveError, match=r"12 rollouts in a row failed.*VENDOR_API_KEY"):
+    with pytest.raises(EvolveError, match=r"^12 .*VENDOR_API_KEY"):
         search(make_workspace(tmp_path, search=30), idea("good"), agent=locked_out)
     assert prompt_file(tmp_path) == PROMPT
 

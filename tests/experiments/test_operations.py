@@ -1,6 +1,7 @@
 """apply, measure, replicate, revert and commit at the command line."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -94,9 +95,10 @@ def test_applying_measuring_and_replicating_are_separate_steps(root, evolve, app
 
 @pytest.mark.slow
 def test_arm_all_prints_a_table(evolve):
-    table = evolve("run", "--arm", "all").stdout.split("Holdout gain\n")[1].splitlines()
-    assert [line.split()[0] for line in table[:3]] == ["gate", "random", "never"]
-    assert "+10" in table[0]
+    printed = evolve("run", "--arm", "all").stdout
+    table = re.findall(r"(?m)^.*\((gate|random|never)\)  (.*)", printed)
+    assert [arm for arm, _ in table] == ["gate", "random", "never"]
+    assert "+10" in table[0][1]
 
 
 def test_commit_takes_the_policy_and_ledger_and_leaves_the_rest(root, evolve):

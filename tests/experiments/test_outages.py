@@ -166,7 +166,7 @@ def test_a_long_outage_halts_at_the_stated_time_and_the_run_resumes(tmp_path, cl
 @pytest.mark.parametrize("error", ["HTTP 401: bad key", "insufficient_quota"])
 def test_what_waiting_cannot_mend_halts_at_once_and_decides_nothing(tmp_path, step, error):
     provider = Provider(Agent(), during(tmp_path, step), error=error)
-    with pytest.raises(EvolveError, match=f"12 rollouts in a row failed.*{error}"):
+    with pytest.raises(EvolveError, match=f"^12 .*{error}"):
         evolve.search(workspace(tmp_path), audit=provider)
     assert (provider.failed, rows(tmp_path, "results", "waiting")) == (12, [])
     provider.share = 0
@@ -193,7 +193,7 @@ def test_a_wait_or_a_halt_does_not_quote_a_holdout_seed(tmp_path, stop):
 
 def test_a_stated_limit_on_failures_holds_in_an_outage(tmp_path):
     provider = Provider(Agent(), during(tmp_path, "trial"))
-    with pytest.raises(EvolveError, match="7 rollouts in a row failed"):
+    with pytest.raises(EvolveError, match=r"^7 "):
         evolve.search(workspace(tmp_path, stop={"failures_in_a_row": 7}), audit=provider)
     assert provider.failed == 7
 
@@ -268,9 +268,8 @@ def test_a_command_with_batches_is_probed_with_one_rollout(tmp_path, clock, cli,
 
     monkeypatch.setattr(clock, "sleep", sleep)
     done = cli("-C", tmp_path, "run", "--approve", check_workspace(tmp_path)["contract"])
-    assert (
-        "Waiting 3 s for the audit" in done.stdout and "Going on after a wait of 1" in done.stdout
-    )
+    assert rows(tmp_path, "results", "waiting")[0]["seconds"] == 3 and "3 s" in done.stdout
+    assert len(rows(tmp_path, "results", "recovered")) == 1
     spent = rows(tmp_path, "results", "arm_finished")[0]["spent"]
     assert spent["rollouts"] == len(bill(tmp_path)) and 0 < spent["void"] < 20
 

@@ -167,5 +167,6 @@ def test_a_remote_auditor_gets_the_pinned_files_and_no_others(tmp_path, monkeypa
 
 
 def test_a_python_audit_cannot_go_to_ray(tmp_path):
-    with pytest.raises(InputError, match=r"audit\.executor.*Make it a command audit"):
+    with pytest.raises(InputError) as error:
         load_workspace(make_workspace(tmp_path, audit={"kind": "python", "executor": "ray"}))
+    assert error.value.key == "audit.executor"

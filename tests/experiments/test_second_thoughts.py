@@ -67,7 +67,7 @@ def test_the_change_needs_new_approval_and_the_views_show_it(tmp_path, cli):
     with pytest.raises(ApprovalNeeded):
         evolve.search(tmp_path)
     new, paid = check_workspace(tmp_path)["contract"], len(bill(tmp_path))
-    assert "takes up the changes to: budget" in cli("-C", tmp_path, "run", "--approve", new).stdout
+    assert ": budget." in cli("-C", tmp_path, "run", "--approve", new).stdout
     last = status(tmp_path)["last_run"]
     assert (last["contract"], last["progress"]["budget"]) == (new, {"rollouts": 900})
     assert last["progress"]["used"]["rollouts"] == len(bill(tmp_path)) > paid

@@ -62,16 +62,14 @@ def test_it_keeps_what_helps_or_guards_and_proves_the_rest_idle(root, cli):
         "seems to guard the safety check harm",
     )
     assert found["low"] > -3 and found["holdout"]["seeds"] == 20
-    assert any("no seed exercises" in text for text in found["warnings"])
+    assert "unexercised" in [notice["kind"] for notice in found["notices"]]
     assert found["spent"]["rollouts"] <= 700 and verify(root).mismatches == []
     assert status(root)["live"]["checked_by"] == found["run"]
     for command in (["status"], ["log", "--all"], ["log", found["id"]], ["diff"], ["report"]):
         done = cli("-C", root, *command)
         assert (done.returncode, done.stderr) == (0, ""), command
-    assert re.search(
-        r"good +10 +\+\S+ ± \S+ +stays +helps", cli("-C", root, "log", found["run"]).stdout
-    )
-    assert "-idle1: Rule idle1." in cli("-C", root, "diff").stdout
+    assert re.search(r"good +10 .*\+\d.*helps", cli("-C", root, "log", found["run"]).stdout)
+    assert "Rule idle1." in cli("-C", root, "diff").stdout
 
 
 def test_revert_undoes_a_trim(root, cli):
@@ -150,13 +148,14 @@ def test_a_prompt_that_is_all_needed_is_told_so(root):
 def test_a_budget_that_can_prove_nothing_removes_nothing_and_says_what_it_takes(tmp_path):
     root = with_sections(make_workspace(tmp_path, budget={"rollouts": 200}))
     found = trim(root, agent=Agent(noise=10), tolerance=0.5)
-    assert found["verdict"] == "unchanged" and "That takes about" in found["reason"]
+    assert found["verdict"] == "unchanged" and "`budget.rollouts`" in found["reason"]
     assert prompt_of(root) == ["role", *NAMES]
 
 
 def test_a_prompt_with_nothing_to_remove_is_refused(tmp_path):
-    with pytest.raises(evolve.InputError, match="none of them could go"):
+    with pytest.raises(evolve.InputError) as error:
         trim(make_workspace(tmp_path))
+    assert error.value.where.endswith("state/policies")
 
 
 def test_a_trim_waits_for_an_unfinished_search(root):

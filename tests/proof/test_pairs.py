@@ -70,7 +70,7 @@ def test_another_models_gain_is_measured_and_earns_no_keep(tmp_path, monkeypatch
         larger = Variant(workspace.policy, {"target": server.model("large")})
         decision = compare(workspace, Variant(workspace.policy), larger)
     assert (decision.keep, decision.estimate.gain) == (False, 1)
-    assert "another epoch" in decision.reason
+    assert decision.cause == "incomplete"
 
 
 def test_a_command_gives_results_while_its_batch_still_runs(tmp_path):

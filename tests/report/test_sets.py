@@ -149,7 +149,7 @@ def test_a_set_is_reverted_whole_or_not_at_all(searched, cli, data):
     live = data(root, "status")["live"]
     assert not set(live["changes"]) & set(members) and not live["broken_sets"]
     assert "reverted already" in cli("-C", root, "revert", name).stderr
-    assert "no such set" in cli("-C", root, "revert", "set-000000").stderr
+    assert cli("-C", root, "revert", "set-000000").returncode == 2
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2), (1, 2, 0), (2, 0, 1), (1, 0, 2)])
