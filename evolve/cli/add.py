@@ -24,7 +24,7 @@ def add(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Add cases for the next run to fix first, or correct labels from a suspects.csv."""
+    """Add cases, or correct labels from a suspects.csv. The next run works on new cases first."""
     from dataclasses import asdict
 
     from evolve.commands.add import add_cases

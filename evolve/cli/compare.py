@@ -89,7 +89,7 @@ def trim(
     seed: Seed = None,
     as_json: AsJson = False,
 ) -> None:
-    """Remove the sections of the prompt that do nothing, if a test shows that it is safe."""
+    """Remove sections of the prompt that do nothing. A test must first show that it is safe."""
     from evolve.cli.running import run_compare_or_trim
     from evolve.commands import compare_trim
     from evolve.commands.run import RunRequest

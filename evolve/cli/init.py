@@ -73,7 +73,7 @@ def init(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make a workspace from a prompt and a table of cases, or from a template."""
+    """Make a workspace. Give a prompt and a table of cases, or a template."""
     root = workspace_root(context) / directory
     if data:
         from evolve.commands.starter import InitOptions, start_workspace

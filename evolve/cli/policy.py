@@ -85,7 +85,7 @@ def commit(
     ] = "Record the evolve policy and ledger",
     as_json: AsJson = False,
 ) -> None:
-    """Commit the policy and the record of runs to git, and nothing else."""
+    """Commit the policy and the record of runs to git. Other files are left alone."""
     from evolve.store.history import open_history
     from evolve.store.vcs import commit_state
     from evolve.workspace.lock import sole_writer
@@ -111,7 +111,7 @@ def verify(context: typer.Context, as_json: AsJson = False) -> None:
         say_json({"ok": not result.mismatches} | asdict(result))
     else:
         for place in result.torn:
-            say(f"{place} was cut short by a crash, and is skipped.")
+            say(f"{place} was torn by a crash, and is skipped.")
         for mismatch in result.mismatches:
             say(f"Mismatch at {mismatch}")
         found = f"{len(result.mismatches)} mismatched" if result.mismatches else "all match"

@@ -21,7 +21,7 @@ LastSearch = Annotated[
 
 @commands.command()
 def status(context: typer.Context, as_json: AsJson = False) -> None:
-    """Show the last search's result or progress, and what needs attention."""
+    """Show the last search's result, or its progress."""
     from evolve.report.views.status import status_report
     from evolve.store.history import open_history
 
@@ -39,7 +39,7 @@ def log(
     tsv: Annotated[bool, typer.Option("--tsv", help="Export rows for a spreadsheet.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """List the changes that were tried, or explain one with its figures and worst replies."""
+    """List the changes that were tried, or explain one."""
     from evolve.report.views import explanation
     from evolve.report.views.log import as_tsv, log_report
     from evolve.report.views.runs import report_of
@@ -67,7 +67,7 @@ def log(
 
 @commands.command()
 def diff(context: typer.Context, run: LastSearch = None, as_json: AsJson = False) -> None:
-    """Show how the current prompt differs from the one that a run started with."""
+    """Show how the prompt has changed since a run started."""
     from evolve.report.views.diff import diff_report
     from evolve.store.history import open_history
 
@@ -89,7 +89,7 @@ def report(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a run's report: one HTML page, or a summary in Markdown."""
+    """Write a run's report, as one HTML page or in Markdown."""
     from evolve.common.files import read_text
     from evolve.report.files import publish
     from evolve.report.render.markdown import MARK

@@ -44,7 +44,7 @@ def check(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Check the workspace, and show its cost and the smallest gain that it can confirm."""
+    """Show the cost, and the smallest gain that a run can confirm. Also validates the files."""
     from evolve.commands.check import checked
     from evolve.report.views.check import check_report
     from evolve.workspace.loading import load_workspace
@@ -83,7 +83,7 @@ def run(
 def measure(
     context: typer.Context, approve: Approve = None, seed: Seed = None, as_json: AsJson = False
 ) -> None:
-    """Score the current prompt on the tuning cases, and change nothing."""
+    """Score the current prompt on the tuning cases. Changes nothing."""
     from evolve.cli.running import run_and_report
     from evolve.commands.run import RunRequest
 

@@ -45,7 +45,7 @@ def trimming(workspace: Workspace, tolerance: float | None, dry_run: bool) -> In
     resuming = any(run.arms == ["trim"] and not run.ended for run in history.runs.values())
     staying = protected(policy, workspace)
     if not resuming and (len(policy.prompt) < 2 or len(staying) == len(policy.prompt)):
-        cause = f"the prompt has {len(policy.prompt)} sections, and none of them can be removed"
+        cause = "the prompt has no section that can be removed"
         remedy = "`trim` keeps frozen sections, those with a placeholder, and at least one in all."
         raise InputError(workspace.layout.policies, cause, remedy)
     if not dry_run and (search := history.last_search()) and search.resumable:

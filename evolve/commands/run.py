@@ -283,7 +283,7 @@ class _RunSession:
         elif name != "measure" and experiment.budget.rollouts == experiment.budget.reused:
             events += reusable_baseline(self.history, experiment)
         for place in sorted(set(self.history.torn)):
-            self.hooks.notify(f"{place} was cut short by a crash, and is skipped.")
+            self.hooks.notify(f"{place} was torn by a crash, and is skipped.")
         self.history.torn.clear()
         recorder.follow(experiment)
         recorder.record_all(events)
