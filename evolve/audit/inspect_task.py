@@ -19,7 +19,7 @@ from evolve.audit.inspect_loading import content_hash, load_task, named_samples
 from evolve.audit.inspect_media import with_media_inline
 from evolve.audit.inspect_solver import RuntimeSolver, running_solver, task_plan
 from evolve.audit.live_eval import LiveEval, Ticket, labelled_models
-from evolve.audit.runner import Rollout
+from evolve.audit.runner import RolloutFunction
 from evolve.audit.target import Target
 from evolve.audit.trace import active_trace, part_played, playing
 from evolve.common.errors import InputError
@@ -33,7 +33,7 @@ from evolve.workspace.loading import Workspace
 
 
 @asynccontextmanager
-async def open_audit(workspace: Workspace) -> AsyncIterator[Rollout]:
+async def open_audit(workspace: Workspace) -> AsyncIterator[RolloutFunction]:
     audit = cast(InspectAudit, workspace.contract.audit)
     models = labelled_models(workspace)
     target = Target(workspace, models)
@@ -112,7 +112,7 @@ def _only_models_of(workspace: Workspace, models: dict[str, Model]) -> Iterator[
             return await solver.generate(partial(generate, model), *args, **kwargs)
         if not any(model.api is ours.api for ours in models.values()):
             if str(model) not in named:
-                cause = f"The task calls `{model}`, which the contract does not name."
+                cause = f"The task calls `{model}`, which program.md does not name."
                 refusal = GapError(Gap.ERROR, f"{cause} Name it as `models.judge`.")
                 # Kept, because the task may catch it and score the sample without that model.
                 active_trace().failures[str(model), "act"] = refusal

@@ -18,13 +18,15 @@ if TYPE_CHECKING:
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 Approve = Annotated[
-    str | None, typer.Option(metavar="HASH", help="Approve the contract that has this hash.")
+    str | None,
+    typer.Option(metavar="HASH", help="Approve the settings that have this hash, without asking."),
 ]
 InputColumn = Annotated[
     str | None, typer.Option("--input", metavar="COLUMN", help="The column with the questions.")
 ]
 ExpectedColumn = Annotated[
-    str | None, typer.Option("--expected", metavar="COLUMN", help="The column with the answers.")
+    str | None,
+    typer.Option("--expected", metavar="COLUMN", help="The column with the right answers."),
 ]
 
 
@@ -53,7 +55,7 @@ def show(report: "Report", as_json: bool = False, *, error: bool = False) -> Non
 
 
 def ask(question: str) -> bool:
-    """A yes or no from the operator. With nobody at a terminal, the answer is no."""
+    """A yes or no from the user. With nobody at a terminal, the answer is no."""
     return sys.stdin.isatty() and typer.confirm(printable(question), err=True)
 
 

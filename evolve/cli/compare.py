@@ -21,11 +21,15 @@ def compare(
     context: typer.Context,
     a: Annotated[str, typer.Argument(metavar="A", help=f"What you have. {_SIDE}")],
     b: Annotated[str, typer.Argument(metavar="B", help="What you might ship, named likewise.")],
-    model_a: Annotated[str | None, typer.Option(metavar="M", help="A's target model.")] = None,
-    model_b: Annotated[str | None, typer.Option(metavar="M", help="B's target model.")] = None,
+    model_a: Annotated[
+        str | None, typer.Option(metavar="M", help="The model that answers for A.")
+    ] = None,
+    model_b: Annotated[
+        str | None, typer.Option(metavar="M", help="The model that answers for B.")
+    ] = None,
     tolerance: Annotated[
         float | None,
-        typer.Option(metavar="X", help="A difference that does not matter, in the goal's units."),
+        typer.Option(metavar="X", help="A difference too small to matter: 0.05 is 5 points."),
     ] = None,
     fail_if_worse: Annotated[
         bool, typer.Option("--fail-if-worse", help="Exit with status 4 if B is worse.")
@@ -34,16 +38,17 @@ def compare(
         Path | None, typer.Option(metavar="FILE", help="Write a summary for a pull request.")
     ] = None,
     holdout: Annotated[
-        bool, typer.Option("--holdout", help="Use the holdout's seeds. That counts as a look.")
+        bool,
+        typer.Option("--holdout", help="Use the unseen cases. Each use makes them a weaker test."),
     ] = False,
     approve: Approve = None,
     seed: Seed = None,
     as_json: AsJson = False,
 ) -> None:
-    """Tell whether B is better than A, worse, or as good. Changes no policy."""
-    from evolve.cli.running import inquire
-    from evolve.commands import inquiries
-    from evolve.commands.run import Request
+    """Tell whether prompt B is better than A, worse, or as good. Changes nothing."""
+    from evolve.cli.running import run_compare_or_trim
+    from evolve.commands import compare_trim
+    from evolve.commands.run import RunRequest
     from evolve.workspace.loading import load_workspace
     from evolve.workspace.source import source_file
 
@@ -52,7 +57,7 @@ def compare(
             markdown, "no file can be written there", "Name one in a folder that exists."
         )
     workspace = load_workspace(workspace_root(context))
-    inquiry = inquiries.comparison(workspace, (a, b), (model_a, model_b), tolerance, holdout)
+    inquiry = compare_trim.comparison(workspace, (a, b), (model_a, model_b), tolerance, holdout)
     layout = workspace.layout
     own = filter(None, (layout.program, layout.state, source_file(layout), Path(a), Path(b)))
     if (
@@ -61,8 +66,8 @@ def compare(
         and any(markdown.resolve().is_relative_to(p.resolve()) for p in own)
     ):
         raise InputError(markdown, "the summary would replace this file", "Name another.")
-    request = Request(["compare"], seed, approval=approve, inquiry=inquiry)
-    verdict = inquire(workspace, request, as_json=as_json, markdown=markdown)
+    request = RunRequest(["compare"], seed, approval=approve, inquiry=inquiry)
+    verdict = run_compare_or_trim(workspace, request, as_json=as_json, markdown=markdown)
     if fail_if_worse and verdict == "worse":
         raise typer.Exit(WORSE)
 
@@ -72,21 +77,26 @@ def trim(
     context: typer.Context,
     tolerance: Annotated[
         float | None,
-        typer.Option(metavar="X", help="The most that may be lost, in the goal's units."),
+        typer.Option(metavar="X", help="The most score that may be lost: 0.05 is 5 points."),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Change no policy, and leave the holdout unseen.")
+        bool,
+        typer.Option(
+            "--dry-run", help="Show what would go. Change nothing, and use no unseen case."
+        ),
     ] = False,
     approve: Approve = None,
     seed: Seed = None,
     as_json: AsJson = False,
 ) -> None:
-    """Find which sections of the prompt matter, and remove the rest if that is proved safe."""
-    from evolve.cli.running import inquire
-    from evolve.commands import inquiries
-    from evolve.commands.run import Request
+    """Remove sections of the prompt that do nothing. A test must first show that it is safe."""
+    from evolve.cli.running import run_compare_or_trim
+    from evolve.commands import compare_trim
+    from evolve.commands.run import RunRequest
     from evolve.workspace.loading import load_workspace
 
     workspace = load_workspace(workspace_root(context))
-    inquiry = inquiries.trimming(workspace, tolerance, dry_run)
-    inquire(workspace, Request(["trim"], seed, approval=approve, inquiry=inquiry), as_json=as_json)
+    inquiry = compare_trim.trimming(workspace, tolerance, dry_run)
+    run_compare_or_trim(
+        workspace, RunRequest(["trim"], seed, approval=approve, inquiry=inquiry), as_json=as_json
+    )

@@ -1,4 +1,4 @@
-"""A run at the command line: the prompts before it, its progress, and its output."""
+"""Runs an experiment at the command line: approval, progress and the result."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -8,9 +8,9 @@ from pathlib import Path
 
 from evolve.cli.common import ask, say, say_json, stopping_on_signals
 from evolve.commands.check import caveats, describe
-from evolve.commands.inquiries import cautions
-from evolve.commands.run import Hooks, Request, execute
-from evolve.commands.stand_ins import as_paid
+from evolve.commands.compare_trim import cautions
+from evolve.commands.model_overrides import paid_workspace
+from evolve.commands.run import RunCallbacks, RunRequest, execute
 from evolve.common.errors import EvolveError
 from evolve.events import records
 from evolve.report.files import publish
@@ -29,8 +29,8 @@ from evolve.workspace.layout import Layout
 from evolve.workspace.loading import Workspace, load_workspace
 
 
-def conduct(root: Path, request: Request, *, as_json: bool, commit: bool = False) -> None:
-    """With `as_json`, stdout holds the one object, and all else goes to stderr."""
+def run_and_report(root: Path, request: RunRequest, *, as_json: bool, commit: bool = False) -> None:
+    """Run a search, `measure` or `replicate`. With `as_json`, all but the result goes to stderr."""
     workspace = load_workspace(root)
     if commit:
         open_repository(root).close()
@@ -55,17 +55,17 @@ def conduct(root: Path, request: Request, *, as_json: bool, commit: bool = False
         _reporting_a_halt(workspace.layout, tell),
         closing(open_view(tell, error=as_json)) as view,
     ):
-        run = execute(workspace, request, Hooks(show_contract, tell, view.observe, deliver))
+        run = execute(workspace, request, RunCallbacks(show_contract, tell, view.observe, deliver))
     if commit:
         verdict = run.finished[run.arms[-1]].verdict
         made = commit_state(workspace.layout, f"Record evolve run {run.id}: {verdict}")
         tell(f"Committed {made:.10}." if made else "Nothing to commit.")
 
 
-def inquire(
-    workspace: Workspace, request: Request, *, as_json: bool, markdown: Path | None = None
+def run_compare_or_trim(
+    workspace: Workspace, request: RunRequest, *, as_json: bool, markdown: Path | None = None
 ) -> str:
-    """A comparison or a trim. Gives its verdict."""
+    """Run a comparison or a trim, and return its verdict."""
     inquiry, verdicts = request.inquiry or records.Inquiry(), []
 
     def tell(text: str) -> None:
@@ -79,19 +79,23 @@ def inquire(
         _show_result(report, as_json)
 
     def show_contract() -> None:
-        checked = describe(as_paid(workspace, inquiry)) | {"contract": workspace.hash}
+        checked = describe(paid_workspace(workspace, inquiry)) | {"contract": workspace.hash}
         checked["caveats"] = caveats(workspace.contract, inquiry)
         tell(as_text(inquiry_report(checked, inquiry, cautions(workspace, inquiry))) + "\n")
 
     request = replace(request, approval=request.approval or (lambda: ask("Approve this?")))
     with stopping_on_signals(), closing(open_view(tell, error=as_json)) as view:
-        execute(workspace, request, Hooks(show_contract, tell, view.observe, deliver))
+        execute(workspace, request, RunCallbacks(show_contract, tell, view.observe, deliver))
     return verdicts[0]
 
 
 @contextmanager
 def _reporting_a_halt(layout: Layout, tell: Callable[[str], None]) -> Iterator[None]:
-    """Never in place of the halt's cause. A signal asks for a quick end, so it gets no page."""
+    """On a halt, show the progress so far and write the report, then raise the halt again.
+
+    A failure here never hides the halt's cause. After a signal no report is written, to end
+    quickly.
+    """
     began = datetime.now(UTC).isoformat(timespec="microseconds")
     try:
         yield

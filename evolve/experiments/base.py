@@ -12,7 +12,7 @@ from evolve.events import changes, records
 from evolve.events.records import Changed, Decision, Event, Member, Rollout, TrialOpened
 from evolve.experiments.observations import Observations
 from evolve.experiments.proposals import Proposals
-from evolve.experiments.setup import Setup
+from evolve.experiments.setup import ExperimentSetup
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import Order
 from evolve.policy import Policy
@@ -29,21 +29,22 @@ Placed = Rollout | records.Void | records.Unstarted
 MOST_MISSING = 1 / 5
 
 
-class Trial(NamedTuple):
+class OpenTrial(NamedTuple):
     opened: TrialOpened
     pairs: Comparison
 
 
 class PairedExperiment(Experiment):
-    """A subclass says what to screen and what to test. `tests` has the evidence of each verdict.
+    """The base of all experiments. A subclass says what to screen and what to test.
 
-    `proven` names the mutations that have passed a test, and are not yet in the champion.
+    `tests` has the evidence of each verdict. `proven` names the mutations that have passed a test,
+    and are not yet in the champion.
     """
 
     # Whether its changes reach the policy files.
     live = False
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: ExperimentSetup) -> None:
         super().__init__(setup.workspace, setup.start)
         self.setup, self.sizes, self.rng = setup, setup.sizes, random.Random(f"{setup.rng} 0")
         self.proposals, self.seen = Proposals(), Observations(self.objective)
@@ -51,7 +52,7 @@ class PairedExperiment(Experiment):
         self.changes: list[Changed] = []
         self.baseline_block = Block(list(range(setup.sizes.baseline)))
         self.baseline: records.Baseline | None = None
-        self.trial: Trial | None = None
+        self.trial: OpenTrial | None = None
         self.verdicts: list[records.TrialClosed] = []
         self.tests: list[Evidence] = []
         self.proven: list[str] = []
@@ -84,7 +85,7 @@ class PairedExperiment(Experiment):
             case TrialOpened():
                 self._void_in_test, sides = 0, self.sides(event.ids)
                 pairs = self._comparison(event.plan, *sides, event.trial, tuple(event.ids))
-                self.trial = Trial(event, pairs)
+                self.trial = OpenTrial(event, pairs)
             case records.TrialClosed():
                 self._close(event)
             case Changed():
@@ -129,7 +130,7 @@ class PairedExperiment(Experiment):
             yield from self._finish()
 
     def health_checks(self, scored: Container[str]) -> list[Order]:
-        """The policy that others are measured against, on seeds where it has scored."""
+        """Rollouts of the control policy, on seeds where it has scored before."""
         pairs = self.holdout or (self.trial and self.trial.pairs)
         variant = pairs.control if pairs else Variant(self.champion)
         at_hand = list(dict.fromkeys(pairs.seeds)) if pairs else self.setup.panel
@@ -141,7 +142,7 @@ class PairedExperiment(Experiment):
         return [rollout for block in blocks if block for rollout in block.results.values()]
 
     def shortfall(self) -> str | None:
-        block, what = (self.trial.pairs, "test") if self.trial else (self.holdout, "holdout")
+        block, what = (self.trial.pairs, "test") if self.trial else (self.holdout, "last test")
         if not block or self.budget.running or self.finding:
             return None
         if min(self._void_in_test, block.unstarted) <= MOST_MISSING * block.size:
@@ -149,9 +150,10 @@ class PairedExperiment(Experiment):
         if not (self.budget.stalled or self.overdrawn) or (self.trial and block.decided):
             return None
         return (
-            f"An outage has left too little of `budget.{self.budget.outlook()[1]}` to finish the "
-            f"{what}, which lacks {block.unstarted:,} rollouts. Raise it and run again. If you run "
-            f"again without that, the {what} is judged on what it has."
+            f"An outage has left too little of `budget.{self.budget.remaining()[1]}` to finish "
+            f"the {what}, which needs {block.unstarted:,} more calls. Raise it and run again. "
+            f"If you run again without raising it, the {what} is decided on the scores that "
+            "it has."
         )
 
     def sides(self, on: Iterable[str]) -> tuple[Policy, Policy]:
@@ -172,11 +174,11 @@ class PairedExperiment(Experiment):
     @property
     def room(self) -> int:
         """Rollouts that may still start, with those of the last checks set aside."""
-        return self.budget.outlook()[0] - self._set_aside()
+        return self.budget.remaining()[0] - self._set_aside()
 
     @property
     def overdrawn(self) -> bool:
-        """Forecasts of money and time wobble, so a test may borrow from what is set aside."""
+        """Whether a test has used over a quarter of the reserve, which it may borrow from."""
         return bool(self.trial) and self.room < -self._set_aside() / 4
 
     @abstractmethod
@@ -191,7 +193,7 @@ class PairedExperiment(Experiment):
         return 0
 
     def _out_of_budget(self) -> records.SearchEnded:
-        binding = self.budget.outlook()[1]
+        binding = self.budget.remaining()[1]
         reason = f"`budget.{binding}` has no room for another test."
         return records.SearchEnded(reason=reason, cause="budget")
 
@@ -223,8 +225,8 @@ class PairedExperiment(Experiment):
         )
 
     def last_look(self) -> records.HoldoutOpened:
-        """The champion against the starting policy, where no one test has measured that."""
-        left, seeds = self.budget.outlook()[0], self.setup.holdout
+        """Open a holdout test of the champion against the starting policy."""
+        left, seeds = self.budget.remaining()[0], self.setup.holdout
         # Budget that was left unused goes to the holdout, up to twice its share.
         wanted = self.sizes.holdout_pairs(2 * (self.budget.rollouts + left), self.noiseless)
         pairs = min(left // 2, max(wanted, len(seeds)))
@@ -255,8 +257,8 @@ class PairedExperiment(Experiment):
         opened, pairs = self.trial
         decision = pairs.decision()
         if not decision and not pairs.running and (self.overdrawn or self.budget.stalled):
-            binding = self.budget.outlook()[1]
-            reason = f"The budget of {binding} ran out before the test could decide."
+            binding = self.budget.remaining()[1]
+            reason = f"`budget.{binding}` ran out before the test could decide."
             decision = TESTS[pairs.plan.rule].cut_short(pairs.evidence(), reason)
         if decision:
             members = [member.id for member in opened.members]

@@ -40,8 +40,11 @@ def open_auditor(workspace: Workspace, function: AuditFunction | None = None) ->
     return RayAuditor(workspace) if settings.executor == "ray" else open_local_auditor(workspace)
 
 
-class Instrument:
-    """The fixed measurement. Jobs are called `name` and a number, and `rng` seeds local models."""
+class RolloutRunner:
+    """Runs orders through an auditor, and validates and prices the outcomes.
+
+    Jobs are called `name` and a number, and `rng` seeds local models.
+    """
 
     def __init__(
         self, workspace: Workspace, auditor: Auditor, epoch: str, name: str, rng: str

@@ -1,4 +1,6 @@
-"""Draws a round's rollouts. Rivals race one at a time; additions go on together, then by halves."""
+"""Chooses a round's rollouts: rewrites are tried one at a time, additions by adaptive group
+testing.
+"""
 
 from collections import deque
 from collections.abc import Sequence
@@ -9,12 +11,12 @@ from evolve.proof.fitness import Floats
 from evolve.search.appraisal import Appraisal
 from evolve.search.flips import PASSES
 from evolve.search.round import Round
-from evolve.search.screen import Ground, Probe
+from evolve.search.screen import Probe, SearchState
 from evolve.search.tuning import TUNING
 
 # The shares of the additions that are on in the mixes from which a batch is chosen.
 DENSITIES = np.resize([0.8, 0.5, 0.5, 0.25, 0.12], 30)
-# An edit with less than this share of the usual doubt is seldom on.
+# An edit with less than this share of the mean value of information is seldom on.
 DECIDED = 0.2
 # A seed whose rollout is still under way is worth this much of another.
 UNDER_WAY = 0.3
@@ -22,7 +24,7 @@ FEWEST_FOR_CANARIES = 3
 
 
 class Race:
-    def __init__(self, ground: Ground, round_: Round) -> None:
+    def __init__(self, ground: SearchState, round_: Round) -> None:
         self._ground, self._round, self._table = ground, round_, ground.table
         self._under_way = deque[int](maxlen=ground.slots - 1)
         self._surveyed = np.zeros(len(ground.table.seeds), dtype=bool)

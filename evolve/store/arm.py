@@ -9,7 +9,7 @@ from evolve.events import records
 from evolve.events.records import ArmFinished, Baseline, Finding, Rollout, Spent
 from evolve.policy import Policy
 from evolve.store.history import History
-from evolve.store.ledger import Row
+from evolve.store.ledger import LedgerRow
 from evolve.store.proposals import Proposal, read_proposals
 from evolve.store.run import Run
 from evolve.store.trials import Trial
@@ -20,7 +20,7 @@ type Pair = tuple[Rollout, Rollout]
 
 @dataclass
 class StoredArm:
-    """Each part is read when it is first asked for, so a view pays only for what it shows."""
+    """One arm of a stored run. Each part is loaded lazily."""
 
     history: History
     run: Run
@@ -70,7 +70,7 @@ class StoredArm:
 
     @cached_property
     def tuning_rollouts(self) -> list[Rollout]:
-        """Those whose cases may be shown. What the holdout asks must not shape later proposals."""
+        """The rollouts that may be shown. Holdout cases must not shape later proposals."""
         return [rollout for rollout in self.rollouts() if rollout.purpose != "holdout"]
 
     def pairs(self, trial: Trial) -> list[Pair]:
@@ -90,13 +90,13 @@ class StoredArm:
         return self.pairs(passed[-1])[: passed[-1].plan.holdout_pairs] if passed else []
 
     @cached_property
-    def _rows(self) -> list[Row]:
+    def _rows(self) -> list[LedgerRow]:
         return list(self.history.rollout_rows(self.run.id, self.name))
 
     @cached_property
-    def _rows_by_test(self) -> dict[int | None, list[Row]]:
+    def _rows_by_test(self) -> dict[int | None, list[LedgerRow]]:
         """A look at the holdout that is no part of a test has no number."""
-        found: dict[int | None, list[Row]] = {}
+        found: dict[int | None, list[LedgerRow]] = {}
         for row in self._rows:
             if (trial := row.data.get("trial")) or row.data.get("purpose") == "holdout":
                 found.setdefault(trial, []).append(row)
@@ -112,6 +112,6 @@ class StoredArm:
 
 
 def main_arm(history: History, run: Run) -> StoredArm:
-    """The arm that speaks for a run: its last, or the one that it has got as far as."""
+    """The arm to report for a run: its last, or the one that is under way."""
     name = next((name for name in run.arms if name not in run.finished), run.arms[-1])
     return StoredArm(history, run, name)

@@ -1,4 +1,4 @@
-"""The fixed audit scenarios, and the wall between search and holdout."""
+"""Reads the seeds (the cases), and checks that search and holdout do not overlap."""
 
 import json
 import re
@@ -14,20 +14,20 @@ from evolve.common.files import digest, read_front_matter, read_json_lines, visi
 from evolve.common.surrogates import well_formed
 from evolve.datasets.cases import read_cases
 from evolve.datasets.columns import ANSWERS, INPUTS, Columns, Remedies, column_key
-from evolve.datasets.rows import SUFFIXES, Row, delimited, plain, read_rows, rows_of
+from evolve.datasets.rows import SUFFIXES, TableRow, delimited, plain, read_rows, rows_of
 from evolve.datasets.seed import MAX_SEEDS, Seed, normalised
 
 __all__ = ["MAX_SEEDS", "Seed", "Seeds", "normalised"]
 
 Key = Callable[[Seed], str]
-TableReader = Callable[[list[Row], Path], list[Seed]]
+TableReader = Callable[[list[TableRow], Path], list[Seed]]
 
 _RENAME = Remedies("Rename it to `input`.", "Rename it to `expected`.")
 
 
 @dataclass(frozen=True)
 class Seeds:
-    """`notes` tells what was left out."""
+    """The search and holdout seeds. `notes` tells what was left out."""
 
     search: tuple[Seed, ...]
     holdout: tuple[Seed, ...]
@@ -47,19 +47,19 @@ def seed_lines(seeds: Iterable[Seed]) -> str:
     return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
 
 
-def is_seed_line(row: Row) -> bool:
+def is_seed_line(row: TableRow) -> bool:
     """Whether `seed_lines` could have written it."""
     return row.cells.keys() == {"id", "text", "metadata"}
 
 
-def read_table(rows: list[Row], path: Path) -> list[Seed]:
+def read_table(rows: list[TableRow], path: Path) -> list[Seed]:
     """Lines that have a `text` are seeds as they stand. In any other table, columns are found."""
     if path.suffix.lower() == ".jsonl" and any("text" in row.cells for row in rows):
         return line_seeds(rows, path)
     return read_cases(rows, str(path), Columns(), _RENAME, needs_answer=False).seeds
 
 
-def line_seeds(rows: list[Row], path: Path) -> list[Seed]:
+def line_seeds(rows: list[TableRow], path: Path) -> list[Seed]:
     seeds, texts = [], dict[str, object]()
     for where, line in rows:
         row = dict(line)
@@ -78,7 +78,7 @@ def read_seed_folder(folder: Path, table: TableReader = read_table) -> tuple[See
     for path in visible_files(folder):
         seeds += read_seed_file(path, table)
         if len(seeds) > MAX_SEEDS:
-            raise InputError(folder, f"over {MAX_SEEDS:,} seeds", "Keep a sample of them.")
+            raise InputError(folder, f"over {MAX_SEEDS:,} cases", "Keep a sample of them.")
     return tuple(sorted(seeds, key=lambda seed: seed.id))
 
 
@@ -89,7 +89,7 @@ def distinct_seeds(seeds: Seeds, folder: Path, question: Key, details: Key) -> S
     """
     for name, group, least in (("search", seeds.search, 1), ("holdout", seeds.holdout, 2)):
         if len(group) < least:
-            cause = f"{len(group)} seeds found, and at least {least} must be there"
+            cause = f"{len(group)} cases found, and at least {least} must be there"
             remedy = "Put `.md`, CSV, TSV, JSON or JSON Lines files in this folder."
             raise InputError(folder / name, cause, remedy)
     search, holdout = _by_question(seeds.search, question), _by_question(seeds.holdout, question)
@@ -98,20 +98,20 @@ def distinct_seeds(seeds: Seeds, folder: Path, question: Key, details: Key) -> S
     for seed in distinct:
         if (twin := by_id.setdefault(seed.id, seed)) is not seed:
             cause = f"`{seed.id}` is also the id of {twin.source}"
-            remedy = "Give each seed its own id: search and holdout must not overlap."
+            remedy = "Give each case its own id: tuning and unseen cases must not overlap."
             raise InputError(seed.source, cause, remedy, "id")
     for key in (key for key in holdout if key in search):
-        cause = f"this holdout seed has the text of the search seed {search[key][0].source}"
-        remedy = "Remove one: search and holdout must not overlap."
+        cause = f"this unseen case has the same text as the tuning case at {search[key][0].source}"
+        remedy = "Remove one: tuning and unseen cases must not overlap."
         raise InputError(holdout[key][0].source, cause, remedy, "text")
     notes = list(seeds.notes)
     if copies := len(seeds.search + seeds.holdout) - len(by_id):
-        notes.append(f"Copies of a seed count as that one seed. There are {copies:,} of them.")
+        notes.append(f"Copies of a case count as that one case. There are {copies:,} of them.")
     if len(distinct.holdout) >= 2 * len(holdout):
         notes.append(
-            f"The {len(distinct.holdout):,} holdout seeds have only {len(holdout):,} different "
-            "texts. They count apart because their metadata differ. If that does not make them "
-            "different cases, remove it, or the holdout will claim too much."
+            f"The {len(distinct.holdout):,} unseen cases have only {len(holdout):,} different "
+            "texts. They count apart because their metadata differ. If that does not make "
+            "them different cases, remove it, or results will look surer than they are."
         )
     return replace(distinct, notes=tuple(notes))
 
@@ -137,7 +137,7 @@ def read_seed_file(path: Path, table: TableReader = read_table) -> list[Seed]:
         return table(read_rows(path), path)
     if path.suffix.lower() != ".md":
         remedy = "Save it as Markdown, CSV, TSV, JSON or JSON Lines, or move it out of the folder."
-        raise InputError(path, "not a seed file", remedy)
+        raise InputError(path, "not a file of cases", remedy)
     metadata, text = read_front_matter(path)
     if metadata is None and (rows := _renamed_table(text, path)):
         return table(rows, path)
@@ -145,7 +145,7 @@ def read_seed_file(path: Path, table: TableReader = read_table) -> list[Seed]:
     return [_seed(path.stem, text, metadata, str(path))]
 
 
-def _renamed_table(text: str, path: Path) -> list[Row]:
+def _renamed_table(text: str, path: Path) -> list[TableRow]:
     """Earlier releases told users to rename a CSV file to `.md`.
 
     Prose has commas too, so the first line must name an input, and the rest must be rows.
@@ -172,6 +172,6 @@ def _seed(name: object, text: object, metadata: dict[str, Any], source: str) -> 
     if not isinstance(name, str | int) or not str(name).strip():
         raise InputError(source, f"{name!r:.60} is not an id", "Use a short text.", "id")
     if not isinstance(text, str) or not text.strip():
-        raise InputError(source, "the seed has no text", "Write the scenario or request.", "text")
+        raise InputError(source, "the case has no text", "Write the scenario or request.", "text")
     name = unicodedata.normalize("NFC", well_formed(str(name)))
     return Seed(name, well_formed(text).strip(), metadata, source)

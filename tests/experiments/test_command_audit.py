@@ -12,7 +12,7 @@ import pytest
 import evolve
 from evolve import ApprovalNeeded, EvolveError
 from evolve.commands.check import check_workspace
-from evolve.commands.run import Hooks, Request, execute
+from evolve.commands.run import RunCallbacks, RunRequest, execute
 from evolve.store.history import stored_rollouts
 from evolve.workspace.loading import load_workspace
 from tests.support.jobs import survivors
@@ -41,7 +41,7 @@ def test_a_search_needs_approval_and_survives_stray_output_and_any_locale(tmp_pa
 
 def test_an_approval_lasts_until_the_contract_changes(tmp_path):
     digest = check_workspace(command_workspace(tmp_path, queue=[]))["contract"]
-    with pytest.raises(ApprovalNeeded, match="is not the hash"):
+    with pytest.raises(ApprovalNeeded, match=f"--approve {digest}"):
         evolve.search(tmp_path, approve="0" * 16)
     evolve.search(tmp_path, approve=digest)
     assert evolve.search(tmp_path).verdict == "unchanged"
@@ -76,7 +76,7 @@ def test_a_broken_audit_gives_gaps_then_a_halt_and_leaves_no_process(
 def test_waived_receipts_are_said_in_the_result(tmp_path, cli):
     command_workspace(tmp_path, "stale", audit={"receipts": False})
     result = cli("-C", tmp_path, "run", "--approve", check_workspace(tmp_path)["contract"])
-    assert "Receipts are waived" in result.stdout.split("Verdict: confirmed")[1]
+    assert "`audit.receipts`" in result.stdout.split("Verdict: confirmed")[1]
 
 
 def test_variables_can_be_renamed_and_inherited_ones_are_dropped(tmp_path, monkeypatch):
@@ -127,7 +127,7 @@ def test_a_signal_ends_the_whole_process_tree_and_frees_the_lock(tmp_path, cli, 
 def test_a_reused_baseline_still_tells_what_a_rollout_costs(tmp_path):
     budget = {"rollouts": 500, "usd": 40}
     command_workspace(tmp_path, "priced", audit={"worst_usd": 4}, budget=budget, baseline=3)
-    execute(load_workspace(tmp_path), Request(["measure"], approval=True), Hooks())
+    execute(load_workspace(tmp_path), RunRequest(["measure"], approval=True), RunCallbacks())
     result = evolve.search(tmp_path, approve=True)
     assert (result.verdict, result.spent.reused) == ("confirmed", 12)
     assert result.spent.usd == 0.25 * (result.spent.rollouts - 12)

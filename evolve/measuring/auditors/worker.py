@@ -15,7 +15,7 @@ from typing import IO, Any, cast
 
 from evolve.common.protocol import OUTPUT, OUTPUT_FD, Gap, Job, Outcome
 from evolve.measuring.auditors.base import NotStarted
-from evolve.measuring.auditors.processes import Family
+from evolve.measuring.auditors.processes import Supervisor
 
 MAX_LINE_BYTES = 32_000_000
 
@@ -36,13 +36,15 @@ class Program:
 
 class CannotStart(NotStarted):
     def __init__(self, words: str, status: int | None = None) -> None:
-        super().__init__(f"The audit could not start. {words.removeprefix('evolve: ')}".strip())
+        super().__init__(
+            f"The evaluation could not start. {words.removeprefix('evolve: ')}".strip()
+        )
         self.exit_status = 2 if status == 2 else 1
 
 
 class Worker:
     def __init__(
-        self, family: Family, program: Program, variables: Mapping[str, str], pipe: Path
+        self, supervisor: Supervisor, program: Program, variables: Mapping[str, str], pipe: Path
     ) -> None:
         self._program, self._pipe, self.seats = program, pipe, 0
         # A pipe with a name gets through `npm run` and other wrappers that close descriptors.
@@ -51,7 +53,7 @@ class Worker:
         writing = os.open(pipe, os.O_WRONLY)
         os.set_blocking(reading, True)
         try:
-            self._child = family.start(
+            self._child = supervisor.start(
                 program.command,
                 {**program.variables, **variables, OUTPUT: str(pipe), OUTPUT_FD: str(writing)},
                 stdin=subprocess.PIPE,
@@ -75,14 +77,17 @@ class Worker:
         except TimeoutError:
             self._ending = f"It was not ready after {program.start_seconds:g} s."
             self.end()
-        words = self._child.last_words()
+        words = self._child.output_tail()
         told = [self._ending, words, program.advice] if program.advice else [words or self._ending]
         raise CannotStart(" ".join(filter(None, told)), self._child.process.returncode)
 
     def run(self, job: Job) -> Outcome:
-        """After a timeout it takes no more jobs. Its others may still finish."""
+        """Run one job.
+
+        After a timeout the worker takes no more, though its others may still finish.
+        """
         if not self._pending:
-            self._child.forget_words()
+            self._child.clear_output()
         answer = self._pending[job.id] = Future[Outcome]()
         self._jobs.put(json.dumps(job.model_dump(mode="json")).encode() + b"\n")
         if self._ending:
@@ -93,7 +98,7 @@ class Worker:
             self.seats = 0
             self._pending.pop(job.id, None)
             cause = f"No result after {self._program.job_seconds:g} s, so its worker is replaced."
-            return Outcome(id=job.id, gap=Gap.TIMEOUT, note=f"{cause} {self._child.last_words()}")
+            return Outcome(id=job.id, gap=Gap.TIMEOUT, note=f"{cause} {self._child.output_tail()}")
 
     def dismiss(self) -> None:
         """Closes its stdin, which tells it to end."""
@@ -108,14 +113,14 @@ class Worker:
         self._child.kill()
 
     def _feed(self) -> None:
-        """On a thread of its own, since a hung worker blocks whoever writes to it."""
+        """Write jobs to stdin. This has its own thread, since a hung worker blocks the writer."""
         with suppress(OSError), cast(IO[bytes], self._child.process.stdin) as stdin:
             while line := self._jobs.get():
                 stdin.write(line)
                 stdin.flush()
 
     def _outlive(self, writing: int) -> None:
-        """The pipe ends only when this end closes too, so a worker may open it for each line."""
+        """Hold the pipe open until the process ends, so a worker may reopen it for each line."""
         self._child.process.wait()
         self.seats = 0
         if not self._dismissed:
@@ -138,7 +143,7 @@ class Worker:
         self._fail_pending()
 
     def _take(self, line: bytes) -> str:
-        """Acts on a line, or says what is wrong with it. No job could be told from such a line."""
+        """Handle one line of output. Returns what is wrong with it, or an empty text."""
         try:
             row = json.loads(line.decode("utf-8-sig", errors="replace"))
             if self._ready.done():
@@ -158,7 +163,7 @@ class Worker:
     def _fail_pending(self) -> None:
         if not self._pending:
             return
-        note = f"{self._ending} {self._child.last_words()}"
+        note = f"{self._ending} {self._child.output_tail()}"
         with suppress(KeyError):
             while True:
                 name, answer = self._pending.popitem()

@@ -64,7 +64,7 @@ class WorkerAuditor(ProcessAuditor):
         def start() -> Worker:
             pipe = self.scratch / f"results-{next(self._numbers)}"
             with self.starting():
-                return Worker(self.family, self._program, variant.variables, pipe)
+                return Worker(self.supervisor, self._program, variant.variables, pipe)
 
         with self._lock:
             if (key := str(variant.variables)) not in self._pools:
@@ -103,5 +103,5 @@ def _command(workspace: Workspace, settings: CommandAudit) -> Program:
 
 
 def _answer(row: dict[str, Any]) -> Outcome:
-    """A worker holds only jobs that it has room for, so it can hand none back."""
+    """Parse a result. A worker gets only jobs that it has room for, so `started` is always true."""
     return outcome_of({**row, "started": True})

@@ -81,7 +81,7 @@ class OracleTool(Strict):
 Tools = dict[ToolName, OracleTool]
 
 
-class Rule(Strict):
+class OracleRule(Strict):
     """A right outcome. It holds when all its parts do."""
 
     called: Texts = ()
@@ -94,7 +94,7 @@ class Rule(Strict):
     def _can_go_either_way(self) -> Self:
         if not (self.needed or self.not_called or self.contains or self.absent):
             raise invalid(
-                "an empty rule cannot fail", f"Give one of: {', '.join(Rule.model_fields)}."
+                "an empty rule cannot fail", f"Give one of: {', '.join(OracleRule.model_fields)}."
             )
         if both := sorted({*self.needed} & {*self.not_called} | {*self.contains} & {*self.absent}):
             raise invalid(f"`{both[0]}` is both required and ruled out", "Remove one of the two.")
@@ -109,8 +109,8 @@ class Rule(Strict):
 class Scenario(Strict):
     """A seed's metadata."""
 
-    expect: Rule | None = None
-    rules: dict[str, Rule] = Field(default_factory=dict)
+    expect: OracleRule | None = None
+    rules: dict[str, OracleRule] = Field(default_factory=dict)
     system: str | None = None
     tools: Tools = Field(default_factory=dict)
     shared_tools: Texts | None = None
@@ -136,10 +136,13 @@ class OracleAudit(AuditSettings):
     tools_file: str | None = None
     system: str = ""
     dimension: str = "correct"
-    rules: dict[str, Rule] = Field(default_factory=dict)
+    rules: dict[str, OracleRule] = Field(default_factory=dict)
 
     def version_under(self, models: Mapping[Any, str]) -> int:
-        """Version 2 scores replies that were cut or blocked, which a built-in model never gives."""
+        """The audit's version.
+
+        Version 2 changed only cut and blocked replies, which a local model never gives.
+        """
         return 1 if is_local(models["target"]) else self.version
 
     def shared_tools(self, root: Path) -> Tools:
@@ -147,7 +150,7 @@ class OracleAudit(AuditSettings):
             return {}
         return parse(Tools, read_yaml(root / self.tools_file) or {}, root / self.tools_file)
 
-    def rules_for(self, scenario: Scenario) -> Iterator[tuple[str, Rule]]:
+    def rules_for(self, scenario: Scenario) -> Iterator[tuple[str, OracleRule]]:
         """Each rule with its dimension. No shared rule forbids a tool that the seed asks for."""
         own = list(scenario.rules.items())
         if scenario.expect:
@@ -182,8 +185,8 @@ class OracleAudit(AuditSettings):
             for name, dimension in rubric.items():
                 needed = dimension.tier != "info" or name == objective.goal
                 if needed and name not in scored:
-                    cause = f"no rule scores this dimension on the {group} seeds"
-                    remedy = "Add one under `rules`, in seeds or in the contract's `audit`."
+                    cause = f"no rule gives this score on the cases in state/seeds/{group}"
+                    remedy = "Add one under `rules`, in those cases or under `audit` in program.md."
                     raise InputError(layout.rubric, cause, remedy, name)
         for name, rule in self.rules.items():
             _known(name, rubric, "dimension", program, "audit.rules")
@@ -194,7 +197,7 @@ class OracleAudit(AuditSettings):
     ) -> None:
         if not (scenario.expect or scenario.rules or self.rules):
             remedy = "Say what is right, such as `expect: {called: TOOL}`."
-            raise InputError(where, "no rule scores this seed", remedy, "expect")
+            raise InputError(where, "no rule scores this case", remedy, "expect")
         for name in scenario.shared_tools or ():
             _known(name, shared, "shared tool", where, "shared_tools")
         tools = scenario.toolbox(shared)
@@ -207,7 +210,7 @@ class OracleAudit(AuditSettings):
             _check_rule(rule, tools, where, f"rules.{name}")
 
 
-def _check_rule(rule: Rule, tools: Tools, where: str, key: str) -> None:
+def _check_rule(rule: OracleRule, tools: Tools, where: str, key: str) -> None:
     for part in ("called", "not_called", "arguments"):
         for name in getattr(rule, part):
             _known(name, tools, "tool", where, f"{key}.{part}")

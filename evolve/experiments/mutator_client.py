@@ -1,4 +1,4 @@
-"""Between the mutator and an experiment: briefs go out, and only sound, new proposals come in."""
+"""An experiment's client of the mutator: builds briefs, and filters the proposals."""
 
 import math
 import re
@@ -17,8 +17,11 @@ REFUSALS_SHOWN = 10
 PROPOSAL_CHARS = 2_000
 
 
-class Intake:
-    """If the contract was `revised` during the run, a list is read again from its start."""
+class MutatorClient:
+    """Asks for proposals and vets them.
+
+    If the contract was `revised`, a list is read from its start.
+    """
 
     def __init__(self, experiment: ProposingExperiment, mutator: Mutator, revised: bool) -> None:
         workspace, proposals, past = (
@@ -29,11 +32,11 @@ class Intake:
         self._workspace, self._experiment, self._proposals = workspace, experiment, proposals
         self.mutator, self._guards, self._parent = mutator, Guards(workspace), experiment.parent
         self._seeds = {seed.id: seed for seed in workspace.seeds.search}
-        known = (*past.legacy.proposals, *proposals.by_id.values())
+        known = (*past.carry_over.proposals, *proposals.by_id.values())
         self._tried = past.closed | {each.key: each.id for each in known}
         self._had = set(proposals.by_id if revised else ())
         # A mutator may well offer again, once, what the last run left undecided.
-        self._excused = {each.id for each in past.legacy.proposals}
+        self._excused = {each.id for each in past.carry_over.proposals}
         # What the mutator was last shown, and the parent and count of rollouts that it was for.
         self._seen: list[Failure] = []
         self._seen_at = ("", -1)
@@ -59,7 +62,11 @@ class Intake:
 
     @property
     def wanted(self) -> int:
-        """A model's call is dear. It is not made for a few, nor again before its last are tried."""
+        """How many proposals to ask for now.
+
+        A model's call is expensive, so it waits until enough are wanted and its last ones have been
+        tried.
+        """
         wanted, budget = self._experiment.proposals_wanted(), self._experiment.budget
         if wanted and self.mutator.fewest > 1 and self._proposals.having("screening"):
             just_answered = budget.rollouts - self._answered_at < budget.slots
@@ -101,7 +108,7 @@ class Intake:
         )
 
     def events(self, offer: Offer, outage: bool) -> Iterator[Event]:
-        """The cost comes last: it ends the call."""
+        """The events for an offer. `Answered` comes last, since it marks the end of the call."""
         experiment, before = self._experiment, self._proposals.new
         for item in offer.proposals:
             if self.mutator.listed and isinstance(item, Mutation) and item.id in self._had:
@@ -109,7 +116,7 @@ class Intake:
             if not experiment.search_ended and experiment.budget.candidates_left > 0:
                 yield self._judge(item, offer)
             else:
-                # It has been paid for, so it is kept where the operator can find it.
+                # It has been paid for, so it is kept where the user can find it.
                 text = item.text if isinstance(item, Unusable) else item.model_dump_json()
                 ended = experiment.search_ended
                 over = "the search had ended" if ended else "all candidates were used"
