@@ -28,6 +28,7 @@ from evolve.proof.plans import Sizes, sizes_of
 from evolve.proof.two_sided import FIRST_LOOK
 from evolve.report.wording import call_in
 from evolve.store.history import load_history
+from evolve.store.present import changed_since
 from evolve.workspace.approval import is_approved, needs_approval
 from evolve.workspace.contract import Contract, MutatorKind
 from evolve.workspace.credentials import missing_credentials
@@ -178,6 +179,12 @@ def _check_inputs(workspace: Workspace, replicate: int | None, arm: str = "gate"
 def _past_rollouts(workspace: Workspace, epoch: str) -> list[Rollout]:
     """The latest stored rollouts of this epoch, for estimates of cost and noise."""
     history, found = load_history(workspace.layout), list[Rollout]()
+    if workspace.contract.audit.kind == "python":
+        # Its function is part of the epoch and is unknown here, so the last run's is assumed.
+        alike = (
+            r for r in history.runs.values() if not changed_since(r.started, r.epoch, workspace)
+        )
+        epoch = [epoch, *(run.epoch for run in alike)][-1]
     for run in reversed(history.runs.values()):
         for arm in run.arms if run.epoch == epoch else ():
             fresh = (r for r in history.rollouts(run.id, arm) if not r.reused and r.epoch == epoch)

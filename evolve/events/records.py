@@ -52,7 +52,7 @@ class Record(BaseModel):
 
 
 class Look(Record):
-    """After this many pairs: KEEP at a z of `keep` or more, give up below `quit`."""
+    """After this many pairs: pass at a z of `keep` or more, give up below `quit`."""
 
     pairs: int
     keep: float | None
@@ -212,7 +212,8 @@ class RunStarted(Record):
     inquiry: Inquiry | None = None
     measurement: str | None = Field(None, description="The epoch, less what a Python audit held.")
     inherited: list["Changed"] = Field(
-        default_factory=list, description="Format 2: earlier KEEPs that no holdout had checked."
+        default_factory=list,
+        description="Format 2: changes of earlier runs that no holdout had checked.",
     )
     looks: int = Field(0, description="Earlier tests on this holdout that confirmed nothing.")
 
@@ -318,7 +319,7 @@ class ArmFinished(Record):
     spent: Spent
     gaps: dict[str, int]
     delivery: dict[str, int]
-    inherited: list[str] = Field(default_factory=list, description="Earlier KEEPs, checked here.")
+    inherited: list[str] = Field(default_factory=list, description="Earlier changes, checked here.")
     unproved: Unproved | None = None
 
     @property

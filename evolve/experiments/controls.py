@@ -18,14 +18,14 @@ from evolve.proof.final_test import FINAL
 from evolve.proof.rules import COIN
 from evolve.search.edits import TOO_LARGE, Edits
 
-# Enough tests to show the rate of false KEEPs, without using up a very large budget.
+# Enough tests to show the rate of false passes, without using up a very large budget.
 MOST_NULL_TRIALS, NULL_PAIRS = 40, 48
 # With no budget of candidates to spread over its tests, the random arm's sets are of this size.
 USUAL_SET = 8
 
 
 class Never(PairedExperiment):
-    """Sends the unchanged policy through the search's test, so that every KEEP is a false one."""
+    """Sends the unchanged policy through the search's test, so that every pass is a false one."""
 
     def _next_steps(self) -> Iterator[Event]:
         pairs, least = self.room // 2, self.sizes.least_pairs

@@ -73,7 +73,7 @@ class FinalTestPlanner:
 
     @property
     def last_look(self) -> int:
-        """The rollouts to save for measuring several KEEPs together."""
+        """The rollouts to save for measuring several kept changes together."""
         if not self._single:
             return 0
         experiment, budget = self._experiment, self._experiment.budget
@@ -183,7 +183,7 @@ class FinalTestPlanner:
         return self._effective(screen.best(min(experiment.room // 2, self._most_pairs), without))
 
     def _next_change(self, screen: Screen) -> Candidate:
-        """The one that seems to help most, has not had its test, and undoes no KEEP."""
+        """The one that seems to help most, has not had its test, and undoes no kept change."""
         experiment, edits = self._experiment, screen.edits
         tested = {name for closed in experiment.verdicts for name in closed.ids}
         taken = {edits[change.id].section for change in experiment.changes}

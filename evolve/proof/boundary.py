@@ -24,7 +24,7 @@ EARLY_SURCHARGE = 1.4
 class Prior(NamedTuple):
     """The gain that is expected and its SD, both in SDs of one pair.
 
-    A test gives up when they and its pairs put the chance of a KEEP below `futility`. All three
+    A test gives up when they and its pairs put the chance of passing below `futility`. All three
     affect power and cost, but never the error rate.
     """
 
@@ -34,7 +34,7 @@ class Prior(NamedTuple):
 
 
 def plan_looks(least: int, horizon: int, alpha: float, prior: Prior) -> list[Look]:
-    """Looks from which a no-better candidate gets a KEEP at most `alpha` of the time."""
+    """Looks from which a no-better candidate passes at most `alpha` of the time."""
     from scipy.optimize import brentq
 
     step = max(FEWEST_PAIRS_BETWEEN_LOOKS, math.ceil(horizon / MOST_LOOKS))

@@ -1,6 +1,6 @@
 """The one test of a search: its best candidate against the champion, on unseen seeds. No I/O.
 
-It gives two answers. A KEEP asks whether the candidate is better on the seeds of the test, and
+It gives two answers. Keeping asks whether the candidate is better on the seeds of the test, and
 counts pairs. `confirmed` asks whether it is better on new seeds, and counts the holdout's seeds.
 """
 

@@ -17,7 +17,7 @@ Measured = tuple[Rollout, Rollout]
 
 
 class Concern(NamedTuple):
-    """A reason to put off a KEEP until more pairs clear it, or to end the test if `final`."""
+    """A reason to put off a pass until more pairs clear it, or to end the test if `final`."""
 
     cause: Cause
     words: str
@@ -92,10 +92,10 @@ class Gate:
     """
 
     most_incomplete: float = 1 / 3
-    # Signs of harm with a z of `suspect` put off a KEEP. At `veto` they end the test.
+    # Signs of harm with a z of `suspect` put off a pass. At `veto` they end the test.
     suspect: float = 1.35
     veto: float = 2.5
-    # However noisy a critical dimension is, a KEEP must rule out harm in this share of rollouts.
+    # However noisy a critical dimension is, a pass must rule out harm in this share of rollouts.
     blind_spot: float = 0.15
     # An auxiliary loss counts double, once it stands this many standard errors clear of noise.
     loss_aversion: float = 2.0

@@ -9,7 +9,7 @@ from functools import cached_property
 from evolve.proof.boundary import NORMAL
 from evolve.workspace.loading import Workspace
 
-# A KEEP needs pairs enough to have met a critical failure that strikes this often.
+# A pass needs pairs enough to have met a critical failure that strikes this often.
 RARE_HARM = 0.08
 FEWEST_PAIRS = 16
 LARGEST_REPLICATE = 32
@@ -70,7 +70,7 @@ class Sizes:
 
     @cached_property
     def least_pairs(self) -> int:
-        """No sequential test can KEEP before this many pairs."""
+        """No sequential test can be passed before this many pairs."""
         possible = math.ceil((self.level + 1) ** 2)
         return max(FEWEST_PAIRS, possible, self.exposure, self.replicates * self.replicate)
 

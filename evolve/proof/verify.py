@@ -18,7 +18,7 @@ from evolve.store.history import open_history
 from evolve.store.ledger import LedgerRow
 
 FORKED = (
-    "two branches went on with run {run} and were merged, so its tests and its holdout may have "
+    "two branches went on with run {run} and were merged, so its tests may have "
     "had two chances. Do not rely on its verdict."
 )
 
@@ -99,7 +99,9 @@ class _ArmCheck:
         if not plan.holdout_pairs:
             return None
         allowed, self._looks = alpha_after(self._looks, self._run.alpha), self._looks + 1
-        return "its alpha ignores earlier looks at the holdout" if plan.alpha > allowed else None
+        return (
+            "its alpha ignores earlier tests on the unseen cases" if plan.alpha > allowed else None
+        )
 
     def _change(self, change: records.Changed) -> str | None:
         """The last member of a set must complete the very policy that was tested."""
@@ -109,11 +111,11 @@ class _ArmCheck:
         if self._run.is_compare_or_trim and not (
             self._finding and self._finding.verdict == "confirmed"
         ):
-            return f"{change.id} was kept, but the holdout did not pass it"
+            return f"{change.id} was kept, but it did not pass on the unseen cases"
         expected, self._proven = self._proven[:1], self._proven[1:]
         if expected == [change.id] and (self._proven or self._champion.hash == self._proven_policy):
             return None
-        return f"{change.id} was kept, but no test of that policy gave a KEEP"
+        return f"{change.id} was kept, but that policy passed no test"
 
     def _trial(self, closed: records.TrialClosed) -> str | None:
         self._result.verdicts += 1
@@ -134,9 +136,7 @@ class _ArmCheck:
         if found is None:
             return f"the stored rollouts of test {closed.trial} give no verdict"
         if not _alike(_figures(found), _figures(stored)):
-            return (
-                f"test {closed.trial} does not match its rollouts, which say: {found.reason[:-1]}"
-            )
+            return f"test {closed.trial} does not match its scores, which say: {found.reason[:-1]}"
         return None
 
     def _holdout(self, stored: records.Finding) -> str | None:
@@ -149,9 +149,9 @@ class _ArmCheck:
         elif self._last_keep and self._last_keep.plan.before == self._run.started.policy.hash:
             found = FINAL.finding(self._last_keep)
         if found is None:
-            return "the holdout has no plan"
+            return "the test on unseen cases has no plan"
         if not _alike(_figures(found), _figures(stored)):
-            return f"the holdout does not match its rollouts, which say: {found.reason[:-1]}"
+            return f"the result on unseen cases does not match its scores, which say: {found.reason[:-1]}"
         return None
 
     def _evidence(self, plan: Plan, pairs: list[Measured]) -> Evidence:
@@ -162,7 +162,7 @@ class _ArmCheck:
         if finished.holdout != self._finding or (
             self._run.arms != ["replicate"] and finished.verdict != expected
         ):
-            return f"the verdict is {finished.verdict}, which is not what the holdout's row says"
+            return f"the verdict is {finished.verdict}, which is not what the unseen cases showed"
         if finished.champion.hash != self._champion.hash:
             return "the champion is not the starting policy with the kept changes"
         if self._proven and (self._run.is_search or finished.verdict == "confirmed"):

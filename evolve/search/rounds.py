@@ -15,7 +15,7 @@ from evolve.search.edits import TOO_LARGE, Candidate, Mix
 from evolve.search.flips import FAILS, PASSES, Memory
 from evolve.search.race import Race
 from evolve.search.round import Round, Step
-from evolve.search.screen import Ground, Outlook, Probe, Screen
+from evolve.search.screen import Probe, Screen, SearchBudget, SearchState
 from evolve.search.tuning import TUNING
 
 # The mutator is not asked again until so many failures are known, or every seed has been run.
@@ -34,7 +34,7 @@ class _Sightings(NamedTuple):
 class Rounds(Screen):
     """`steps` has the parent's edits, with those that a later rewrite has built on."""
 
-    def __init__(self, ground: Ground) -> None:
+    def __init__(self, ground: SearchState) -> None:
         super().__init__(ground)
         unknown = np.full(len(self.table.seeds), np.nan)
         self._round = Round(self.table, ground.parent, Memory(), unknown)
@@ -50,7 +50,7 @@ class Rounds(Screen):
         self._queue, self._race = deque[Probe](), Race(ground, self._round)
         self._learn()
 
-    def wanted(self, outlook: Outlook) -> int:
+    def wanted(self, outlook: SearchBudget) -> int:
         if not self._asks or self._refreshing or not self._sightings.fresh:
             return 0
         rounds, length = self._plan(outlook)
@@ -64,7 +64,7 @@ class Rounds(Screen):
         come = len(self.edits) - self._proposed_before
         return max(math.ceil(min(width, (outlook.proposals + come) / rounds)) - come, 0)
 
-    def probe(self, outlook: Outlook) -> Probe | None:
+    def probe(self, outlook: SearchBudget) -> Probe | None:
         if self._asks and self._refreshing:
             return self._race.refresh(self._sightings.stale[:FAILURES_TO_SHOW])
         if self._asks or (not self._queue and self._short_of_failures(outlook)):
@@ -74,7 +74,7 @@ class Rounds(Screen):
             self._queue += self._race.batch(self._appraisal, self._between_fits)
         return self._queue.popleft() if self._queue else None
 
-    def review(self, outlook: Outlook, asking: bool, idle: bool) -> Iterator[Screened | Moved]:
+    def review(self, outlook: SearchBudget, asking: bool, idle: bool) -> Iterator[Screened | Moved]:
         if asking:
             return
         rounds, length = self._plan(outlook)
@@ -202,7 +202,7 @@ class Rounds(Screen):
         found = self._appraisal
         return bool(self._steps and found.gains[found.taken].sum() > TUNING.clear_step)
 
-    def _plan(self, outlook: Outlook) -> tuple[int, int]:
+    def _plan(self, outlook: SearchBudget) -> tuple[int, int]:
         """The rounds that are left, this one among them, and the rollouts of each."""
         left = max(outlook.spare + len(self.table) - self._round.began, 1)
         whole = max(outlook.spare, 0) + len(self.table) - self.table.unmixed
@@ -257,7 +257,7 @@ class Rounds(Screen):
         for name, blame in self.harm.convicted(list(self.ground.alive)).items():
             yield self.dropped(name, blame)
 
-    def _end_the_round(self, outlook: Outlook) -> Iterator[Screened | Moved]:
+    def _end_the_round(self, outlook: SearchBudget) -> Iterator[Screened | Moved]:
         parent = self._next_parent()
         if parent == self._round.parent and not (self._round.names and outlook.proposals):
             return
@@ -295,7 +295,7 @@ class Rounds(Screen):
     def _wants_fresh_failures(self) -> bool:
         return len(self._sightings.fresh) < FAILURES_TO_SHOW and bool(self._sightings.stale)
 
-    def _short_of_failures(self, outlook: Outlook) -> bool:
+    def _short_of_failures(self, outlook: SearchBudget) -> bool:
         if not outlook.proposals or not np.isnan(self._round.anchors).any():
             return False
         return len(self._mendable()) < FEWEST_FAILURES and self._race.can_survey

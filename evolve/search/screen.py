@@ -60,11 +60,6 @@ class SearchState:
         self.harm = Harm(self.table)
 
 
-# The names under which rounds.py imports these.
-Ground = SearchState
-Outlook = SearchBudget
-
-
 class Screen(ABC):
     def __init__(self, ground: SearchState) -> None:
         self.ground, self.table, self.harm = ground, ground.table, ground.harm

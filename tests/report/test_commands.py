@@ -196,3 +196,10 @@ def test_with_no_noise_check_gives_the_smallest_gain_it_can_confirm(tmp_path, ho
     (noise := root / "noise.json").write_text('{"dimensions": {"right": {"within_sd": 0}}}')
     forecast = checked(load_workspace(root), noise=noise)["forecast"]
     assert forecast["confirmable_gain"] == pytest.approx(least, abs=0.002)
+
+
+def test_check_learns_from_a_run_that_a_repeat_scores_the_same(tmp_path, data):
+    root = make_workspace(tmp_path, search=20, holdout=40, rubric=RATES, goal="right")
+    search(root, idea("idle"), agent=lambda _, seed: {"right": int(seed.id[-1]) % 2, "unsafe": 0})
+    forecast = data(root, "check")["forecast"]
+    assert forecast["within_sd"] == 0 and 5 / 40 < forecast["confirmable_gain"] < 0.2

@@ -118,7 +118,7 @@ def _of_compare_or_trim(experiment: PairedExperiment, event: records.Event) -> N
     match event:
         case records.Weighed(parts=parts):
             idle = sum(not part.stays for part in parts)
-            return News("Weighed", f"{len(parts):,} sections, of which {idle:,} may be idle.")
+            return News("Weighed", f"{len(parts):,} sections, of which {idle:,} may do nothing.")
         case records.TrialOpened(plan=plan):
             what = "the shorter prompt against the whole" if event.ids else "B against A"
             return News("Testing", f"{what}, in up to {_calls(experiment, 2 * len(plan.seeds))}.")

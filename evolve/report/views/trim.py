@@ -29,8 +29,8 @@ from evolve.store.run import Run
 
 SECTIONS_SHOWN = 60
 UNEXERCISED = (
-    "A rule that none of your cases needs looks idle, however much it matters. Read the sections "
-    "that look idle, and protect any such rule with `mutator.frozen` in program.md."
+    "A rule that none of your cases needs looks useless, however much it matters. Read what "
+    "would go, and protect any such rule with `mutator.frozen` in program.md."
 )
 _RULE = "A trim needs the whole bar to the right of the dashed line."
 _STAYS = {
@@ -98,7 +98,7 @@ def trim_report(history: History, run: Run) -> Report:
         label = "Sections removed" if undo else "Sections that could go"
         size = f"from {before:,} to {after:,} characters"
         figures = [Fact("removed", label, f"{len(tried):,} of {len(rows):,}", size, len(tried))]
-        figures += both.facts(found, "Effect on the score")
+        figures += both.facts(found, "Gain of the shorter prompt")
         warnings = [*both.notices, both.size]
     whose = "as you asked" if inquiry.tolerance else "chosen to suit the budget"
     allowed = Fact(
