@@ -27,8 +27,11 @@ def block(page, language, containing=""):
     return next(code for code in found if containing in code)
 
 
-def follow(page, folder):
-    """Type each `evolve` line of the page's first tutorial at a terminal, and agree when asked."""
+def follow(page, folder, rollouts):
+    """Type each `evolve` line of the page's first tutorial at a terminal, and agree when asked.
+
+    To save time, the workspace's budget is cut to `rollouts`.
+    """
     printed = {}
     for line in block(page, "sh", "evolve init").splitlines():
         program, *arguments = shlex.split(line, comments=True)
@@ -47,13 +50,15 @@ def follow(page, folder):
         os.close(keyboard)
         os.close(terminal)
         assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
+        for file in folder.glob("*/program.md") if arguments[0] == "init" else ():
+            file.write_text(re.sub(r"rollouts: \d+", f"rollouts: {rollouts}", file.read_text()))
         printed[arguments[2] if arguments[0] == "-C" else arguments[0]] = done.stdout
     return printed
 
 
 @pytest.mark.slow
 def test_the_readme_does_the_main_job_on_the_real_router(tmp_path):
-    printed = follow("README.md", tmp_path)
+    printed = follow("README.md", tmp_path, 1200)
     for said in ("Verdict: confirmed", "Gain on unseen cases", "hints", "not an LLM"):
         assert said in printed["run"]
     assert "all match" in printed["verify"]
@@ -64,7 +69,7 @@ def test_the_readme_does_the_main_job_on_the_real_router(tmp_path):
 @pytest.mark.parametrize("page", ["docs/command.md", "docs/inspect.md"])
 @pytest.mark.slow
 def test_a_keyless_tutorial_runs_a_search(tmp_path, page):
-    printed = follow(page, tmp_path)["run"]
+    printed = follow(page, tmp_path, 500)["run"]
     assert "Verdict: " in printed
     (root,) = (path.parent for path in tmp_path.glob("*/program.md"))
     assert rows(root, "results", "verdict")

@@ -44,8 +44,8 @@ FEWEST_REPEATS = 10
 ASSUMED_SD = {"scale": 0.2, "0 to 1": 0.4}
 
 
-def check_workspace(root: Path) -> dict[str, Any]:
-    return checked(load_workspace(root))
+def check_workspace(root: Path, *, noise: Path | None = None) -> dict[str, Any]:
+    return checked(load_workspace(root), noise=noise)
 
 
 def checked(

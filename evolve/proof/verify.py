@@ -151,7 +151,7 @@ class _ArmCheck:
         if found is None:
             return "the test on unseen cases has no plan"
         if not _alike(_figures(found), _figures(stored)):
-            return f"the result on unseen cases does not match its scores, which say: {found.reason[:-1]}"
+            return f"the verdict does not match its scores, which say: {found.reason[:-1]}"
         return None
 
     def _evidence(self, plan: Plan, pairs: list[Measured]) -> Evidence:

@@ -202,7 +202,7 @@ def test_verify_finds_a_trim_that_the_holdout_did_not_pass(root):
         if row.get("purpose") == "holdout" and row["slot"] % 2:
             row["scores"]["errors"] += 10
     ledger.write_text("".join(json.dumps(row) + "\n" for row in stored))
-    assert "the holdout does not match" in str(verify(root).mismatches)
+    assert "does not match its scores" in str(verify(root).mismatches)
 
 
 def test_the_prompt_file_follows_a_trim_and_its_revert(tmp_path, cli):

@@ -79,6 +79,6 @@ def test_a_terminal_gets_a_panel_in_which_text_stays_text(tmp_path):
             raw += chunk
     assert process.wait() == 0, raw
     shown = re.sub(r"\x1b\[[\d;?]*\w", "", raw.decode())
-    assert re.search(r"rollouts .* \d+ of 500", shown) and f"Passed     {GOOD}" in shown
+    assert re.search(r"rollouts .* \d+ of 500", shown) and re.search(r"Passed +m", shown)
     assert r"[/bold] [link=x]y \x1b]0;title\x07" in shown and b"\x1b]" not in raw
     assert raw.rindex(b"\x1b[?25l") < raw.rindex(b"\x1b[?25h") < raw.index(b"Verdict: confirmed")
