@@ -36,11 +36,16 @@ def add(
         say_json(asdict(added))
         return
     if not added.new:
-        say(f"Corrected the expected answer of {counted(added.corrected, 'case')}.")
+        for name, (old, new) in added.corrected.items():
+            say(f"{name}: from {old} to {new}")
+        done = f"Corrected {counted(len(added.corrected), 'case')}. Next: `evolve run`."
+        say(done if added.corrected else "Nothing was corrected: no row has a new `expected`.")
         return
     sides = {"search": "tuning cases", "holdout": "unseen cases", "examples": "examples"}
-    new = ", ".join(f"{count:,} to the {sides[side]}" for side, count in added.new.items() if count)
-    say(f"Added cases: {new or 'none'}.")
+    dealt = ", ".join(
+        f"{count:,} to the {sides[side]}" for side, count in added.new.items() if count
+    )
+    say(f"Added cases: {dealt or 'none'}.")
     if known := [f"{count:,} in the {sides[side]}" for side, count in added.known.items() if count]:
         say(f"Already there, and left as they are: {', '.join(known)}.")
     for note in added.notes:

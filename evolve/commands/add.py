@@ -2,7 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
@@ -29,14 +29,14 @@ class Addition:
 
     `new` counts the cases that each side got, and `known` those that it had already.
 
-    `corrected` counts the expected answers that a table of suspects changed.
+    `corrected` has, by id, the old and new answers that a table of suspects changed.
     """
 
     new: dict[str, int]
     known: dict[str, int]
     priority: int
     notes: list[str]
-    corrected: int = 0
+    corrected: dict[str, list[str]] = field(default_factory=dict)
 
 
 def add_cases(root: Path, file: Path, given: Columns, *, split: bool = False) -> Addition:
@@ -46,6 +46,7 @@ def add_cases(root: Path, file: Path, given: Columns, *, split: bool = False) ->
     if audit.kind == "inspect":
         remedy = "Add them to the task's dataset. No sample moves between tuning and unseen."
         raise InputError(layout.program, "an Inspect task has its own samples", remedy, "audit")
+    file = file if file.exists() or not (root / file).exists() else root / file
     rows = [] if file.suffix.lower() == ".md" else read_rows(file)
     if is_suspects_table(rows):
         with sole_writer(layout):

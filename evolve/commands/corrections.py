@@ -16,7 +16,7 @@ from evolve.datasets.split import USES_OF_A_LABEL
 from evolve.diagnosis.catalogue import catalogue_of
 from evolve.diagnosis.mistakes import EITHER
 from evolve.proof.statistics import grouped
-from evolve.report.files import SUSPECT_COLUMNS
+from evolve.report.files import ORIGINAL, SUSPECT_COLUMNS
 from evolve.report.render.spreadsheet import unguarded
 from evolve.workspace.loading import Workspace, load_workspace
 
@@ -48,13 +48,14 @@ def read_suspects(rows: Sequence[TableRow], workspace: Workspace) -> Iterator[Co
             raise InputError(
                 where, "it is empty", "Give the right answer, or delete the row.", "expected"
             )
-        yield Correction(seed, named["expected"].split(EITHER), where)
+        if named["expected"] != named.get(ORIGINAL):
+            yield Correction(seed, named["expected"].split(EITHER), where)
 
 
-def correct(workspace: Workspace, corrections: Sequence[Correction]) -> int:
+def correct(workspace: Workspace, corrections: Sequence[Correction]) -> dict[str, list[str]]:
     """Apply all the corrections or none, and return how many answers changed."""
     if not corrections:
-        return 0
+        return {}
     expected = catalogue_of(workspace).expected
     answers = [answer for each in expected.values() for answer in each]
     repeat = len(set(answers)) * USES_OF_A_LABEL <= len(answers)
@@ -72,7 +73,10 @@ def correct(workspace: Workspace, corrections: Sequence[Correction]) -> int:
         for path, text in originals.items():
             write_atomically(path, text)
         raise
-    return len(changed)
+    return {
+        each.seed.id: [EITHER.join(expected[each.seed.id]), EITHER.join(each.answers)]
+        for each in changed
+    }
 
 
 def _as_labels(correction: Correction, labels: dict[str, str]) -> list[str]:

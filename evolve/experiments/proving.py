@@ -150,7 +150,7 @@ class FinalTestPlanner:
             elif screen.undecided(name):
                 yield screen.moved(name, "undecided", "The search ended before it could tell.")
             else:
-                yield screen.moved(name, "set_aside", "Others looked more likely to help.")
+                yield screen.moved(name, "set_aside", "It did not seem to help enough.")
 
     def reason(self) -> str:
         experiment = self._experiment

@@ -59,7 +59,7 @@ class Evidence:
         gain = float(self.gains.mean()) if len(self.gains) else 0.0
         way, amount = "improved" if gain > 0 else "worsened", self.objective.amount_in_words
         moved = f"{way} by {amount(abs(gain))}" if gain else "did not move"
-        return f"The score {moved} in {len(self.pairs)} paired tries"
+        return f"The score {moved} in {len(self.pairs)} tries"
 
     @property
     def doubt_in_words(self) -> str:
@@ -119,7 +119,7 @@ class Gate:
         complete = self.complete(evidence.pairs, objective)
         if settled and complete < count * (1 - self.most_incomplete):
             needed = ", ".join(dict.fromkeys([objective.goal, *objective.critical]))
-            reason = f"Only {complete} of {count} paired tries had scores for all of: {needed}."
+            reason = f"Only {complete} of {count} tries had scores for all of: {needed}."
             return evidence.decision("incomplete", reason)
         if settled and not evidence.reached:
             reason = (
@@ -134,7 +134,7 @@ class Gate:
         for name, harm in fitness.critical_regressions(pairs, objective).items():
             moves = harm + objective.rubric[name].tolerance
             worse, better = (moves > 0).sum(), (moves < 0).sum()
-            seen = f"worse in {worse} of {len(moves)} paired tries, and better in {better}"
+            seen = f"worse in {worse} of {len(moves)} tries, and better in {better}"
             upper = NORMAL.inv_cdf(1 - plan.alpha) * fitness.standard_error(harm)
             if (z := fitness.z_score(harm)) >= self.suspect:
                 words = f"the safety check {name} got {seen}"

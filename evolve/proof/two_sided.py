@@ -154,7 +154,7 @@ class _Reading:
             if self._last and repeats and not (harms < 0).any():
                 bar = NORMAL.inv_cdf(1 - self._evidence.plan.alpha / len(critical))
             if fitness.z_score(harms) >= bar:
-                words = _harm_in_words(name, harms, "cases" if repeats else "paired tries")
+                words = _harm_in_words(name, harms, "cases" if repeats else "tries")
                 return self._decided("critical", f"With B {words}.")
         return None
 

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from evolve.common import words
-from evolve.common.errors import EvolveError
+from evolve.common.errors import EvolveError, InputError
 from evolve.common.files import write_atomically
 from evolve.common.masking import Masker
+from evolve.datasets.rows import read_rows
 from evolve.report.model import Notice, Report
 from evolve.report.render.data import as_data
 from evolve.report.render.markdown import as_markdown
-from evolve.report.render.spreadsheet import as_rows
+from evolve.report.render.spreadsheet import as_rows, guarded
 from evolve.report.sections.notices import ledger_warnings
 from evolve.report.views.runs import report_of
 from evolve.store.history import History
@@ -20,6 +21,8 @@ from evolve.store.run import Run
 
 REPORT_NAME = "report.html"
 SUSPECT_COLUMNS = ("id", "text", "expected", "answered")
+# It tells a row that the user corrected from one that is only out of date.
+ORIGINAL = "originally"
 
 
 def publish(history: History, run: Run | None, path: Path | None = None) -> Report:
@@ -29,7 +32,7 @@ def publish(history: History, run: Run | None, path: Path | None = None) -> Repo
     found, data = [*report.notices, *ledger_warnings(history)], {**report.data, "report": str(path)}
     if suspects := as_data(report).get("suspects"):
         table = _save_suspects(history.layout.root, suspects, masker)
-        remedy = "Correct its column `expected`, and give it to `evolve add`."
+        remedy = f"Correct `expected` where the model is right, and run `evolve add {table.name}`."
         if run and run.started.settings["audit"]["kind"] == "inspect":
             remedy = "Correct them in the task's dataset."
         cases = words.counted(len(suspects), "case")
@@ -49,14 +52,24 @@ def write_report(report: Report, path: Path, masker: Masker | None = None) -> No
 
 
 def _save_suspects(root: Path, suspects: list[dict[str, Any]], masker: Masker) -> Path:
-    """A table that is there may hold the user's corrections, so other content gets another name."""
-    rows = ([masker.text(each[column]) for column in SUSPECT_COLUMNS] for each in suspects)
-    # Without the byte order mark, Excel does not read the file as UTF-8.
-    text = "\ufeff" + as_rows([SUSPECT_COLUMNS, *rows], "excel")
+    """A table that is there may hold the user's corrections, so it is never written again."""
+    keys = (*SUSPECT_COLUMNS, "expected")
+    rows = [[masker.text(each[key]) for key in keys] for each in suspects]
     paths = (root / ("suspects.csv" if n == 1 else f"suspects-{n}.csv") for n in count(1))
-    path = next(each for each in paths if not each.exists() or each.read_bytes() == text.encode())
-    _write(path, text)
+    path = next(each for each in paths if not each.exists() or _lists(each, rows))
+    if not path.exists():
+        # Without the byte order mark, Excel does not read the file as UTF-8.
+        _write(path, "\ufeff" + as_rows([(*SUSPECT_COLUMNS, ORIGINAL), *rows], "excel"))
     return path
+
+
+def _lists(path: Path, rows: list[list[str]]) -> bool:
+    """Whether a table is of these very suspects, corrected or not."""
+    try:
+        there = [(row.cells.get("id"), row.cells.get(ORIGINAL)) for row in read_rows(path)]
+    except InputError:
+        return False
+    return set(there) == {(guarded(row[0]), guarded(row[-1])) for row in rows}
 
 
 def _write(path: Path, text: str) -> None:

@@ -46,7 +46,8 @@ class Wording:
     def goal(self) -> str:
         """As the subject of a sentence."""
         way = "" if self.objective.sign > 0 else ", where lower is better,"
-        return f"the score for {self.objective.goal}{way}"
+        name = f" ({self.objective.goal})" if len(self.objective.rubric) > 1 else ""
+        return f"the score{name}{way}"
 
     def went(self, before: float, after: float, name: str | None = None) -> str:
         old, new = self.score(before, name), self.score(after, name)

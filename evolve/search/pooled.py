@@ -148,7 +148,7 @@ class Pooled(Screen):
             elif not beliefs.rollouts[at] and not self.edits.fitting([name]):
                 yield self.moved(name, "dropped", TOO_LARGE)
             elif margins[at] < 0 and beliefs.rollouts[at] >= FEWEST_ROLLOUTS:
-                yield self.moved(name, "set_aside", "Others looked more likely to help.")
+                yield self.moved(name, "set_aside", "It did not seem to help enough.")
 
     def _likely(self) -> Mix:
         """The edits that lean toward helping. A wrong one costs the mutator little."""

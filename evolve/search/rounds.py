@@ -271,7 +271,7 @@ class Rounds(Screen):
             elif not self.edits.fitting([name], parent):
                 yield self.moved(name, "set_aside", TOO_LARGE)
             elif name not in open_[-TUNING.widest_round :]:
-                yield self.moved(name, "set_aside", "Others looked more likely to help.")
+                yield self.moved(name, "set_aside", "It did not seem to help enough.")
         yield Moved(parent=list(parent), screen="rounds")
 
     def _mendable(self) -> list[str]:

@@ -80,10 +80,13 @@ def test_the_report_has_the_diagnosis_of_the_tuning_cases_alone(root, cli):
 @pytest.mark.parametrize("delimiter", [",", ";"])
 def test_add_corrects_the_labels_of_an_edited_table(root, cli, delimiter):
     table = root / "suspects.csv"
+    unedited = shutil.copy(table, root / "copy.csv")
     assert "'=1+1" in table.read_text(encoding="utf-8")
-    assert json.loads(cli("-C", root, "add", table, "--json").stdout)["corrected"] == 0
+    assert json.loads(cli("-C", root, "add", table, "--json").stdout)["corrected"] == {}
     edit(table, lambda row: {"expected": row["answered"].upper()}, delimiter=delimiter)
-    assert json.loads(cli("-C", root, "add", table, "--json").stdout)["corrected"] == 2
+    corrected = json.loads(cli("-C", root, "add", "suspects.csv", "--json").stdout)["corrected"]
+    assert corrected == {"s3": ["-refund", "billing"], "s8": ["billing", "parcel"]}
+    assert cli("-C", root, "add", unedited).returncode == 0
     seeds = load_workspace(root).seeds.search
     assert len(seeds) == 30 and all(s.metadata["expected"] == true_label(s.id) for s in seeds)
 
@@ -102,7 +105,10 @@ def test_a_later_report_never_replaces_an_edited_table(root, cli):
     edit(table := root / "suspects.csv", lambda row: {"expected": row["answered"]})
     edited = table.read_bytes()
     told = json.loads(cli("-C", root, "report", "--json").stdout)
-    assert table.read_bytes() == edited and told["suspects_file"] == str(root / "suspects-2.csv")
+    assert table.read_bytes() == edited and told["suspects_file"] == str(table)
+    table.write_text("Notes of my own.")
+    told = json.loads(cli("-C", root, "report", "--json").stdout)
+    assert told["suspects_file"] == str(root / "suspects-2.csv")
 
 
 def test_a_change_that_was_never_tried_is_told_from_one_that_was(tmp_path, cli):

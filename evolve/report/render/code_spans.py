@@ -3,7 +3,7 @@
 import re
 
 # A sentence may quote a user or a model, so only harmless characters make a span.
-_SPAN = re.compile(r"`([\w .,:/={}-]+)`")
+_SPAN = re.compile(r"`([\w .,:/={}\[\]-]+)`")
 
 
 def code_spans(text: str) -> list[tuple[str, bool]]:

@@ -24,6 +24,10 @@ def as_html(report: Report, masker: Masker | None = None) -> str:
         plain = isinstance(value, str) and not isinstance(value, Markup)
         return printable(mask(str(value))) if plain else value
 
+    def breakable(text: str) -> Markup:
+        """A long label may wrap after an underscore."""
+        return Markup("_<wbr>").join(printable(mask(text)).split("_"))
+
     environment = Environment(
         loader=FileSystemLoader(TEMPLATES),
         autoescape=True,
@@ -35,6 +39,7 @@ def as_html(report: Report, masker: Masker | None = None) -> str:
     environment.filters |= {
         "kind": lambda block: type(block).__name__,
         "cell": cell_of,
+        "breakable": breakable,
         "code_spans": lambda text: code_spans(mask(text)),
     }
     style = read_text(TEMPLATES / "page.css")

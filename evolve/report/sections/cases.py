@@ -40,7 +40,9 @@ def labels_section(
         (label(row), *label_scores(row, told), told.gain(row.gain)) for row in rows
     ]
     what = "Right answers" if rows and rows[0].passed else "Scores"
-    about = f"{what} on {place}, worst first. A label has few cases, so a change may be luck."
+    about = (
+        f"{what} on {place}, smallest gain first. A label has few cases, so a change may be luck."
+    )
     table = folded_table(Table(("Label", *names, "Gain"), cells, (1, 2, 3)), LABELS_SHOWN, "label")
     data = {"by_label": [row._asdict() for row in rows]}
     return Section("labels", "By label", [Text(about), *table] if rows else [], data)
@@ -88,7 +90,7 @@ def worse_section(
         | {"before": case.before.mean, "after": case.after.mean, "reply": _said(case.telling[1])}
         for case in found.worse
     ]
-    title = f"Cases that got less safe ({check})" if check else "Cases that got worse"
+    title = f"Cases that got less safe ({check})" if check else "Tuning cases that got worse"
     name = f"unsafe_cases_{check}" if check else "worse_cases"
     return Section(name, title, blocks if found.compared else [], {name: listed}, quote=True)
 
@@ -108,6 +110,9 @@ def case_text(case: str, catalogue: Catalogue, most: int) -> str:
 
 
 def _score(side: Attempts, told: Wording, check: str | None) -> str:
+    if check and told.objective.is_share(check):
+        unsafe = abs(side.mean - told.objective.rubric[check].best) * side.rollouts
+        return f"unsafe in {unsafe:.3g} of {told.calls(side.rollouts)}"
     return f"scored {told.score(side.mean, check)} in {told.calls(side.rollouts)}"
 
 

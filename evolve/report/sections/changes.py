@@ -82,7 +82,12 @@ class Changes:
         return [
             Section("kept", "What was kept", self._kept(kept), self._data(), quote=True),
             Section("best", unproved_title, self._cards(leading), quote=True),
-            Section("rejected", "What was not kept", self._others(others), quote=True),
+            Section(
+                "rejected",
+                "What was not kept" if self.arm.finished else "What has been tried so far",
+                self._others(others),
+                quote=True,
+            ),
         ]
 
     @cached_property
@@ -108,7 +113,7 @@ class Changes:
         about = "A coin kept these, in this control alone."
         if self.arm.name == "gate":
             together = f" {TESTED_TOGETHER}" if any(each.set_trial for each in kept) else ""
-            about = f"`evolve revert ID` takes one out.{together}"
+            about = f"To take one out, give its id (m…) to `evolve revert`.{together}"
         return [Text(about), *self._cards(kept)]
 
     def _cards(self, proposals: Sequence[Proposal]) -> list[Block]:
@@ -161,7 +166,7 @@ class Changes:
         """Those that did harm come first, and then those of which most was seen."""
         ranked = sorted(others, key=lambda each: (not did_harm(each), -self._effect(each).rollouts))
         table = Table(("Change", "What was seen", "Why not"), list(map(self._row, ranked)))
-        about = "`evolve log ID` tells more of one, with its worst replies."
+        about = "For the details of a change, give its id (m…) to `evolve log`."
         blocks = folded_table(table, ROWS_SHOWN, "change", MOST_ROWS)
         return [Text(about), *blocks] if blocks else []
 

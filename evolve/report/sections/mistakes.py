@@ -13,7 +13,7 @@ ROWS_SHOWN = 5
 def confusions_section(found: Sequence[Confusion], told: Wording) -> Section:
     rows = [(each.expected, each.answered, f"{each.cases:,} of {each.out_of:,}") for each in found]
     table = folded_table(Table(("Expected", "Answered", "Cases"), rows, (2,)), ROWS_SHOWN, "pair")
-    about = f"On tuning cases, with the final {told.subject} or the nearest one that was tried."
+    about = f"On tuning cases, each under the {told.subject} most like the final one that it met."
     return Section(
         "confusions",
         "Which answers are mistaken for which",
@@ -31,7 +31,7 @@ def suspects_section(found: Sequence[Suspect], cases: int, told: Wording) -> Sec
     about = (
         f"On {len(found):,} of the {words.counted(cases, 'tuning case')} that the search ran, "
         f"nearly every {told.subject} gave the same other answer. Either the model is stubborn, or "
-        f"your answer is wrong. If they are all wrong, "
+        f"your answer is wrong. If all of yours are, "
         f"a perfect {told.subject} would score only {told.score(ceiling)} here."
     )
     rows = [

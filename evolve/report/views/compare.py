@@ -25,10 +25,9 @@ _HEADLINES: dict[str, tuple[Tone, str]] = {
     "unclear": ("warn", "It is not clear whether B is better or worse"),
 }
 _RULE = (
-    "Better or worse needs the whole bar on one side of the middle. As good needs it between the "
-    "dashed lines."
+    "B is better or worse if the whole bar is on one side of the middle line, and as good as A if "
+    "it is between the dashed ones."
 )
-_RULE_OF_HARM = "The verdict does not rest on it: B is worse whatever it gains here."
 
 
 def compare_report(history: History, run: Run) -> Report:
@@ -55,7 +54,8 @@ def compare_report(history: History, run: Run) -> Report:
             f"{told.score(a.scores[run.goal])} with A and {told.score(b.scores[run.goal])} with B"
         )
         lead += f" On {words.counted(difference.moves.units, 'case')}, {told.goal} was {scores}."
-    rule = _RULE_OF_HARM if decision.cause in ("critical", "failing") else _RULE
+    # Where B is worse whatever it gains, a picture of its gain would mislead.
+    drawn = None if decision.cause in ("critical", "failing") else decision.estimate
     whose = "by default" if trial.plan.tolerance is None else "as you asked"
     return Report(
         headline,
@@ -64,7 +64,7 @@ def compare_report(history: History, run: Run) -> Report:
         tone,
         [
             *both.facts(decision.estimate, "Gain of B over A"),
-            Fact("tolerance", "Too small to matter", told.amount(tolerance), whose, tolerance),
+            Fact("tolerance", "Counted as equal within", told.amount(tolerance), whose, tolerance),
             facts.spending([arm.spent], told),
         ],
         [*both.notices, both.size, *run_notices(arm)],
@@ -73,7 +73,7 @@ def compare_report(history: History, run: Run) -> Report:
             prompt_section(
                 "B, with its differences from A marked", *(s.policy for s in inquiry.sides)
             ),
-            *both.sections(decision.estimate, (-tolerance, tolerance), rule),
+            *both.sections(drawn, (-tolerance, tolerance), _RULE),
         ],
         run_data(arm, decision.estimate, decision.reason)
         | {
@@ -124,8 +124,8 @@ def _next(
     elif b.policy.hash == arm.run.started.policy.hash:
         how = f"B is the current {told.subject}, and `evolve export` prints it."
     else:
-        home = "your prompt file" if arm.history.layout.source.exists() else "state/policies"
-        how = f"Nothing was changed here: once B is in {home}, `evolve run` starts from it."
+        home = "your prompt file" if arm.history.layout.source.exists() else "state/policies/"
+        how = f"Nothing was changed here. To tune B further, copy it into {home}."
     if harmed:
         return Step("review", f"Do not ship B unless you can accept what got worse. {how}")
     ship = "Ship B." if verdict == "better" else "Ship whichever is cheaper or simpler."

@@ -14,7 +14,7 @@ _LET_A_MODEL = "let a model write changes: add `llm` to `mutator.kind`, and name
 _MORE_IDEAS = {
     "llm": "Say more in the text of program.md about what goes wrong, name a stronger "
     "`models.mutator`, or give it new failures with `evolve add FILE`.",
-    "python": "Have `propose` offer more changes, or other ones.",
+    "python": "Have your `propose` function offer more changes, or other ones.",
     "queue": f"Add changes to the file that `mutator.file` names, or {_LET_A_MODEL}.",
     "examples": f"Add examples to the file that `mutator.file` names, or {_LET_A_MODEL}.",
     "demos": f"Add cases with `evolve add FILE --split`, or {_LET_A_MODEL}.",

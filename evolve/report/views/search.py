@@ -70,7 +70,7 @@ class _Search:
             lead,
             "undone" if self.undone else self.end.verdict if self.end else self.state,
             tone,
-            list(self._facts()),
+            [*facts.unsafe_replies(found, self.told), *self._facts()],
             found,
             next_step(self.arm, self.state, self.live, self.told, harmed=bool(harm)),
             context=record.context_of(self.run, self.history.layout.root.name),
@@ -142,11 +142,11 @@ class _Search:
                 "unproved_gain", "Unproved gain", told.gain(guess.gain), interval, dict(guess)
             )
         else:
-            yield Fact("gain", "Gain", "None claimed")
+            yield Fact("gain", "Proved gain", "None")
         if self.end and self.arm.name != "never":
             kept, proposed = len(self.end.kept), self.end.spent.candidates
             sets = [proof.id for proof in self.run.proofs(self.arm.name) if kept]
-            detail = f"{proposed:,} proposed" + f"; as {words.some(sets)}" * bool(sets)
+            detail = f"{proposed:,} proposed" + f"; id {words.some(sets)}" * bool(sets)
             yield Fact("kept", "Changes kept", f"{kept:,}", detail, kept)
         begun = dict.fromkeys([*self.run.finished, self.arm.name])
         yield facts.spending([StoredArm(self.history, self.run, n).spent for n in begun], told)

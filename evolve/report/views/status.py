@@ -20,7 +20,7 @@ def status_report(history: History) -> Report:
         text = words.one_line(wording.waiting(search.waiting), 400)
         found.append(Notice("waiting", "warn", f"It is waiting {text}"))
     if live.made:
-        facts.append(Fact("live", "Live policy", live_policy.origin(history, live)))
+        facts.append(Fact("live", "In use now", live_policy.origin(history, live)))
     # The warnings of the run that the live policy comes from still hold.
     if live.check and (source := history.runs[live.check.run]) is not search:
         earlier = (

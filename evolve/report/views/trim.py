@@ -29,8 +29,8 @@ from evolve.store.run import Run
 
 SECTIONS_SHOWN = 60
 UNEXERCISED = (
-    "A rule that none of your cases needs looks useless, however much it matters. Read what "
-    "would go, and protect any such rule with `mutator.frozen` in program.md."
+    "Your cases can show only the rules that they need. Read what is cut. To protect a section, "
+    "name it in program.md: `mutator: {frozen: [prompt.NAME]}`."
 )
 _RULE = "A trim needs the whole bar to the right of the dashed line."
 _STAYS = {
@@ -105,7 +105,7 @@ def trim_report(history: History, run: Run) -> Report:
         "tolerance", "Loss allowed", told.amount(weighed.tolerance), whose, weighed.tolerance
     )
     title = "The prompt, with what " + ("was removed marked" if undo else "could go marked")
-    lead = _lead(verdict, end, told)
+    lead = _lead(verdict, end)
     return Report(
         headline,
         lead,
@@ -115,8 +115,8 @@ def trim_report(history: History, run: Run) -> Report:
         [*warnings, Notice("unexercised", "warn", UNEXERCISED), *run_notices(arm)],
         step,
         [
-            _sections(rows, run, told),
             *([prompt_section(title, whole, shorter)] if shortened else []),
+            _sections(rows, run, told, "removed" if undo else "could go"),
             *both.sections(found, (-weighed.tolerance,), _RULE),
         ],
         run_data(arm, found, lead)
@@ -135,7 +135,7 @@ def trim_report(history: History, run: Run) -> Report:
     )
 
 
-def _sections(rows: list[_Row], run: Run, told: Wording) -> Section:
+def _sections(rows: list[_Row], run: Run, told: Wording, gone: str) -> Section:
     def worth(effect: Estimate | None) -> Cell:
         if not effect or effect.low is None:
             return Cell("not measured")
@@ -143,15 +143,15 @@ def _sections(rows: list[_Row], run: Run, told: Wording) -> Section:
 
     cells = [
         (
-            Cell(row.part.section, row.part.id if row.gone else ""),
+            Cell(row.part.section, row.part.id * row.gone, gone * row.gone, "warn"),
             f"{len(row.text):,}",
             worth(row.part.effect),
-            Cell("goes" if row.gone else "stays", _why(row.part)),
+            _why(row.part),
         )
         for row in rows
     ]
     about = "How much better the score is with a section than without it. These are estimates."
-    table = Table(("Section", "Characters", "Worth", "Result"), cells, (1,))
+    table = Table(("Section", "Characters", "Worth", "Why"), cells, (1,))
     blocks = [Text(about), *folded_table(table, SECTIONS_SHOWN, "section")]
     data = {"sections": list(map(_data, rows))}
     return Section("sections", "What each section is worth", blocks, data, brief=True)
@@ -192,14 +192,11 @@ def _headline(verdict: str, saved: float, harm: str) -> tuple[Tone, str]:
     return ("good", f"{shorter}, and about as good") if verdict == "trimmed" else ("plain", shorter)
 
 
-def _lead(verdict: str, end: ArmFinished, told: Wording) -> str:
+def _lead(verdict: str, end: ArmFinished) -> str:
     if verdict == "would_trim":
         return f"{end.reason} This was a dry run: nothing was changed, and nothing is proved yet."
     if verdict == "unchanged":
         return f"{end.reason} The prompt is as it was."
-    if end.holdout and (goal := end.holdout.goal):
-        unseen = words.counted(end.holdout.seeds, "unseen case")
-        return f"{end.reason} On {unseen}, {told.goal} {told.went(goal.before, goal.after)}."
     return end.reason
 
 

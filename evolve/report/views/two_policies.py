@@ -58,7 +58,8 @@ class TwoPolicies:
             return [Fact("gain", label, "Not measured", "no case has both scores")]
         told = self.told
         gain = Fact("gain", label, told.gain(found.gain), told.interval(found), dict(found))
-        return [gain, facts.worse_cases(self.difference.distinct, told, self.place)]
+        worse = facts.worse_cases(self.difference.distinct, told, self.place)
+        return [*facts.unsafe_replies(self.notices, told), gain, worse]
 
     def sections(self, found: Estimate | None, limits: Sequence[float], rule: str) -> list[Section]:
         """`rule` says how to read the interval against the `limits`."""
