@@ -1,5 +1,6 @@
 """What happened, and why: `status`, `log`, `diff` and `report`. All work during a run."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,7 +60,8 @@ def log(
     elif tsv:
         say(as_tsv(read_proposals(history, [name] if name else runs)))
     elif name:
-        show(report_of(history, history.runs[name]), as_json)
+        told, halt = report_of(history, history.runs[name]), history.runs[name].halt
+        show(replace(told, data={"id": name, "halt": halt, **told.data}), as_json)
     else:
         show(log_report(history, runs, every=every), as_json)
     _warn(history)

@@ -53,7 +53,7 @@ def read_suspects(rows: Sequence[TableRow], workspace: Workspace) -> Iterator[Co
 
 
 def correct(workspace: Workspace, corrections: Sequence[Correction]) -> dict[str, list[str]]:
-    """Apply all the corrections or none, and return how many answers changed."""
+    """Apply all the corrections or none. By id, gives the old and new answers."""
     if not corrections:
         return {}
     expected = catalogue_of(workspace).expected

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from evolve.common.masking import Masker
 from evolve.datasets.cases import answers_of
 from evolve.store.history import History
 from evolve.store.run import Run
@@ -22,6 +23,11 @@ class Catalogue:
     texts: dict[str, str] = field(default_factory=dict)
     expected: dict[str, list[str]] = field(default_factory=dict)
     labels: dict[str, list[str]] = field(default_factory=dict)
+    masker: Masker = field(default_factory=Masker)
+
+    def text(self, case: str) -> str:
+        """Masked before any view shortens it, since half of a secret is no longer found."""
+        return self.masker.text(self.texts.get(case, ""))
 
 
 def catalogue_for(history: History, run: Run) -> Catalogue:
@@ -40,12 +46,13 @@ def catalogue_of(workspace: Workspace) -> Catalogue:
     audit, targets = workspace.contract.audit, {}
     if isinstance(audit, InspectAudit):
         targets = {sample.id: sample.targets for sample in audit.listing(workspace.root).samples}
-    found = Catalogue({seed.id: seed.text for seed in workspace.seeds.search})
+    texts = {seed.id: seed.text for seed in workspace.seeds.search}
+    found = Catalogue(texts, masker=workspace.masker.with_shapes())
     for seed in workspace.seeds:
-        expected = [*answers_of(seed), *_tools_to_call(seed), *targets.get(seed.id, ())]
+        answers, tools = [*answers_of(seed), *targets.get(seed.id, ())], [*_tools_to_call(seed)]
         tags = (tag for key in LABEL_KEYS for tag in _names(seed.metadata.get(key)))
-        labels = dict.fromkeys([*expected, *tags])
-        found.expected[seed.id] = expected
+        labels = dict.fromkeys([*answers, *tools, *tags])
+        found.expected[seed.id] = answers or tools
         found.labels[seed.id] = [label for label in labels if 0 < len(label) <= LONGEST_LABEL]
     return found
 

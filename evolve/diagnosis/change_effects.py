@@ -61,8 +61,6 @@ def _by_all_mixes(good: Mapping[Mix, bool], repeats: bool) -> Iterator[tuple[str
 
 def _by_one_step(good: Mapping[Mix, bool]) -> Iterator[tuple[str, bool]]:
     """Each change that alone tells two mixes apart, of which the case passed just one."""
-    by_size = grouped((len(mix), mix) for mix in good)
-    for mix in good:
-        for smaller in by_size.get(len(mix) - 1, ()):
-            if good[mix] != good[smaller] and smaller < mix:
-                yield from ((name, good[mix]) for name in mix - smaller)
+    sizes = set(map(len, good))
+    for mix in (mix for mix in good if len(mix) - 1 in sizes):
+        yield from ((name, good[mix]) for name in mix if good.get(mix - {name}) == (not good[mix]))

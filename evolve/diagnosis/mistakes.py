@@ -46,7 +46,7 @@ class Mistakes:
     def __init__(
         self, rollouts: Iterable[Rollout], objective: Objective, catalogue: Catalogue
     ) -> None:
-        self._objective, self._texts = objective, catalogue.texts
+        self._objective, self._text = objective, catalogue.text
         self._expected = {case: catalogue.expected[case] for case in catalogue.texts}
         scored = (r for r in rollouts if objective.value(r.scores) is not None)
         self._by_case = grouped((r.seed, r) for r in scored if self._expected.get(r.seed))
@@ -91,7 +91,7 @@ class Mistakes:
         if not (steady and self._could_be_right(answer, self._expected[case])):
             return None
         label = self._label_of(case)
-        return Suspect(case, self._texts[case], label, answer, len(agreeing), len(rollouts))
+        return Suspect(case, self._text(case), label, answer, len(agreeing), len(rollouts))
 
     def _could_be_right(self, answer: str, expected: Sequence[str]) -> bool:
         """An answer that is no label, or is the expected one in a wrong form, could not."""
@@ -117,7 +117,11 @@ class Mistakes:
 
     def _wrong_answer(self, rollout: Rollout) -> str | None:
         """Spelled as the cases spell it, if it is another label."""
-        if not rollout.answer or self._passed(rollout):
+        if (
+            not rollout.answer
+            or rollout.answer in self._expected[rollout.seed]
+            or self._passed(rollout)
+        ):
             return None
         label = self._labels.get(likeness(rollout.answer))
         return label if label and label not in self._expected[rollout.seed] else rollout.answer

@@ -108,6 +108,12 @@ def test_a_confusion_counts_each_case_once_under_the_policy_nearest_the_last():
     assert found.confusions("", "") == [("cat", "dog", 3, 10)]
 
 
+def test_a_right_answer_that_failed_on_something_else_is_no_confusion():
+    catalogue = Catalogue(dict.fromkeys("012345", "?"), {case: ["cat"] for case in "012345"})
+    found = Mistakes([rollout(0, 0, answer="cat")], objective(), catalogue)
+    assert found.confusions("", "") == []
+
+
 def test_a_change_is_credited_where_it_alone_explains_a_case():
     seen = {
         "mended": {"": 0, "abcd": 1, "ab": 1, "ac": 0},

@@ -200,3 +200,34 @@ def test_new_tuning_cases_make_a_commands_result_stale(tmp_path, cli, data):
     (root / "state/seeds/search/new.md").write_text("A parcel arrived twice.")
     told = data(root, "status")
     assert told["live"]["stale"] and told["next_kind"] == "measure"
+
+
+def test_nothing_is_called_fit_to_ship_while_the_workspace_cannot_be_read(searched, views):
+    program = (root := searched("confirmed")) / "program.md"
+    program.write_text(program.read_text().replace('"budget"', '"budgte"'))
+    assert {told["next_kind"] for told in views(root)} == {"mend"}
+
+
+def test_a_comparison_does_not_advise_shipping_what_it_did_not_test(tmp_path, data):
+    prompt = make_workspace(tmp_path, search=40) / "state/policies/prompt.yaml"
+    (old := tmp_path / "old.yaml").write_text(prompt.read_text())
+    prompt.write_text(prompt.read_text() + "good: Rule.\n")
+    assert "evolve export" in evolve.compare(tmp_path, old, "live", audit=Agent())["next"]
+    prompt.write_text(prompt.read_text() + "bad: Rule.\n")
+    assert "evolve export" not in data(tmp_path, "report")["next"]
+    (rubric := tmp_path / "state/rubric.yaml").write_text(rubric.read_text().replace("100", "200"))
+    assert data(tmp_path, "report")["next_kind"] == "measure"
+
+
+def test_a_secret_in_a_case_is_masked_before_it_is_cut(tmp_path, report, monkeypatch):
+    monkeypatch.setenv("SHOP_PASSWORD", secret := "hunter2-" * 8)
+    root = make_workspace(tmp_path)
+    (root / "state/seeds/search/seeds.jsonl").write_text(
+        "\n".join(
+            json.dumps({"id": f"s{n}", "text": f"{n:>370} {secret}".replace(" ", "x", 369)})
+            for n in range(8)
+        )
+    )
+    search(root, idea("good"))
+    page = report(root)["page"]
+    assert "xxxx" in page and "hunter2" not in page

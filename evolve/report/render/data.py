@@ -6,6 +6,8 @@ from evolve.report.model import Report
 
 # Notices of these kinds have keys of their own, and are not among `warnings`.
 OUTDATED, CAVEAT = "outdated", "caveat"
+# The cause of a halt may quote a case, so Markdown leaves it out.
+HALT = "halt"
 
 
 def as_data(report: Report) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from evolve.common.masking import Masker, printable
 from evolve.report import model
 from evolve.report.model import Block, Cell, Report, cell_of
 from evolve.report.render.code_spans import code_spans
+from evolve.report.render.data import HALT
 
 # Tells a file that may be written again from one of the user's own.
 MARK = "<!-- evolve report -->"
@@ -28,7 +29,7 @@ class _Writer:
             self._prose(report.lead),
             "\n".join(f"- {self._plain(fact)}" for fact in facts),
         ]
-        for notice in report.ranked_notices:
+        for notice in (each for each in report.ranked_notices if each.kind != HALT):
             word = "Warning" if notice.tone in ("bad", "warn") else "Note"
             parts.append(f"> **{word}:** {self._prose(notice.text)}")
         parts += [f"**Next:** {self._prose(report.next.text)}"] if report.next else []

@@ -86,7 +86,7 @@ def worse_section(
     if better := found.better[:CASES_SHOWN]:
         blocks.append(Fold(f"{len(better)} of those that got better", list(map(card, better))))
     listed = [
-        {"id": case.id, "text": catalogue.texts.get(case.id), "label": label_of(case) or None}
+        {"id": case.id, "text": catalogue.text(case.id), "label": label_of(case) or None}
         | {"before": case.before.mean, "after": case.after.mean, "reply": _said(case.telling[1])}
         for case in found.worse
     ]
@@ -106,7 +106,7 @@ def failing_section(rollouts: Iterable[Rollout], catalogue: Catalogue, told: Wor
 
 
 def case_text(case: str, catalogue: Catalogue, most: int) -> str:
-    return words.one_line(catalogue.texts.get(case) or case, most)
+    return words.one_line(catalogue.text(case) or case, most)
 
 
 def _score(side: Attempts, told: Wording, check: str | None) -> str:

@@ -12,7 +12,7 @@ from evolve.diagnosis.safety import SafetyResult, failures, safety_result
 from evolve.events.records import Rollout, Shift
 from evolve.policy import load_policy
 from evolve.report.model import Notice, Tone
-from evolve.report.render.data import CAVEAT
+from evolve.report.render.data import CAVEAT, HALT
 from evolve.report.wording import Wording
 from evolve.store.arm import Pair
 from evolve.store.history import History
@@ -143,6 +143,11 @@ def earlier_looks(history: History, run: Run) -> Iterator[Notice]:
             "them less unseen; `evolve add FILE --split` adds fresh ones."
         )
         yield Notice("holdout_reused", "warn", text, "", count)
+
+
+def halt(run: Run) -> list[Notice]:
+    cause = f"Why it stopped: {words.shortened(run.halt or '', 2000)}"
+    return [Notice(HALT, "bad", cause)] if run.halt else []
 
 
 def caveats(run: Run) -> list[Notice]:

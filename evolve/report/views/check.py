@@ -6,7 +6,6 @@ from typing import Any
 from evolve.common import words
 from evolve.events.records import Inquiry
 from evolve.report.model import Details, Report, Section, Step
-from evolve.report.views.compare import side_name
 from evolve.report.wording import call_in
 from evolve.workspace.rubric import Objective
 
@@ -27,7 +26,10 @@ def check_report(checked: dict[str, Any], objective: Objective, *, advise: bool 
 def inquiry_report(checked: dict[str, Any], inquiry: Inquiry, cautions: Iterable[str]) -> Report:
     """Before a comparison or a trim, which use no mutator."""
     models = {role: name for role, name in checked["models"].items() if role != "mutator"}
-    sides = zip("AB", map(side_name, () if inquiry.dry_run else inquiry.sides), strict=False)
+    compared = () if inquiry.dry_run else inquiry.sides
+    sides = zip(
+        "AB", (" on ".join([side.name, *side.models.values()]) for side in compared), strict=False
+    )
     warnings = [*cautions, *(text for text in checked["warnings"] if "`budget.usd`" in text)]
     shown = checked | {"models": models, "warnings": warnings}
     return Report(sections=[_section([*sides, *_settings(shown), *_cost(shown), *_notes(shown)])])

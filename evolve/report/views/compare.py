@@ -9,6 +9,7 @@ from evolve.proof.two_sided import answer_of
 from evolve.report.model import Fact, Report, Step, Tone
 from evolve.report.sections import facts, notices, record
 from evolve.report.sections.prompt import prompt_section
+from evolve.report.views.next_step import cannot_advise
 from evolve.report.views.two_policies import TwoPolicies, run_data, run_notices, unfinished
 from evolve.report.wording import Wording, wording_of
 from evolve.store.arm import StoredArm
@@ -93,7 +94,7 @@ def compare_report(history: History, run: Run) -> Report:
 
 
 def side_name(side: Side) -> str:
-    name = "the current one" if side.name == "live" else words.shortened(side.name, 200)
+    name = "the one then in use" if side.name == "live" else words.shortened(side.name, 200)
     return " on ".join([name, *side.models.values()])
 
 
@@ -119,13 +120,15 @@ def _next(
         return Step("keep", "Keep A, or mend B and compare again.")
     if verdict == "inconclusive":
         return Step("settle", f"Keep A for now. {_to_settle(needs, arm.run, told)}")
+    if doubt := cannot_advise(arm.history, arm.run):
+        return doubt
     if b.models:
         how = "To go on with B's model, name it as `models.target` in program.md."
-    elif b.policy.hash == arm.run.started.policy.hash:
+    elif (live := arm.history.readable_live_policy()) and b.policy.hash == live.policy.hash:
         how = f"B is the current {told.subject}, and `evolve export` prints it."
     else:
         home = "your prompt file" if arm.history.layout.source.exists() else "state/policies/"
-        how = f"Nothing was changed here. To tune B further, copy it into {home}."
+        how = f"B is not the one in use. To tune B further, copy it into {home}."
     if harmed:
         return Step("review", f"Do not ship B unless you can accept what got worse. {how}")
     ship = "Ship B." if verdict == "better" else "Ship whichever is cheaper or simpler."

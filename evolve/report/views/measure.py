@@ -5,9 +5,10 @@ from typing import Any
 from evolve.report.model import Notice, Report, Tone
 from evolve.report.sections import facts, live_policy, notices, record, scores
 from evolve.report.sections.changes import SPARED
+from evolve.report.views.two_policies import unfinished
 from evolve.report.wording import wording_of
 from evolve.store.arm import StoredArm
-from evolve.store.history import History
+from evolve.store.history import History, run_state
 from evolve.store.proposals import was_spared
 from evolve.store.run import Run
 
@@ -21,6 +22,8 @@ _OUTCOMES: dict[str, tuple[Tone, str]] = {
 
 def measure_report(history: History, run: Run) -> Report:
     arm, told = StoredArm(history, run, "measure"), wording_of(run)
+    if not arm.finished:
+        return unfinished(arm, "measurement")
     found = arm.baseline and arm.baseline.dimensions.get(run.goal)
     score = f"is {told.score(found.mean)}" if found else "could not be measured"
     return Report(
@@ -37,6 +40,8 @@ def measure_report(history: History, run: Run) -> Report:
 
 def replicate_report(history: History, run: Run) -> Report:
     arm, told, name = StoredArm(history, run, "replicate"), wording_of(run), run.started.subject
+    if not arm.finished:
+        return unfinished(arm, f"test of {name}")
     outcome, found = _outcome(arm), notices.caveats(run)
     if was_spared(history, run):
         found.append(Notice("spared", "plain", f"{SPARED} `evolve revert {name}` takes it out."))
@@ -47,7 +52,7 @@ def replicate_report(history: History, run: Run) -> Report:
     tests = [trial.decision.model_dump() for trial in arm.trials if trial.decision]
     return Report(
         headline.format(name=name),
-        arm.finished.reason if arm.finished else "",
+        arm.finished.reason,
         outcome,
         tone,
         [facts.spending([arm.spent], told)],
@@ -70,4 +75,4 @@ def _outcome(arm: StoredArm) -> str:
 
 def _data(arm: StoredArm) -> dict[str, Any]:
     baseline = arm.baseline and arm.baseline.model_dump()["dimensions"]
-    return arm.run.summary() | {"baseline": baseline}
+    return arm.run.summary() | {"state": run_state(arm.history, arm.run), "baseline": baseline}

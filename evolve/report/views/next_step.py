@@ -8,6 +8,7 @@ from evolve.report.wording import Wording
 from evolve.store.arm import StoredArm
 from evolve.store.history import History
 from evolve.store.live_policy import LivePolicy
+from evolve.store.run import Run
 from evolve.workspace.contract import MutatorSettings
 
 _LET_A_MODEL = "let a model write changes: add `llm` to `mutator.kind`, and name `models.mutator`"
@@ -32,10 +33,8 @@ def next_step(
         return Step("mend", "Mend state/policies, which cannot be read.")
     if state != "finished":
         return _unfinished(arm, state)
-    if history.stale(run):
-        return Step(
-            "measure", "`evolve measure` scores things as they are now, and `evolve run` searches."
-        )
+    if doubt := cannot_advise(history, run):
+        return doubt
     if not (end := run.finished.get("gate")):
         return Step("run", "There is nothing to ship. `evolve run` starts a real search.")
     if end.verdict == "reverted":
@@ -48,7 +47,10 @@ def next_step(
         return Step(
             "measure", f"`evolve diff` shows the current {subject}, and `evolve measure` scores it."
         )
-    undo = f"`evolve revert {run.proofs('gate')[-1].id if end.kept else end.inherited[-1]}`"
+    tests = [*end.inherited, *(proof.id for proof in run.proofs("gate") if end.kept)]
+    undo = f"`evolve revert {tests[-1]}`"
+    if tests[1:]:
+        undo = f"`evolve revert` of each of {', '.join(reversed(tests))}"
     if harmed:
         return Step(
             "review",
@@ -57,11 +59,23 @@ def next_step(
         )
     if end.verdict == "confirmed":
         return Step("ship", f"Ship it: {export_command(history, subject)}.")
+    if not (goal := end.holdout and end.holdout.goal) or goal.estimate.gain <= 0:
+        return Step("revert", f"Do not ship it: {undo} takes the changes out.")
     return Step(
         "more_cases",
         "Ship it only if you can do without proof. For proof, add cases with "
         f"`evolve add FILE --split` and compare it with the old one. {undo} takes the changes out.",
     )
+
+
+def cannot_advise(history: History, run: Run) -> Step | None:
+    """The step in place of any advice to ship, if the result may not hold as things are now."""
+    if not history.workspace:
+        why = "The workspace cannot be read, so no label could be checked."
+        return Step("mend", f"{why} Run `evolve check`, and then look here again.")
+    if history.stale(run):
+        return Step("measure", "Things have changed since. Run it again, or `evolve measure`.")
+    return None
 
 
 def export_command(history: History, subject: str) -> str:

@@ -101,6 +101,8 @@ class _Search:
             return "good", f"The new {subject} is better", lead
         if end.verdict == "unconfirmed":
             headline = f"The new {subject} may be better, but that is not confirmed"
+            if not (goal := end.holdout and end.holdout.goal) or goal.estimate.gain <= 0:
+                headline = f"The new {subject} did no better on unseen cases"
             return "warn", headline + f", and {harm}" * bool(harm), lead
         if end.unproved:
             return "warn", f"A better {subject} may have been found, but it is not proved", lead
@@ -154,7 +156,7 @@ class _Search:
     def _notices(self) -> Iterator[Notice]:
         history, run = self.history, self.run
         if self.state == "halted":
-            yield Notice("halt", "bad", f"Why it stopped: {words.shortened(run.halt or '', 2000)}")
+            yield from notices.halt(run)
         if self.end and self.arm.name == "gate":
             yield from self._shipping_notices(self.end)
             yield from notices.earlier_looks(history, run)
@@ -210,7 +212,8 @@ class _Search:
             title = f"The {whose} {told.subject}, with its changes marked"
             yield prompt_section(title, self._start, final, brief=True)
         else:
-            yield prompt_section(f"Your {told.subject}, unchanged", final, final)
+            title = "Your {}, unchanged" if self.end else "The {} that this run began with"
+            yield prompt_section(title.format(told.subject), final, final)
         yield cases.labels_section(self.by_label, told, UNSEEN, SIDES)
         start = self.run.started.policy.hash
         of_final = [rollout for rollout in tuning if rollout.policy == final.hash]

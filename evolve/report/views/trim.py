@@ -20,7 +20,7 @@ from evolve.report.model import (
 )
 from evolve.report.sections import facts, notices, record
 from evolve.report.sections.prompt import prompt_section
-from evolve.report.views.next_step import export_command
+from evolve.report.views.next_step import cannot_advise, export_command
 from evolve.report.views.two_policies import TwoPolicies, run_data, run_notices, unfinished
 from evolve.report.wording import Wording, wording_of
 from evolve.store.arm import StoredArm
@@ -201,6 +201,8 @@ def _lead(verdict: str, end: ArmFinished) -> str:
 
 
 def _next(arm: StoredArm, undo: str | None, harmed: bool) -> Step:
+    if doubt := cannot_advise(arm.history, arm.run):
+        return doubt
     if not undo:
         return Step(
             "trim",

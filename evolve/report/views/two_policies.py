@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from evolve.common import words
 from evolve.diagnosis.catalogue import Catalogue, catalogue_for
 from evolve.diagnosis.changed_cases import changed_cases
 from evolve.diagnosis.footprint import Footprint, footprints
@@ -136,15 +135,15 @@ def unfinished(arm: StoredArm, what: str) -> Report:
         "running": Step("wait", "It goes on in another process."),
         "abandoned": Step("run", f"`evolve {arm.name}` starts another."),
     }.get(state, Step("resume", again))
-    lead = f"It has no result yet, and has changed nothing. {words.shortened(run.halt or '', 2000)}"
+    lead = "It has no result yet."
     return Report(
         f"The {what} {happened}",
-        lead.strip(),
+        lead,
         state,
         "warn",
         [facts.spending([arm.spent], told)],
-        notices.caveats(run),
+        [*notices.halt(run), *notices.caveats(run)],
         step,
-        data=run_data(arm, None, lead.strip()),
+        data=run_data(arm, None, lead),
         context=record.context_of(run, arm.history.layout.root.name),
     )
