@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from evolve.events.changes import parts
 from evolve.events.records import Changed
 from evolve.policy import Policy
 
@@ -9,7 +10,7 @@ from evolve.policy import Policy
 def operator_prompt(policy: Policy, changes: Sequence[Changed]) -> str:
     """The current prompt with every tuned change undone, the latest first. Edits by hand stay."""
     sections: dict[str, object] = dict(policy.prompt)
-    for change in reversed(changes):
+    for change in (part for each in reversed(changes) for part in parts(each)):
         if change.surface != "prompt" or change.kind == "revert":
             continue
         if (present := sections.get(change.section)) == change.value:

@@ -19,6 +19,7 @@ from evolve.ask.operator_prompt import operator_prompt
 from evolve.ask.output_capture import captured_output
 from evolve.ask.sessions import Review, Session, Sessions, TaskOptions
 from evolve.ask.toolbox import ServerUnavailable, Toolbox, check_variables, open_toolbox
+from evolve.common import words
 from evolve.common.errors import EvolveError, InputError
 from evolve.common.masking import Masker, printable
 from evolve.common.money import Tokens, is_local
@@ -26,6 +27,8 @@ from evolve.common.schema import parse, suggest
 from evolve.decide.decision import describe, root_cause
 from evolve.decide.llm import open_model
 from evolve.models.names import SMALL_MODEL
+from evolve.models.prices import is_paid
+from evolve.models.servers import require_a_key_each
 from evolve.policy import load_policy
 from evolve.policy.runtime_settings import DEFAULT_SKILLS_FOLDER, EngineName
 from evolve.runtime import Agent, Judge, Reason, Result, Wiring, load_setup, make_judge
@@ -38,6 +41,7 @@ from evolve.workspace.credentials import load_env_file
 from evolve.workspace.layout import Layout
 
 EVIDENCE_CHARS = 1_000
+DEFAULT_TASK_USD = 5.0
 _INSTRUCTIONS = files(__package__).joinpath("instructions.md").read_text(encoding="utf-8").strip()
 _MESSAGES: TypeAdapter[list[ChatMessage]] = TypeAdapter(list[ChatMessage])
 _MARKUP = re.compile(r"^ERROR: |\[/?(?:bold|blue)\]")  # Inspect writes its errors for rich
@@ -114,6 +118,7 @@ class TaskRunner:
             settings = self.setup.settings.model_copy(update={"judgment_engine": order.engine})
             verifier = self._model(order.judge, "verifier", "--judge")
             judge = make_judge(settings, verifier, self.masker)
+        require_a_key_each([order.model, *[order.judge] * order.verify])
         for name in (str(model), *([judge.model] if judge else [])):
             if self.setup.settings.max_usd and self.contract.price(Tokens(name)) is None:
                 remedy = f"Add `{name}: {{input: ..., output: ...}}`, in USD a million tokens."
@@ -141,6 +146,17 @@ class Job:
     messages: list[ChatMessage]
     model: Model
     judge: Judge | None
+
+    @property
+    def plan(self) -> str | None:
+        """The models that it calls and its cap, if any of them has a price."""
+        contract = self.runner.contract
+        names = [str(self.model), *([self.judge.model] if self.judge else [])]
+        if not any(is_paid(name, contract.prices) for name in names):
+            return None
+        cap = words.usd(contract.runtime.max_usd or DEFAULT_TASK_USD)
+        calls = " to act and ".join(names) + " to check" * bool(self.judge)
+        return f"this calls {calls}, and stops at {cap} (`runtime.max_usd`)."
 
     async def run(self) -> None:
         runner = self.runner
@@ -187,6 +203,7 @@ class Job:
             tools=toolbox.infos,
             judge=self.judge,
             price=self.runner.contract.price,
+            default_usd=DEFAULT_TASK_USD,
             timeline=partial(self.runner.sessions.note, self.session),
             checkpoint=self._save,
         )

@@ -50,6 +50,8 @@ def ask(
 
     runner, verify = load_task_runner(workspace_root(context)), not skip_verification
     job = runner.start(task, folder, model=model, judge=judge, engine=engine, verify=verify)
+    if job.plan:
+        say(f"evolve: {job.plan}", error=True)
     show_outcome(job.run_to_end(), runner.masker, as_json)
 
 

@@ -68,6 +68,9 @@ def init(
         int | None, _option("N", "The budget, in model calls. Default: what suits the data.", min=1)
     ] = None,
     max_tokens: Annotated[int | None, _option("N", "The longest reply, in tokens.", min=1)] = None,
+    max_chars: Annotated[
+        int | None, _option("N", "The longest that the prompt may grow, in characters.", min=1)
+    ] = None,
     template: Annotated[
         Template | None, typer.Option(help="With no --data: an example to start from.")
     ] = None,
@@ -94,6 +97,7 @@ def init(
             rubric,
             rollouts,
             max_tokens,
+            max_chars,
         )
         started = start_workspace(root, prompt, data, chosen)
         made, created, lines = "dataset", started.created, _in_words(started)
@@ -104,7 +108,7 @@ def init(
         made = (template or Template.ROUTER).value
         options = (input_column, expected, scorer, pattern, rubric, judge, rollouts, max_tokens)
         models = {role: name for role, name in (("target", model), ("mutator", mutator)) if name}
-        if any(options) or (models and made != "inspect"):
+        if any(options) or max_chars or (models and made != "inspect"):
             raise InputError("--data", "these options need it", "Name a file of cases.")
         created, more = create_workspace(root, made, prompt, models), {}
         lines = [f"It is the {made} template. Its program.md says what to change."]
@@ -146,6 +150,16 @@ def _in_words(started: "Started") -> list[str]:
         ("Cases", ", ".join(f"{count:,} {sides[side]}" for side, count in counts.items() if count)),
         ("Tries", " and ".join(proposers[kind] for kind in contract.mutator.kinds)),
         ("Budget", f"{contract.budget.rollouts:,} calls to {contract.models['target']}"),
+        ("Cost", _cost(started)),
         *(("Note", note) for note in started.notes),
     ]
     return table(rows)
+
+
+def _cost(started: "Started") -> str:
+    from evolve.common import words
+
+    if unpriced := dict.fromkeys(use.tokens.model for use in started.uses if use.usd is None):
+        return f"no price is known for {' or '.join(unpriced)}: add it to `prices` in program.md"
+    likely, cap = sum(use.usd or 0.0 for use in started.uses), started.contract.budget.usd
+    return f"about {words.usd(likely)} a run, and at most {words.usd(cap)}" if cap else "free"

@@ -7,9 +7,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from evolve.cli.common import ask, say, say_json, stopping_on_signals
-from evolve.commands.check import caveats, describe
+from evolve.commands.check import describe, describe_inquiry
 from evolve.commands.compare_trim import cautions
-from evolve.commands.model_overrides import paid_workspace
 from evolve.commands.run import RunCallbacks, RunRequest, execute
 from evolve.common.errors import EvolveError
 from evolve.events import records
@@ -42,7 +41,10 @@ def run_and_report(root: Path, request: RunRequest, *, as_json: bool, commit: bo
         _show_result(publish(history, run) if run.is_search else report_of(history, run), as_json)
 
     def show_contract() -> None:
-        checked = describe(workspace, arms=len(request.arms), replicate=request.replicate)
+        search = bool({"gate", "random"} & set(request.arms))
+        checked = describe(
+            workspace, arms=len(request.arms), search=search, replicate=request.replicate
+        )
         tell(as_text(check_report(checked, workspace.objective)) + "\n")
 
     request = replace(
@@ -79,8 +81,7 @@ def run_compare_or_trim(
         _show_result(report, as_json)
 
     def show_contract() -> None:
-        checked = describe(paid_workspace(workspace, inquiry)) | {"contract": workspace.hash}
-        checked["caveats"] = caveats(workspace.contract, inquiry)
+        checked = describe_inquiry(workspace, inquiry)
         tell(as_text(inquiry_report(checked, inquiry, cautions(workspace, inquiry))) + "\n")
 
     request = replace(request, approval=request.approval or (lambda: ask("Approve this?")))

@@ -1,12 +1,16 @@
 """`evolve.search`, `evolve.compare` and `evolve.trim`: a run from Python."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Literal
 
 from evolve.commands import compare_trim
+from evolve.commands.check import describe, describe_inquiry
+from evolve.commands.model_overrides import paid_workspace
 from evolve.commands.run import RunCallbacks, RunRequest, arms_named, execute
 from evolve.common import words
 from evolve.common.errors import InputError
@@ -25,6 +29,7 @@ from evolve.measuring.auditors.function import AuditFunction
 from evolve.mutators.base import ProposeFunction
 from evolve.policy import Mutation, Policy
 from evolve.report import wording
+from evolve.report.views.check import cost_in_words, use_by_role
 from evolve.store.arm import StoredArm
 from evolve.store.history import History
 from evolve.store.run import Run
@@ -94,7 +99,7 @@ def search(
 
             publish(history, run)
 
-    execute(loaded, request, RunCallbacks(notify=_log.info, observe=_log_waits, deliver=deliver))
+    execute(loaded, request, _callbacks(loaded, request, deliver))
     return results[0]
 
 
@@ -143,13 +148,32 @@ def _run_for_json(workspace: Workspace, request: RunRequest) -> dict[str, Any]:
     from evolve.report.views.runs import report_of
 
     told: list[dict[str, Any]] = []
-    hooks = RunCallbacks(
-        notify=_log.info,
-        observe=_log_waits,
-        deliver=lambda history, run: told.append(as_data(report_of(history, run))),
-    )
-    execute(workspace, request, hooks)
+
+    def deliver(history: History, run: Run) -> None:
+        told.append(as_data(report_of(history, run)))
+
+    execute(workspace, request, _callbacks(workspace, request, deliver))
     return told[0]
+
+
+def _callbacks(
+    workspace: Workspace, request: RunRequest, deliver: Callable[[History, Run], None]
+) -> RunCallbacks:
+    return RunCallbacks(partial(_log_cost, workspace, request), _log.info, _log_waits, deliver)
+
+
+def _log_cost(workspace: Workspace, request: RunRequest) -> None:
+    """Log what the run will ask of models that may cost money, as a warning so that it is seen."""
+    if not paid_workspace(workspace, request.inquiry).contract.called_models:
+        return
+    if request.inquiry:
+        found = describe_inquiry(workspace, request.inquiry)
+    else:
+        found = describe(workspace, arms=len(request.arms), search=request.arms != ["never"])
+    if any(use["usd"] != 0 for use in found["cost"]["roles"]):
+        rows = use_by_role(found["cost"]["roles"], found["budget"]["mutator_tokens"])
+        lines = [f"{name} {text}." for name, text in rows]
+        _log.warning("evolve: %s Cost: %s.", " ".join(lines), cost_in_words(found["cost"]))
 
 
 def _log_waits(experiment: PairedExperiment, event: Event) -> None:

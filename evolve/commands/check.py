@@ -8,6 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from evolve.commands.cost_plan import cost_plan, shared_between
+from evolve.commands.model_overrides import paid_workspace, workspace_per_side
 from evolve.common.errors import InputError
 from evolve.common.files import parse_json, read_text
 from evolve.common.money import Tokens, is_local
@@ -15,6 +17,7 @@ from evolve.common.protocol import MODELS
 from evolve.events.records import Inquiry, Rollout
 from evolve.measuring.auditors.command import resolved_command
 from evolve.measuring.auditors.ray_cluster import require_ray
+from evolve.models.servers import require_a_key_each
 from evolve.mutators.base import Mutator, ProposeFunction
 from evolve.mutators.combined import CombinedMutator
 from evolve.mutators.demos import DemosMutator
@@ -60,13 +63,14 @@ def describe(
     workspace: Workspace,
     *,
     arms: int = 1,
+    search: bool = True,
     replicate: int | None = None,
     gain: float | None = None,
     noise: Path | None = None,
 ) -> dict[str, Any]:
     contract, epoch, sizes = workspace.contract, workspace.epoch, sizes_of(workspace, replicate)
     digest, past = workspace.hash, _past_rollouts(workspace, epoch)
-    cost, needed = _cost(contract, past, arms), needs_approval(contract)
+    cost, needed = cost_plan(workspace, past, arms, search), needs_approval(contract)
     sizes = replace(sizes, rollouts=cost["rollouts"])
     return {
         "contract": digest,
@@ -78,7 +82,7 @@ def describe(
         "mutator": " + ".join(contract.mutator.kinds),
         "models": contract.models,
         "seeds": {"search": sizes.search_seeds, "holdout": sizes.holdout_seeds},
-        "budget": contract.budget.model_dump(),
+        "budget": contract.limits.model_dump(),
         "needs_approval": needed,
         "approved": not needed or is_approved(workspace.layout, digest),
         "missing_credentials": missing_credentials(contract),
@@ -87,6 +91,16 @@ def describe(
         "warnings": _warnings(workspace, sizes),
         "caveats": caveats(contract),
     }
+
+
+def describe_inquiry(workspace: Workspace, inquiry: Inquiry) -> dict[str, Any]:
+    """Before a comparison or a trim. Sides on different models each make half of the calls."""
+    found = describe(paid_workspace(workspace, inquiry), search=False)
+    sides = workspace_per_side(workspace, inquiry)
+    if len(sides) > 1:
+        plans = [cost_plan(side, _past_rollouts(side, side.epoch), 1, False) for side in sides]
+        found["cost"] |= shared_between(plans)
+    return found | {"contract": workspace.hash, "caveats": caveats(workspace.contract, inquiry)}
 
 
 def require_runnable(
@@ -153,6 +167,7 @@ def caveats(contract: Contract, inquiry: Inquiry | None = None) -> list[str]:
 def _check_inputs(workspace: Workspace, replicate: int | None, arm: str = "gate") -> None:
     contract, sizes = workspace.contract, sizes_of(workspace, replicate)
     call = call_in(contract.audit.kind)
+    require_a_key_each(contract.called_models.values())
     contract.audit.check_models(workspace.layout, contract.models)
     for kind in contract.mutator.kinds:
         if kind not in ("llm", "python"):
@@ -192,41 +207,6 @@ def _past_rollouts(workspace: Workspace, epoch: str) -> list[Rollout]:
         if len(found) >= PAST_ROLLOUTS_READ:
             break
     return found
-
-
-def _cost(contract: Contract, past: list[Rollout], arms: int) -> dict[str, Any]:
-    """The expected and worst cost. None means unknown, or for the worst case unbounded."""
-    budget, audit, count = contract.budget, contract.audit, len(past)
-    each = None if contract.audit_may_cost else 0.0
-    if count and not any(rollout.unpriced for rollout in past):
-        each = sum(sum((rollout.usd or {}).values()) for rollout in past) / count
-    seconds = (
-        sum(rollout.seconds for rollout in past) / count / audit.concurrency if count else None
-    )
-    fits = [float(budget.rollouts)]
-    fits += [budget.usd / price] if budget.usd and (price := each or audit.worst_usd) else []
-    fits += [budget.minutes * 60 / seconds] if budget.minutes and seconds else []
-    rollouts = max(1, int(min(fits)))
-    worst = budget.usd or math.inf
-    if "llm" not in contract.mutator.kinds:
-        at_most = audit.worst_usd if contract.audit_may_cost else 0.0
-        worst = min(worst, math.inf if at_most is None else at_most * budget.rollouts)
-    call = call_in(audit.kind)
-    if not contract.audit_may_cost:
-        overshoot = None
-    elif audit.built_in:
-        overshoot = f"one model reply for each of the {audit.concurrency} {call}s under way"
-    else:
-        under_way = audit.concurrency * (audit.batch if isinstance(audit, CommandAudit) else 1)
-        overshoot = f"what the last {under_way} {call}s cost beyond `audit.worst_usd`"
-    return {
-        "arms": arms,
-        "rollouts": rollouts,
-        "worst_usd": None if worst == math.inf else worst * arms,
-        "overshoot": overshoot if budget.usd else None,
-        "expected_usd": None if each is None else each * rollouts * arms,
-        "expected_minutes": None if seconds is None else seconds * rollouts * arms / 60,
-    }
 
 
 def _forecast(
@@ -282,11 +262,6 @@ def _noise(workspace: Workspace, past: list[Rollout], file: Path | None) -> tupl
     return share * span, "assumed, until a run measures it"
 
 
-def _is_free(contract: Contract) -> bool:
-    prices = (contract.price(Tokens(name, 1, 1)) for name in contract.models.values())
-    return contract.audit.built_in and all(price == 0 for price in prices)
-
-
 def _warnings(workspace: Workspace, sizes: Sizes) -> list[str]:
     contract, found = workspace.contract, list(workspace.seeds.notes)
     found += [*model_warnings(contract), *prompt_warnings(contract, bool(workspace.policy.prompt))]
@@ -303,8 +278,14 @@ def _warnings(workspace: Workspace, sizes: Sizes) -> list[str]:
         found.append(
             f"{sizes.holdout_seeds} unseen cases can confirm only a very large gain. Add more."
         )
-    if needs_approval(contract) and contract.budget.usd is None and not _is_free(contract):
-        found.append("There is no `budget.usd`, so nothing caps the money spent.")
+    for model in dict.fromkeys(contract.called_models.values()):
+        if contract.price(Tokens(model)) is None:
+            found.append(
+                f"No price is known for {model}, so only calls and tokens limit its cost. "
+                "Give one in `prices`, so that `budget.usd` covers it."
+            )
+    if contract.audit.kind == "command" and contract.limits.usd is None:
+        found.append("There is no `budget.usd`, so only calls limit what the command spends.")
     if "queue" in contract.mutator.kinds and contract.mutator.file:
         guards = Guards(workspace)
         for where, mutation in read_queue(workspace.root / contract.mutator.file):

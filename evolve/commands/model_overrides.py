@@ -5,6 +5,7 @@ from dataclasses import replace
 from evolve.common.files import digest
 from evolve.common.schema import parse
 from evolve.events.records import Inquiry
+from evolve.models.servers import require_a_key_each
 from evolve.workspace.approval import Approval, needs_approval, require_approval
 from evolve.workspace.contract import Contract
 from evolve.workspace.credentials import missing_credentials, require_credentials
@@ -25,7 +26,9 @@ def workspace_per_side(workspace: Workspace, inquiry: Inquiry | None) -> list[Wo
 def paid_workspace(workspace: Workspace, inquiry: Inquiry | None) -> Workspace:
     """The workspace to budget with: a side that may cost money, if there is one."""
     sides = (workspace, *workspace_per_side(workspace, inquiry))
-    return next((side for side in sides if side.contract.audit_may_cost), workspace)
+    return max(
+        sides, key=lambda side: (side.contract.audit_may_cost, bool(side.contract.limits.usd))
+    )
 
 
 def to_approve(workspace: Workspace, inquiry: Inquiry | None) -> tuple[str, str] | None:
@@ -44,8 +47,10 @@ def require_approval_and_keys(
 
     The contract's hash approves another model only if both are given in the same command.
     """
+    sides = workspace_per_side(workspace, inquiry)
+    require_a_key_each(model for side in sides for model in side.contract.called_models.values())
     if subject := to_approve(workspace, inquiry):
         given = subject[0] if approval == workspace.hash else approval
         require_approval(workspace.layout, subject[0], given, subject[1])
-    for side in workspace_per_side(workspace, inquiry):
+    for side in sides:
         require_credentials(missing_credentials(side.contract), workspace.layout.program)

@@ -148,17 +148,18 @@ def _position(history: History, change: Changed, policy: Policy) -> int | None:
 
 
 def _is_overwritten(change: Changed, policy: Policy) -> bool:
-    return policy.get(*change.place) != change.previous and not changes.stands(change, policy)
+    return any(
+        policy.get(*part.place) != part.previous and not changes.stands(part, policy)
+        for part in changes.parts(change)
+    )
 
 
 def _refuse_to_overwrite(
     recorder: Recorder, history: History, change: Changed, policy: Policy
 ) -> None:
     where = f"{surface_file(recorder.layout.policies, change.surface)}: {change.section}"
-    same = [
-        c for c in history.changes if (c.surface, c.section) == (change.surface, change.section)
-    ]
-    latest = {c.id: c for c in same}
+    places = {part.place for part in changes.parts(change)}
+    latest = {c.id: c for c in history.changes for part in changes.parts(c) if part.place in places}
     for later in reversed(latest.values()):
         if later.id != change.id and later.kind != "revert" and changes.stands(later, policy):
             raise EvolveError(f"{where}: {later.id} has replaced {change.id}. Revert that first.")

@@ -45,6 +45,7 @@ TELLING_SHARE = 0.5
 
 _RUBRIC = f"{SCORE}: {{tier: auxiliary, better: higher, range: [0, 1]}}\n"
 _PROSE = "Change the prompt so that it scores higher, on new cases like these.\n"
+_ARGUMENTS = {"policy_chars": "max_chars"}
 _REMEDIES = Remedies("Call its key `input`.", "Call its key `expected`, or pass `propose=`.")
 
 
@@ -70,6 +71,8 @@ def optimize(
     concurrency: int | None = None,
     seeds_per_mix: int = 1,
     frozen: Sequence[str] = (),
+    max_chars: int | None = None,
+    usd: float | None = None,
     seed: int | None = None,
     folder: str | PathLike[str] = ".evolve",
     new: bool = False,
@@ -81,7 +84,8 @@ def optimize(
     `evaluate(prompt, case)` is plain or async, and gives a score (0 to 1) or `(score, feedback)`,
     or a dict with `score` and optionally `feedback` and `answer`. `propose` is a model's name, a
     list of texts to add, or a function of a `Brief`. With none, labelled cases are tried as
-    examples. `rollouts` is the most calls of `evaluate`.
+    examples. `rollouts` is the most calls of `evaluate`, `max_chars` the longest that the prompt
+    may grow, and `usd` the most that the `propose` model may cost.
     """
     if not isinstance(prompt, str):
         raise InputError("prompt", f"expected text, found {prompt!r:.60}", "Pass the text itself.")
@@ -98,6 +102,7 @@ def optimize(
         **settings,
     }
     settings["mutator"] |= {"surfaces": ["prompt"], "frozen": list(frozen)}
+    settings["caps"] |= {} if max_chars is None else {"policy_chars": max_chars}
     files |= {Path("state/rubric.yaml"): _RUBRIC} | seed_files(split)
     # A call that differs only in how it runs is the same search, with the same holdout.
     name = digest(
@@ -108,6 +113,9 @@ def optimize(
         "budget": {"rollouts": rollouts},
         "promotion": {"seeds_per_mix": seeds_per_mix},
     }
+    if usd is not None:
+        settings["budget"] |= {"usd": usd}
+        settings["audit"] |= {"worst_usd": 0}
     files[Path("program.md")] = program_text(settings, _PROSE)
     root = _workspace(Path(folder), name[:12], files, outline, new)
     last = load_history(Layout(root)).last_search()
@@ -127,7 +135,11 @@ def optimize(
             raise
         shutil.rmtree(root)
         if error.where.endswith("program.md"):
-            raise InputError(error.key.rpartition(".")[2], error.cause, error.remedy) from None
+            key = error.key.rpartition(".")[2]
+            if key == "prices":
+                remedy = "Leave it out. The model may then write 200,000 tokens."
+                raise InputError("usd", f"no price is known for `{propose}`", remedy) from None
+            raise InputError(_ARGUMENTS.get(key, key), error.cause, error.remedy) from None
         raise
     proved, best = (outline.holding(each.prompt).text for each in (result.champion, result.best))
     return Optimized(**vars(result), prompt=proved, workspace=root, best_prompt=best)

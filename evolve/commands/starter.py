@@ -21,6 +21,7 @@ from evolve.models.servers import NAME_A_MODEL, fault_in_model_name, server_of
 from evolve.prompts.sections import Outline
 from evolve.prompts.templating import Syntax, variables
 from evolve.workspace.contract import Caps, Contract
+from evolve.workspace.costs import Use, likely_use, suited_cap
 from evolve.workspace.credentials import variables_of
 from evolve.workspace.kinds.dataset import CORRECT, DatasetAudit
 from evolve.workspace.seeds import Seeds, seed_lines
@@ -43,7 +44,7 @@ _COMMENTS = {
     "prices": "USD a million tokens. Correct this if the server passes calls on to a paid service.",
     "sampling": "Use your production settings. A reply that runs past max_tokens is wrong.",
     "mutator": "Where changes come from. `frozen: [SECTION]` protects a section of the prompt.",
-    "budget": "`rollouts` is the most calls that a run may make. Each puts one case to the model.",
+    "budget": "A run puts at most `rollouts` cases to the model, and spends at most `usd` dollars.",
     "caps": "How long the prompt may grow, in characters.",
 }
 
@@ -61,6 +62,7 @@ class InitOptions:
     rubric: str | None = None
     rollouts: int | None = None
     max_tokens: int | None = None
+    max_chars: int | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Started:
     counts: dict[str, int]
     labels: int
     notes: list[str]
+    uses: list[Use]
 
 
 def start_workspace(root: Path, prompt_file: Path, data: Path, options: InitOptions) -> Started:
@@ -92,12 +95,16 @@ def start_workspace(root: Path, prompt_file: Path, data: Path, options: InitOpti
         raise InputError(data, cause, f"Give at least {FEWEST_CASES}, and better 100 or more.")
     graded = audit.needs_judge(Seeds(tuple(cases.seeds), ()))
     settings = _settings(keys, options, outline, split, counts["search"], graded)
+    seeds = Seeds(tuple(split.search), ())
+    uses = likely_use(parse(Contract, settings, "init"), seeds, len(outline.text), search=True)
+    settings["budget"] |= {"usd": cap} if (cap := suited_cap(uses)) else {}
     contract = parse(Contract, settings, "init")
     files = {Path("program.md"): program_text(settings, PROSE), Path("state/rubric.yaml"): RUBRIC}
     files |= seed_files(split)
     created = write_workspace(root, files, outline, prompt_file)
     notes = [*cases.notes, *_notes(cases, audit, outline.text, contract, counts)]
-    return Started(created, contract, cases.columns, counts, len(labels_among(cases.seeds)), notes)
+    labels = len(labels_among(cases.seeds))
+    return Started(created, contract, cases.columns, counts, labels, notes, uses)
 
 
 def seed_files(split: Split) -> dict[Path, str]:
@@ -204,6 +211,7 @@ def _settings(
     tokens = options.max_tokens or max(LOCAL_TOKENS if local else HOSTED_TOKENS, longest)
     wanted = ROLLOUTS_A_LABEL * labels + 500 if labels else ROLLOUTS[1] // 2
     suited = round(min(max(min(ROLLOUTS_A_SEED * seeds, wanted), ROLLOUTS[0]), ROLLOUTS[1]), -2)
+    caps = caps_with_demos(outline, split.examples, labels, "llm" in kinds)
     return {
         "goal": CORRECT,
         "audit": audit,
@@ -212,7 +220,7 @@ def _settings(
         "sampling": {"target": {"temperature": 0, "max_tokens": tokens}},
         "mutator": {"kind": kinds if kinds[1:] else kinds[0], "surfaces": ["prompt"]},
         "budget": {"rollouts": options.rollouts or suited},
-        "caps": caps_with_demos(outline, split.examples, labels, "llm" in kinds).model_dump(),
+        "caps": caps.model_dump() | {"policy_chars": options.max_chars or caps.policy_chars},
     }
 
 

@@ -1,7 +1,6 @@
 """Tokens, their prices, and the meter that adds them up."""
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import astuple, dataclass, field
 
 from pydantic import Field
@@ -9,18 +8,26 @@ from pydantic import Field
 from evolve.common.schema import Strict
 
 LOCAL_PROVIDERS = ("router/",)
-ANTHROPIC_CACHE_WRITE = 1.25
+# Providers that count the tokens which they write to a cache charge this much more for them.
+CACHE_WRITE_SURCHARGE = 1.25
+# What a run or a study may spend if nothing in its settings limits that.
+DEFAULT_USD = 20.0
 
 
 @dataclass(frozen=True)
 class Tokens:
-    """What one model used. Cached tokens are not counted in `input`."""
+    """What one model used, in so many `calls`. Cached tokens are not counted in `input`."""
 
     model: str
     input: int = 0
     output: int = 0
     cache_read: int = 0
     cache_write: int = 0
+    calls: int = 1
+
+    @property
+    def read(self) -> int:
+        return self.input + self.cache_read + self.cache_write
 
     def __add__(self, other: "Tokens") -> "Tokens":
         counts = zip(astuple(self)[1:], astuple(other)[1:], strict=True)
@@ -28,29 +35,23 @@ class Tokens:
 
 
 class Price(Strict):
-    """US dollars for a million tokens. Unless priced, cached tokens cost as input does,
-    but for Anthropic's surcharge on writing them."""
+    """US dollars for a million tokens."""
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
     cache_read: float | None = Field(None, ge=0)
     cache_write: float | None = Field(None, ge=0)
 
+    def of(self, usage: Tokens) -> float:
+        read = self.input if self.cache_read is None else self.cache_read
+        write = self.input * CACHE_WRITE_SURCHARGE if self.cache_write is None else self.cache_write
+        fresh = usage.input * self.input + usage.output * self.output
+        return (fresh + usage.cache_read * read + usage.cache_write * write) / 1e6
+
 
 def is_local(model: str) -> bool:
     """Built-in models run on this computer, cost nothing and need no approval."""
     return model.startswith(LOCAL_PROVIDERS)
-
-
-def cost_of(usage: Tokens, prices: Mapping[str, Price]) -> float | None:
-    """None when the model has no price: an unknown cost is not a cost of zero."""
-    if (price := prices.get(usage.model)) is None:
-        return 0.0 if is_local(usage.model) else None
-    read = price.input if price.cache_read is None else price.cache_read
-    surcharge = ANTHROPIC_CACHE_WRITE if re.search("anthropic|claude", usage.model) else 1.0
-    write = price.input * surcharge if price.cache_write is None else price.cache_write
-    fresh = usage.input * price.input + usage.output * price.output
-    return (fresh + usage.cache_read * read + usage.cache_write * write) / 1e6
 
 
 @dataclass

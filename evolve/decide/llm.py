@@ -90,7 +90,9 @@ def tokens_of(model: str, output: ModelOutput) -> Tokens | None:
     if usage is None or not (usage.input_tokens or usage.total_tokens or is_local(model)):
         return None
     cached = usage.input_tokens_cache_read or 0, usage.input_tokens_cache_write or 0
-    return Tokens(model, usage.input_tokens, usage.output_tokens, *cached)
+    # Some providers bill reasoning as output, and count it only in the total.
+    written = max(usage.output_tokens, usage.total_tokens - usage.input_tokens - sum(cached))
+    return Tokens(model, usage.input_tokens, written, *cached)
 
 
 def finished_text(output: ModelOutput) -> str:

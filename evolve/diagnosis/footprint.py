@@ -40,7 +40,7 @@ def footprints(
     for at, side in enumerate(sides):
         scored = [pair[at] for pair in pairs if not pair[at].gap]
         used = [own for rollout in scored if (own := _own(rollout.usage))]
-        read = [sum(t.input + t.cache_read + t.cache_write for t in own) for own in used]
+        read = [sum(t.read for t in own) for own in used]
         costs = [cost for rollout in scored if (cost := usd_of(rollout)) is not None]
         found.append(
             Footprint(

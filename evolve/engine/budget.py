@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from evolve.common.money import Meter, Tokens
 from evolve.events import records
 from evolve.workspace.contract import BudgetLimits
 
@@ -26,7 +27,11 @@ class Budget:
         # Numbers the jobs, so it never falls.
         self.launched = 0
         self.asking: float | None = None
+        self.mutator_tokens_left = limits.mutator_tokens
         self._usd: dict[str, float] = {}
+        self._meter = Meter()
+        # Rollouts that ended with no word of their cost. The cap takes each for the dearest.
+        self._unreported = 0
         self._rollout_usd = self._rollout_seconds = 0.0
         self._measured = 0
         # A lost rollout costs what was reserved for it, whatever `worst` has become since.
@@ -39,12 +44,14 @@ class Budget:
         match event:
             case records.Rollout():
                 self.settle(event.usd or {}, event.seconds, event.unpriced, event.reused)
+                self._count({} if event.reused else event.usage)
             case records.Void():
                 # A void rollout counts toward the worst cost, but not toward the mean cost or time.
                 self.void += 1
                 self._redrawn += bool(event.gap) and event.purpose != "check"
                 self._allow_for(event.usd or {})
                 self._end(event.usd or {}, event.unpriced)
+                self._count(event.usage)
             case records.Launched():
                 self.rollouts += event.count
                 self.running += event.count
@@ -64,6 +71,8 @@ class Budget:
                 self.candidates += event.error is not None and not event.outage
                 self.unpriced += event.usd is None
                 self._charge("mutator", event.usd or 0.0)
+                self._count({"mutator": event.usage} if event.usage else None)
+                self.mutator_tokens_left -= event.written
             case records.Proposed(carried=None) | records.Refused(counted=True):
                 self.candidates += 1
 
@@ -94,7 +103,7 @@ class Budget:
 
     @property
     def usd_unreserved(self) -> float:
-        reserved = self.running * self.worst + (self.asking or 0.0)
+        reserved = (self.running + self._unreported) * self.worst + (self.asking or 0.0)
         return (self.limits.usd or math.inf) - self.usd - reserved
 
     @property
@@ -138,6 +147,7 @@ class Budget:
             seconds=round(self.seconds, 3),
             usd=self.usd,
             usd_by_role=dict(self._usd),
+            usage=dict(self._meter.usage),
             unpriced=self.unpriced,
         )
 
@@ -163,8 +173,13 @@ class Budget:
     def _end(self, usd: Mapping[str, float], unpriced: bool) -> None:
         self.running -= 1
         self.unpriced += unpriced
+        self._unreported += unpriced and not usd
         for role, cost in usd.items():
             self._charge(role, cost)
+
+    def _count(self, usage: Mapping[str, Tokens] | None) -> None:
+        for role, tokens in (usage or {}).items():
+            self._meter.charge(role, tokens)
 
     def _charge(self, role: str, usd: float) -> None:
         if usd:

@@ -15,7 +15,12 @@ from evolve.workspace.loading import Workspace
 class Proposer(Protocol):
     """The experiment's side of a mutator."""
 
-    mutator: Mutator
+    @property
+    def mutator(self) -> Mutator: ...
+
+    @property
+    def can_tidy(self) -> bool:
+        """Whether a model can be asked for a tidy version of a policy."""
 
     @property
     def has_proposed(self) -> bool: ...
@@ -45,7 +50,7 @@ class Experiment(ABC):
         contract = workspace.contract
         self.workspace, self.contract, self.objective = workspace, contract, workspace.objective
         worst = (contract.audit.worst_usd or 0.0) if contract.audit_may_cost else 0.0
-        self.budget = Budget(contract.budget, worst, contract.audit.concurrency)
+        self.budget = Budget(contract.limits, worst, contract.audit.concurrency)
         self.champion, self.finished = champion, False
         self.proposer: Proposer | None = None
         # Whether the last rollout failed in an outage.

@@ -140,8 +140,10 @@ class Recorder:
         folder, change = self.layout.policies, made[0]
         try:
             target = live = load_policy(folder)
-            final = {each.place: each.value for each in made}
-            due = [each for each in made if live.get(*each.place) != final[each.place]]
+            final = {part.place: part.value for each in made for part in changes.parts(each)}
+            # A file is written all at once, so it has either all of its changes or none.
+            behind = {place[0] for place, value in final.items() if live.get(*place) != value}
+            due = [each for each in made if each.surface in behind]
             for change in due:
                 if target.get(*change.place) not in (change.previous, change.value):
                     raise EvolveError("it was edited meanwhile, and the edit is kept")

@@ -60,11 +60,14 @@ class Scheduler:
             self._news, self._idle_turns = True, 0 if mutator.listed else self._idle_turns
             return
         reserve = mutator.worst_usd(brief)
-        if not reserve or reserve <= budget.usd_unreserved - proposer.reserved * budget.rollout_usd:
+        spare = budget.usd_unreserved - proposer.reserved * budget.rollout_usd
+        has_tokens = mutator.max_tokens <= budget.mutator_tokens_left
+        if has_tokens and (not reserve or reserve <= spare):
             self._recorder.record(records.Asked(usd=reserve))
             self._dispatcher.start(Work(lambda: [mutator.propose(brief)], rollouts=0))
         elif not self._dispatcher.working:
-            reason = "`budget.usd` cannot cover another call to the mutator."
+            limit = "usd" if has_tokens else "mutator_tokens"
+            reason = f"`budget.{limit}` cannot cover another call to the mutator."
             self._recorder.record(records.Answered(exhausted=reason))
             self._news = True
 

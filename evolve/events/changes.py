@@ -6,6 +6,7 @@ from typing import Any, Literal
 from evolve.events.records import Changed, Proposed
 from evolve.policy import Policy, Surface
 from evolve.policy.mutation import Value
+from evolve.policy.surfaces import WHOLE
 
 
 def added_items(previous: Value, value: Value) -> list[str] | None:
@@ -67,8 +68,23 @@ def making(
     )
 
 
+def parts(change: Changed) -> list[Changed]:
+    """A rewrite of the whole prompt as a change of each section that it touched."""
+    old, new = change.previous, change.value
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return [change]
+    return [
+        change.model_copy(update={"section": n, "previous": old.get(n), "value": new.get(n)})
+        for n in old | new
+        if old.get(n) != new.get(n)
+    ]
+
+
 def stands(change: Changed, policy: Policy) -> bool:
-    """Whether the policy still holds what this change put there."""
+    """Whether the policy still holds what this change put there, or of a rewrite some of it."""
+    if change.section == WHOLE:
+        written = [part for part in parts(change) if part.value] or parts(change)
+        return any(stands(part, policy) for part in written)
     present, added = (
         policy.get(change.surface, change.section),
         added_items(change.previous, change.value),
@@ -84,7 +100,10 @@ def undoing(change: Changed, policy: Policy, reason: str, empty: Value = None) -
     Items that were taken out since then stay out, and a list that has none left becomes `empty`.
     """
     present, restored = policy.get(change.surface, change.section), change.previous
-    if present != change.value and (added := added_items(change.previous, change.value)):
+    if isinstance(restored, dict):
+        texts = present | {part.section: part.previous for part in parts(change)}
+        restored = {name: texts[name] for name in restored | texts if texts.get(name) is not None}
+    elif present != change.value and (added := added_items(change.previous, change.value)):
         left = [item for item in present or [] if item not in added]
         restored = left or (empty if change.previous else change.previous)
     undo = {"kind": "revert", "previous": present, "value": restored, "reason": reason}

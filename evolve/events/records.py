@@ -27,7 +27,7 @@ RuleName = Literal[
     "trim-holdout",
     "final",
 ]
-ScreenName = Literal["rounds", "pooled"]
+ScreenName = Literal["rounds", "pooled", "tidy"]
 Move = Literal["set_aside", "recalled", "dropped", "undecided"]
 HarmKind = Literal["critical", "auxiliary", "unscored"]
 EndCause = Literal["budget", "candidates", "ideas", "stop_rule", "unmeasured"]
@@ -157,6 +157,7 @@ class Spent(Record):
     seconds: float = 0.0
     usd: float = 0.0
     usd_by_role: dict[str, float] = Field(default_factory=dict)
+    usage: dict[str, Tokens] = Field(default_factory=dict, description="By role.")
     unpriced: int = 0
 
 
@@ -421,6 +422,8 @@ class Proposed(Record):
         value = self.added or self.mutation.value
         if value is None:
             return "(removes the section)"
+        if isinstance(value, dict):
+            return "\n\n".join(value.values())
         return "\n".join(value) if isinstance(value, list) else str(value)
 
 
@@ -445,6 +448,7 @@ class Answered(Record):
     type: Literal["answered"] = "answered"
     usd: float | None = 0.0
     usage: Tokens | None = None
+    written: int = Field(0, description="Output tokens, estimated if they were not reported.")
     error: str | None = None
     exhausted: str | None = None
     outage: bool = Field(False, description="The error costs no candidate.")

@@ -3,12 +3,16 @@
 import math
 import re
 from collections.abc import Iterator
+from functools import cached_property
 
+from evolve.diagnosis.catalogue import Catalogue, catalogue_of
+from evolve.diagnosis.change_effects import change_effects
+from evolve.diagnosis.mistakes import Mistakes
 from evolve.events import changes, records
-from evolve.events.records import Event, Proposed, Refused
+from evolve.events.records import Event, Proposed, Refused, Rollout
 from evolve.experiments.past import ATTEMPTS_SHOWN
 from evolve.experiments.proposing import ProposingExperiment
-from evolve.mutators.base import Attempt, Brief, Failure, Mutator, Offer, Unusable
+from evolve.mutators.base import Attempt, Brief, Diagnosis, Failure, Mutator, Offer, Unusable
 from evolve.mutators.guards import Guards, proposal
 from evolve.policy import Mutation
 
@@ -30,7 +34,7 @@ class MutatorClient:
             experiment.setup.past,
         )
         self._workspace, self._experiment, self._proposals = workspace, experiment, proposals
-        self.mutator, self._guards, self._parent = mutator, Guards(workspace), experiment.parent
+        self._mutator, self._guards, self._parent = mutator, Guards(workspace), experiment.parent
         self._seeds = {seed.id: seed for seed in workspace.seeds.search}
         known = (*past.carry_over.proposals, *proposals.by_id.values())
         self._tried = past.closed | {each.key: each.id for each in known}
@@ -43,6 +47,14 @@ class MutatorClient:
         # The count of rollouts at which a mutator that writes many at once was last answered.
         self._answered_at, self._in_bulk = -math.inf, False
         mutator.resume(0 if revised else proposals.new + len(proposals.refusals), self._tried)
+
+    @property
+    def mutator(self) -> Mutator:
+        return (self._experiment.tidying and self._mutator.tidier()) or self._mutator
+
+    @property
+    def can_tidy(self) -> bool:
+        return self._mutator.tidier() is not None
 
     @property
     def has_proposed(self) -> bool:
@@ -58,6 +70,18 @@ class MutatorClient:
         nothing_came = not self._proposals.by_id and budget.candidates_left <= 0
         if len(errors) >= (1 if nothing_came else self._workspace.contract.stop.failures_in_a_row):
             return f"The mutator failed {len(errors)} times in a row. Last: {errors[-1]}"
+        spent = budget.limits.mutator_tokens - budget.mutator_tokens_left
+        stuck = spent and self.mutator.max_tokens > budget.mutator_tokens_left
+        proposals = self._proposals
+        if (
+            stuck
+            and proposals.refusals
+            and not any(p.from_failures for p in proposals.by_id.values())
+        ):
+            return (
+                f"The mutator wrote {spent:,} tokens and no usable change, and "
+                f"`budget.mutator_tokens` allows no more. Last: {proposals.refusals[-1].reason}"
+            )
         return None
 
     @property
@@ -68,7 +92,8 @@ class MutatorClient:
         tried.
         """
         wanted, budget = self._experiment.proposals_wanted(), self._experiment.budget
-        if wanted and self.mutator.fewest > 1 and self._proposals.having("screening"):
+        in_bulk = self.mutator.fewest > 1 and not self._experiment.tidying
+        if wanted and in_bulk and self._proposals.having("screening"):
             just_answered = budget.rollouts - self._answered_at < budget.slots
             return 0 if just_answered or wanted < self.mutator.fewest // 2 else wanted
         return wanted
@@ -80,9 +105,7 @@ class MutatorClient:
         value, best = workspace.objective.value, workspace.objective.best
         if self._seen_at != (now := (self._parent.hash, budget.rollouts - budget.running)):
             ranked = sorted(experiment.shown_rollouts(), key=lambda r: value(r.scores) or 0)
-            self._seen = [
-                Failure(self._seeds[r.seed], dict(r.scores or {}), r.note, r.log) for r in ranked
-            ]
+            self._seen = list(map(self._as_shown, ranked))
             self._seen_at = now
         failures = [each for each in self._seen if value(each.scores) != best]
         earlier = (
@@ -105,7 +128,29 @@ class MutatorClient:
             failures=failures,
             successes=self._seen[len(failures) :],
             added=frozenset(experiment.setup.priority),
+            diagnosis=self._diagnosis() if self.mutator.max_tokens else Diagnosis(),
+            original=experiment.setup.start if experiment.tidying else None,
         )
+
+    def _diagnosis(self) -> Diagnosis:
+        experiment, seeds, objective = self._experiment, self._seeds, self._workspace.objective
+        rollouts, latest = experiment.scored_rollouts(), experiment.nearest_rollouts()
+        run, effects = {each.seed for each in latest}, change_effects(rollouts, objective).items()
+        return Diagnosis(
+            list(map(self._as_shown, latest)),
+            [seeds[name] for name in experiment.setup.screened if name not in run],
+            {each.id for each in Mistakes(rollouts, objective, self._catalogue).suspects()},
+            {name: [seeds[case] for case in effect.mends] for name, effect in effects},
+            {name: [seeds[case] for case in effect.breaks] for name, effect in effects},
+        )
+
+    @cached_property
+    def _catalogue(self) -> Catalogue:
+        return catalogue_of(self._workspace)
+
+    def _as_shown(self, rollout: Rollout) -> Failure:
+        seed, scores = self._seeds[rollout.seed], dict(rollout.scores or {})
+        return Failure(seed, scores, rollout.note, rollout.log, rollout.answer)
 
     def events(self, offer: Offer, outage: bool) -> Iterator[Event]:
         """The events for an offer. `Answered` comes last, since it marks the end of the call."""
@@ -113,12 +158,14 @@ class MutatorClient:
         for item in offer.proposals:
             if self.mutator.listed and isinstance(item, Mutation) and item.id in self._had:
                 continue
-            if not experiment.search_ended and experiment.budget.candidates_left > 0:
+            # Once it is tidying, the search has no use for anything but a whole prompt.
+            tidy = isinstance(item, Unusable) or item.is_whole
+            ended = experiment.search_ended or (experiment.tidying and not tidy)
+            if not ended and experiment.budget.candidates_left > 0:
                 yield self._judge(item, offer)
             else:
                 # It has been paid for, so it is kept where the user can find it.
                 text = item.text if isinstance(item, Unusable) else item.model_dump_json()
-                ended = experiment.search_ended
                 over = "the search had ended" if ended else "all candidates were used"
                 late = self._refused(text, f"It came when {over}, and was not tried.")
                 yield late.model_copy(update={"counted": False})
@@ -128,6 +175,7 @@ class MutatorClient:
             yield records.Answered(
                 usd=offer.usd,
                 usage=offer.usage,
+                written=offer.written,
                 outage=outage,
                 error=offer.error and self._workspace.masker.text(offer.error),
                 exhausted="There were no more changes to try." if offer.exhausted else None,
@@ -136,14 +184,15 @@ class MutatorClient:
     def _attempt(self, name: str) -> Attempt:
         found, (status, reason) = self._experiment.estimate(name), self._proposals.states[name]
         mutation = self._proposals.by_id[name].mutation
-        return Attempt(mutation, status, reason, found.gain, found.rollouts)
+        taken = name in self._experiment.taken
+        return Attempt(mutation, status, reason, found.gain, found.rollouts, taken)
 
     def _judge(self, item: Mutation | Unusable, offer: Offer) -> Proposed | Refused:
         if isinstance(item, Unusable):
             return self._refused(item.text, item.reason)
         parent, text = self._parent, repr(item.model_dump())
         proposed = proposal(item, parent)
-        same_id = item.id if item.id in self._proposals.by_id else None
+        same_id = proposed.id if proposed.id in self._proposals.by_id else None
         if earlier := self._tried.get(proposed.key, same_id):
             refusal = self._refused(
                 text, f"{item.label}: a duplicate of {earlier}.", duplicate=True

@@ -126,7 +126,7 @@ def _carry_over(history: History, last: Run, champion: Policy, epoch: str) -> Ca
         unproved = finished and finished.unproved
         parent, pairs = (unproved.changes, unproved.pairs_needed or 0) if unproved else ([], 0)
     same = (last.epoch, then.hash) == (epoch, champion.hash)
-    pooled = proposals and same and moves and moves[-1].screen == "pooled"
+    pooled = proposals and same and any(move.screen == "pooled" for move in moves)
     rollouts = list(history.rollouts(last.id, "gate", "screen")) if pooled else []
     estimates = {each.id: each.estimate for each in found if each.estimate}
     return CarryOver(proposals, parent, estimates, rollouts, pairs)

@@ -1,6 +1,7 @@
 """The experiments that have a mutator."""
 
 from abc import abstractmethod
+from collections.abc import Collection
 
 from evolve.events import records
 from evolve.events.records import Member, Rollout
@@ -25,6 +26,24 @@ class ProposingExperiment(PairedExperiment):
     @abstractmethod
     def shown_rollouts(self) -> list[Rollout]:
         """For the mutator: a scored rollout of the parent on each seed that is worth showing."""
+
+    def scored_rollouts(self) -> list[Rollout]:
+        """On the search's seeds, of any candidate."""
+        return self.shown_rollouts()
+
+    def nearest_rollouts(self) -> list[Rollout]:
+        """On each seed that has been run, the one that is most like a rollout of the parent."""
+        return self.shown_rollouts()
+
+    @property
+    def taken(self) -> Collection[str]:
+        """The ids of the proposals that the parent holds."""
+        return ()
+
+    @property
+    def tidying(self) -> bool:
+        """Whether the next proposal should be a tidy version of the parent."""
+        return False
 
     def estimate(self, name: str) -> Member:
         return Member(id=name)

@@ -80,11 +80,13 @@ class FinalTestPlanner:
         whole = budget.rollouts + budget.remaining()[0]
         return 2 * self._sizes.holdout_pairs(whole, experiment.noiseless)
 
-    def follow(self, screen: Screen, at_once: bool) -> None:
+    def follow(self, screen: Screen, at_once: bool) -> bool:
+        """Whether it has made the forecast again."""
         grown, (rollouts, share) = len(screen.table) - self._forecast_at, REFORECAST
-        if grown >= (1 if at_once else max(rollouts, share * len(screen.table))):
+        if due := grown >= (1 if at_once else max(rollouts, share * len(screen.table))):
             self.forecast, self._forecast_at = screen.best(self.pairs), len(screen.table)
             self.pairs = self._pairs_to_save()
+        return due
 
     def next_steps(self, screen: Screen) -> Iterator[Event]:
         """Open the next test. After the last, say what the holdout shows of the champion."""
@@ -150,7 +152,7 @@ class FinalTestPlanner:
             elif screen.undecided(name):
                 yield screen.moved(name, "undecided", "The search ended before it could tell.")
             else:
-                yield screen.moved(name, "set_aside", "It did not seem to help enough.")
+                yield screen.moved(name, "set_aside", screen.why_left_out(name))
 
     def reason(self) -> str:
         experiment = self._experiment
@@ -187,7 +189,7 @@ class FinalTestPlanner:
         experiment, edits = self._experiment, screen.edits
         tested = {name for closed in experiment.verdicts for name in closed.ids}
         taken = {edits[change.id].section for change in experiment.changes}
-        undoing = (name for name, edit in edits.items() if edit.sets and edit.section in taken)
+        undoing = (name for name, edit in edits.items() if any(map(edit.covers, taken)))
         best = screen.best(
             self._most_pairs, {*tested, *undoing, *experiment.proposals.having("dropped")}
         )

@@ -19,15 +19,20 @@ from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import Order
 from evolve.mutators.guards import Guards
 from evolve.policy import Policy
-from evolve.search.edits import Edits
+from evolve.search.edits import Candidate, Edits, Mix
 from evolve.search.opening import Opening
 from evolve.search.pooled import Pooled
 from evolve.search.rounds import Rounds
 from evolve.search.screen import Probe, Screen, SearchBudget, SearchState
 from evolve.search.table import RolloutTable
+from evolve.search.tidy import Tidy, rollouts_to_tidy
 from evolve.search.tuning import TUNING
 
-_SCREENS: dict[records.ScreenName, type[Screen]] = {"rounds": Rounds, "pooled": Pooled}
+_SCREENS: dict[records.ScreenName, type[Screen]] = {
+    "rounds": Rounds,
+    "pooled": Pooled,
+    "tidy": Tidy,
+}
 # The share of the champion alone, while edits are suspected and its own failures are unknown.
 CHAMPION_SHARE = 0.4
 SHOWN_SEEDS = 32
@@ -53,7 +58,7 @@ class Search(ProposingExperiment):
         self._policy_of = lru_cache(64)(lambda mix: self.sides(mix)[1])
         self._moves: list[Moved] = []
         self._ever_taken: set[str] = set()
-        self._lost_in_a_row = 0
+        self._lost_in_a_row = self._saved_to_tidy = 0
         # Whether the screen had no rollout to give, with nothing new since.
         self._dry = False
         # The rollouts that had been started when it began to wait for the mutator.
@@ -81,12 +86,36 @@ class Search(ProposingExperiment):
         idle = not self.budget.running and (self._dry or outlook.spare <= 0)
         moves = len(self._moves)
         yield from self.screen.review(outlook, asking, idle)
-        self._planner.follow(self.screen, at_once=idle)
+        if self._planner.follow(self.screen, at_once=idle) and not isinstance(self.screen, Tidy):
+            self._saved_to_tidy = self._rollouts_to_tidy(self._planner.forecast)
         done = (
             idle and len(self._moves) == moves and (self._dry or self._search_budget().spare <= 0)
         )
         if done and self.baseline and not self._waiting and not (self.probing and self.room > 0):
-            yield self._end()
+            yield from self._tidy_or_end()
+
+    def _tidy_or_end(self) -> Iterator[Event]:
+        if not isinstance(self.screen, Tidy):
+            self.screen.catch_up()
+            best = self.screen.best(self._planner.pairs)
+            if self._rollouts_to_tidy(best) and self.room > 2 * self._planner.pairs:
+                yield Moved(parent=list(best.edits), screen="tidy")
+                yield from self._climb()
+                return
+        yield self._end()
+
+    def _rollouts_to_tidy(self, best: Candidate) -> int:
+        if self.setup.keep == "single":
+            return 0
+        return rollouts_to_tidy(self.screen, best, self.sizes.rollouts, self._has_model)
+
+    @property
+    def _has_model(self) -> bool:
+        return bool(self.proposer and self.proposer.can_tidy and self.budget.candidates_left > 0)
+
+    @property
+    def tidying(self) -> bool:
+        return isinstance(self.screen, Tidy) and self.screen.wants_a_rewrite
 
     def _other_orders(self, most: int) -> list[Order]:
         if self.search_ended:
@@ -147,6 +176,8 @@ class Search(ProposingExperiment):
                 self._place(event)
             case Moved():
                 self._move(event)
+            case records.Answered() if isinstance(self.screen, Tidy):
+                self.screen.note_an_answer()
             case records.Changed():
                 self._policy_of.cache_clear()
 
@@ -167,7 +198,7 @@ class Search(ProposingExperiment):
                 self.ground.table.add(rollout)
         if event.screen and not isinstance(self.screen, _SCREENS[event.screen]):
             self.ground.parent = parent
-            self.screen = _SCREENS[event.screen](self.ground)
+            self.screen = _SCREENS[event.screen].after(self.screen)
         else:
             self.screen.move(parent)
         self._moves.append(event)
@@ -197,6 +228,8 @@ class Search(ProposingExperiment):
         return self._set_aside() + 2 * self._planner.pairs
 
     def proposals_wanted(self) -> int:
+        if self.tidying and not self.search_ended:
+            return 1
         if not self._moves or not self._informed or self.search_ended or not self.supplied:
             return 0
         outlook = self._search_budget()
@@ -207,6 +240,16 @@ class Search(ProposingExperiment):
 
     def shown_rollouts(self) -> list[Rollout]:
         return self.screen.shown()
+
+    def scored_rollouts(self) -> list[Rollout]:
+        return self.ground.table.scored()
+
+    def nearest_rollouts(self) -> list[Rollout]:
+        return self.screen.nearest()
+
+    @property
+    def taken(self) -> Mix:
+        return self.ground.parent
 
     def estimate(self, name: str) -> Member:
         return self.screen.estimate(name)
@@ -225,13 +268,16 @@ class Search(ProposingExperiment):
 
     def _search_budget(self) -> SearchBudget:
         spare, used = self.room - 2 * self._planner.pairs, self.budget.rollouts
-        if not self.supplied:
+        tidying = isinstance(self.screen, Tidy)
+        spare -= self._saved_to_tidy * (not tidying)
+        if not self.supplied and not tidying:
             # With few edits to choose among, further rollouts tell more in the test.
             enough = self.sizes.baseline + TUNING.most_rollouts_an_edit * len(self.edits)
             spare = min(spare, enough - used)
         proposals = self.budget.candidates_left if self.supplied else 0
         adapts = not (self.proposer and self.proposer.mutator.listed)
-        return SearchBudget(spare, used, proposals, self._planner.pairs, adapts)
+        pairs, whole = self._planner.pairs, self.sizes.rollouts
+        return SearchBudget(spare, used, proposals, pairs, adapts, self._has_model, whole)
 
     def _nothing_to_seek(self) -> SearchEnded | None:
         stop, objective = self.contract.stop, self.objective
@@ -250,7 +296,8 @@ class Search(ProposingExperiment):
         return None
 
     def _end(self) -> SearchEnded:
-        if self.room <= 2 * self._planner.pairs + 2 * TUNING.rollouts_a_proposal:
+        saved = 2 * self._planner.pairs + self._saved_to_tidy
+        if self.room <= saved + 2 * TUNING.rollouts_a_proposal:
             reason = f"The search has used its share of `budget.{self.budget.remaining()[1]}`."
             return SearchEnded(reason=reason, cause="budget")
         if not self.supplied:

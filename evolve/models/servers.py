@@ -2,12 +2,15 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
+
+from evolve.common.errors import InputError
 
 KEY_VARIABLE = "LOCAL_API_KEY"
 NAME_A_MODEL = "Write it as `provider/model`, or as `NAME@URL` for a server of your own."
 
-_NAMED = re.compile(r"(?:([^@\s]+)@)?(https?://(\[[\da-fA-F:]+\]|[^/@:\s]+)(?::\d+)?)(/\S*)?")
+_NAMED = re.compile(r"(?:([^@\s]+)@)?(https?://(\[[\da-fA-F:]+\]|[^/@:\s]+)(?::\d+)?)(/[^\s?#]*)?")
 
 
 class Server(NamedTuple):
@@ -20,9 +23,15 @@ class Server(NamedTuple):
         return self.host in ("localhost", "127.0.0.1", "[::1]")
 
     @property
+    def key_variable(self) -> str:
+        """The variable whose key goes to this host and port, and to no other."""
+        address = re.sub(r"[\W_]+", "_", self.url.split("/")[2]).strip("_")
+        return f"LOCAL_{address.upper()}_API_KEY"
+
+    @property
     def key(self) -> str:
         """Most such servers want none, but the client must send one."""
-        return os.environ.get(KEY_VARIABLE) or "none"
+        return os.environ.get(self.key_variable) or os.environ.get(KEY_VARIABLE) or "none"
 
 
 def server_of(name: str) -> Server | None:
@@ -32,6 +41,16 @@ def server_of(name: str) -> Server | None:
     model, origin, host, path = found.groups()
     path = (path or "").rstrip("/").removesuffix("/chat/completions")
     return Server(model or "default", origin + (path or "/v1"), host)
+
+
+def require_a_key_each(models: Iterable[str]) -> None:
+    """Raise if the one shared key would go to one of several servers, which may not be its own."""
+    variables = sorted({server.key_variable for server in map(server_of, models) if server})
+    lacking = [name for name in variables if not os.environ.get(name)]
+    if len(variables) > 1 and lacking and os.environ.get(KEY_VARIABLE):
+        cause = f"the models are on {len(variables)} servers, and it could be the key of any"
+        remedy = f"Unset it, and put each server's key, if it has one, in {' or '.join(variables)}."
+        raise InputError(KEY_VARIABLE, cause, remedy)
 
 
 def fault_in_model_name(name: str) -> str | None:

@@ -20,6 +20,9 @@ class CombinedMutator(Mutator):
         for member in self._members:
             member.resume(0, tried)
 
+    def tidier(self) -> Mutator | None:
+        return next(filter(None, (member.tidier() for member in self._members)), None)
+
     def worst_usd(self, brief: Brief) -> float:
         return self._members[0].worst_usd(brief)
 
@@ -38,4 +41,5 @@ class CombinedMutator(Mutator):
         return replace(offer, exhausted=not self._members)
 
     def _stand_for_first(self) -> None:
-        self.slow, self.fewest = self._members[0].slow, self._members[0].fewest
+        first = self._members[0]
+        self.slow, self.fewest, self.max_tokens = first.slow, first.fewest, first.max_tokens

@@ -14,6 +14,7 @@ from evolve.events.records import Proposed
 from evolve.mutators import guesses
 from evolve.mutators.demo_text import demo_of
 from evolve.mutators.quotations import Quotations
+from evolve.mutators.rewrites import in_sections
 from evolve.policy import Mutation, Policy
 from evolve.policy.mutation import Value
 from evolve.policy.surfaces import section_path
@@ -29,7 +30,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
 def proposal(mutation: Mutation, champion: Policy) -> Proposed:
     """The event for a mutation. Its `key` ignores case, spacing and the base of a list."""
-    added = None
+    mutation, added = in_sections(mutation, champion), None
     if mutation.surface == "tool_descriptions" or mutation.section == "forbidden_tools":
         added = added_items(champion.get(mutation.surface, mutation.section), mutation.value)
     texts = [normalised(text) for text in _texts(added or mutation.value)]
@@ -83,11 +84,13 @@ class Guards:
         if not any_surface and mutation.surface not in contract.mutator.surfaces:
             allowed = ", ".join(contract.mutator.surfaces)
             return f"The contract lets the mutator change only: {allowed}."
-        if not any_surface and is_frozen(mutation.label, self._workspace):
-            return "The contract freezes this section."
-        previous = champion.get(mutation.surface, mutation.section)
-        old, new = "\n".join(_texts(previous)), "\n".join(_texts(mutation.value))
+        mutation = in_sections(mutation, champion)
         candidate = mutation.apply(champion)
+        if not any_surface and (frozen := self._frozen(mutation, champion, candidate)):
+            return frozen
+        previous = champion.get(mutation.surface, mutation.section)
+        between = "\n\n" if mutation.is_whole else "\n"
+        old, new = between.join(_texts(previous)), between.join(_texts(mutation.value))
         certain = (
             oversized(candidate, champion, contract.caps)
             or self._unknown_name(mutation)
@@ -101,6 +104,15 @@ class Guards:
         for guess, objection in self._guesses(old, new, champion):
             if objection and guess not in waived:
                 return f"{objection} If that is meant, add `{guess}` to `mutator.allow`."
+        return None
+
+    def _frozen(self, mutation: Mutation, champion: Policy, candidate: Policy) -> str | None:
+        if is_frozen(mutation.label, self._workspace):
+            return "The contract freezes this section."
+        old, new = champion.prompt, candidate.prompt
+        for name in old | new:
+            if old.get(name) != new.get(name) and is_frozen(f"prompt.{name}", self._workspace):
+                return f"The contract freezes `{name}`, so a rewrite must keep it word for word."
         return None
 
     def _guesses(self, old: str, new: str, champion: Policy) -> Iterator[tuple[Guess, str | None]]:
@@ -180,6 +192,8 @@ def _front_matter(policy: Policy) -> dict[object, object]:
 
 
 def _texts(value: Value) -> list[str]:
+    if isinstance(value, dict):
+        return list(value.values())
     return [value] if isinstance(value, str) else value if isinstance(value, list) else []
 
 

@@ -28,11 +28,16 @@ _LANDMARK = re.compile(
 
 
 def read_reply(text: str, champion: Policy | None = None) -> list[Mutation | Unusable]:
-    """Prose, a code fence or reasoning may stand around the JSON."""
+    """Prose, a code fence or reasoning may stand around the JSON.
+
+    A rewrite of the whole prompt comes last, which makes it a rival of the other changes.
+    """
+    sections: dict[str, str] = {}
     found = [
-        item if isinstance(item, Unusable) else _mutation(item, champion or Policy())
+        item if isinstance(item, Unusable) else _mutation(item, champion or Policy(), sections)
         for item in _items(text)
     ]
+    found.sort(key=lambda each: isinstance(each, Mutation) and each.is_whole)
     nothing = "The reply holds no mutation." if text.strip() else "The reply is empty."
     return found or [Unusable(text, nothing)]
 
@@ -73,11 +78,13 @@ def _mutations_in(value: object) -> list[object]:
     return listed if any(isinstance(item, dict) and "surface" in item for item in listed) else []
 
 
-def _mutation(item: Any, champion: Policy) -> Mutation | Unusable:
-    item, passage = plain(item), None
+def _mutation(item: Any, champion: Policy, sections: dict[str, str]) -> Mutation | Unusable:
+    """New sections for one fault become rivals, by taking the name that `sections` has for it."""
+    item, passage, fault = plain(item), None, ""
     written = json.dumps(item, ensure_ascii=False)
     if isinstance(item, dict):
         passage, evidence = item.pop("replaces", None), item.get("evidence") or ""
+        fault = likeness(str(item.pop("fault", None) or ""))
         item["evidence"] = "; ".join(map(str, evidence)) if isinstance(evidence, list) else evidence
     try:
         mutation = parse(Mutation, item, "mutation")
@@ -85,9 +92,13 @@ def _mutation(item: Any, champion: Policy) -> Mutation | Unusable:
         return Unusable(written, str(error))
     if mutation.section in ECHOES or likeness(str(mutation.value)) in ECHOES:
         return Unusable(written, "This is the example in the instructions, and no proposal.")
+    present, new = champion.get(mutation.surface, mutation.section), mutation.value or ""
+    if fault and mutation.surface == "prompt" and present is None:
+        section = sections.setdefault(fault, mutation.section)
+        mutation = Mutation.model_validate(mutation.model_dump() | {"section": section})
     if not passage:
         return mutation
-    present, new = champion.get(mutation.surface, mutation.section), mutation.value or ""
+    present = "\n\n".join(present.values()) if isinstance(present, dict) else present
     texts = isinstance(present, str) and isinstance(passage, str)
     if not texts or not isinstance(new, str) or present.count(passage) != 1:
         return Unusable(written, f"`replaces` must stand exactly once in {mutation.label}.")

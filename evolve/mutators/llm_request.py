@@ -1,26 +1,41 @@
-"""What the mutator's model is shown: the policy, what the agent was sent, and how it fared."""
+"""What the mutator's model is shown: the policy, how it fares, and what has been tried."""
 
 import json
+import math
 import random
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
-from typing import Any
+from statistics import fmean
+from typing import Any, NamedTuple
 
-from evolve.datasets.split import label_of
-from evolve.mutators.base import Attempt, Brief, Failure
-from evolve.mutators.guards import is_frozen
-from evolve.policy import Surface
+from evolve.common import words
+from evolve.datasets.cases import answers_of
+from evolve.datasets.seed import Seed
+from evolve.datasets.split import label_of, labels_among
+from evolve.mutators.base import Attempt, Brief, Diagnosis, Failure
+from evolve.mutators.failure_groups import Group, grouped_by_likeness, in_turn
+from evolve.mutators.guards import is_frozen, length_of
+from evolve.mutators.llm_cases import Cases, within
+from evolve.mutators.rewrites import demos_in
+from evolve.policy import Policy, Surface
 from evolve.policy.surfaces import FLAT, NESTED
-from evolve.workspace.kinds.dataset import DatasetAudit
-from evolve.workspace.kinds.oracle import OracleAudit
 from evolve.workspace.loading import Workspace
 
-FAILURES_SHOWN, SUCCESSES_SHOWN = 8, 3
-PAST_PROPOSALS_SHOWN = 60
-# Beyond these the middle of a text is left out, so that one rollout cannot fill the context.
-TEXT_CHARS, TRANSCRIPT_CHARS, PAST_VALUE_CHARS = 8_000, 16_000, 400
+# How a request's room, in characters, is shared out.
+SHARES = {"failures": 0.55, "successes": 0.1, "labels": 0.15, "past": 0.2}
+# A change earns no credit on the cases that it was written from, so beyond the fewest failures,
+# half are held back.
+FEWEST_FAILURES, MOST_FAILURES, SUCCESSES_SHOWN, ADDED_SHOWN = 4, 40, 3, 8
+SHORTEST_CASE, CONFUSIONS_SHOWN = 240, 12
+TYPICAL_A_LABEL, TYPICAL_CHARS, PAST_VALUE_CHARS, FLIPS_SHOWN = 3, 160, 300, 3
+
+
+class Request(NamedTuple):
+    """`read` has the ids of the failures in it."""
+
+    text: str
+    read: Sequence[str] = ()
 
 
 class Requests:
@@ -28,145 +43,217 @@ class Requests:
 
     def __init__(self, workspace: Workspace, rng: random.Random) -> None:
         self._workspace, self._rng, self._shown = workspace, rng, Counter[str]()
-        # The ids of the failures in the last request.
-        self.failures: list[str] = []
+        known = [*workspace.examples, *workspace.seeds.search]
+        spelled = {label_of(seed): answer for seed in known for answer in answers_of(seed)[:1]}
+        self._labels = {label: spelled[label] for label in sorted(labels_among(known))}
 
-    def next(self, brief: Brief) -> str:
-        failures, successes = list(brief.failures or brief.worst), list(brief.successes)
-        # On a scale where nothing is perfect, the better half stands for what went well.
-        if not successes and len({str(each.scores) for each in failures}) > 2:
-            cut = max(len(failures) // 2, min(FAILURES_SHOWN, len(failures) - 1))
-            failures, successes = failures[:cut], failures[cut:][-2 * SUCCESSES_SHOWN :]
-        sent = self._known_setting()
-        worst = [self._rollout(f, sent) for f in self._varied(failures, FAILURES_SHOWN, brief)]
-        self.failures = [each["seed"] for each in worst]
-        good = [self._rollout(s, sent) for s in self._varied(successes, SUCCESSES_SHOWN, brief)]
+    def next(self, brief: Brief, room: int) -> Request:
+        """All but the task and the policy fits in about `room` characters."""
+        cases, found = Cases(self._workspace), brief.diagnosis
+        chars = {part: int(share * room) for part, share in SHARES.items()}
+        failures, successes = self._failures_and_successes(brief)
+        failing = [each for each in found.latest if not self._passed(each)]
+        groups = self._failure_groups(failures, failing, brief, found, cases, chars["failures"])
+        good = self._least_shown(successes)[:SUCCESSES_SHOWN]
+        told = {
+            **self._task(brief),
+            "champion": brief.champion.data(),
+            "surfaces": {surface: _sections(surface) for surface in brief.surfaces},
+            "agent": {kind: sorted(ns) for kind, ns in asdict(brief.inventory).items() if ns},
+            "sent": cases.sent,
+            "score": self._score(found.latest),
+            "labels": self._by_label(found, chars["labels"]),
+            "confusions": self._confusions(failing),
+            "failures": groups,
+            "good_rollouts": [cases.shown(each, chars["successes"] // len(good)) for each in good],
+            "past_proposals": _fitting(self._past(brief.history, found), chars["past"])[::-1],
+            "count": brief.count,
+            **self._limits(brief.champion),
+        }
+        read = [each["seed"] for group in groups for each in group["cases"]]
+        self._shown.update([*read, *(each.seed.id for each in good)])
+        return Request(self._written(told), read)
+
+    def for_tidying(self, brief: Brief, original: Policy) -> Request:
+        """The examples are left out, since a rewrite keeps them."""
+        before, now = (
+            {name: text for name, text in policy.prompt.items() if name not in demos_in(policy)}
+            for policy in (original, brief.champion)
+        )
+        past = self._past(brief.history, brief.diagnosis)
+        told = {
+            **self._task(brief),
+            "sent": Cases(self._workspace).sent,
+            "original": "\n\n".join(before.values()),
+            "champion": {"prompt": now},
+            "changes": [
+                {
+                    key: value
+                    for key, value in each.items()
+                    if key not in ("value", "status", "reason")
+                }
+                for each in past
+                if each.get("status") == "in the champion"
+            ],
+            "most_chars": sum(map(len, now.values())),
+        }
+        return Request(self._written(told))
+
+    def _task(self, brief: Brief) -> dict[str, Any]:
         labels = (f"{surface}.{section}" for surface, section in brief.champion.sections())
-        request = {
+        return {
             "program": brief.prose,
             "goal": brief.goal,
             "rubric": {n: d.model_dump(exclude_defaults=True) for n, d in brief.rubric.items()},
-            "champion": brief.champion.data(),
-            "surfaces": {surface: _sections(surface) for surface in brief.surfaces},
             "frozen": [label for label in labels if is_frozen(label, self._workspace)],
-            "agent": {kind: sorted(ns) for kind, ns in asdict(brief.inventory).items() if ns},
-            "sent": sent,
-            "worst_rollouts": worst,
-            "good_rollouts": good,
-            "past_proposals": [_past(attempt) for attempt in _telling(brief.history)],
-            "count": brief.count,
-            "section_chars": self._workspace.contract.caps.section_chars,
         }
-        return json.dumps(self._workspace.masker.data(request), ensure_ascii=False, indent=1)
 
-    def _varied(self, rollouts: Sequence[Failure], count: int, brief: Brief) -> list[Failure]:
-        """No label twice before each has had its turn. Added cases get up to half the places."""
-        left, labels = self._rng.sample(rollouts, len(rollouts)), Counter[str]()
-        chosen: list[Failure] = []
+    def _limits(self, parent: Policy) -> dict[str, int]:
+        caps, used = self._workspace.contract.caps, sum(map(length_of, parent.sections().values()))
+        return {"section_chars": caps.section_chars, "chars_left": max(caps.policy_chars - used, 0)}
 
-        def place(each: Failure) -> tuple[bool, int, int]:
-            urgent = each.seed.id in brief.added and len(chosen) < count / 2
-            return not urgent, self._shown[each.seed.id], labels[label_of(each.seed)]
+    def _written(self, told: dict[str, Any]) -> str:
+        """JSON with a line for each key, or for each item of a list. What is empty is left out."""
 
-        while left and len(chosen) < count:
-            chosen.append(best := min(left, key=place))
-            left.remove(best)
-            labels[label_of(best.seed)] += 1
-        self._shown.update(each.seed.id for each in chosen)
-        return chosen
+        def value_of(value: object) -> str:
+            items = value if isinstance(value, list) else [value]
+            lines = ",\n ".join(json.dumps(item, ensure_ascii=False) for item in items)
+            return f"[\n {lines}]" if isinstance(value, list) else lines
 
-    def _rollout(self, rollout: Failure, sent: dict[str, Any]) -> dict[str, Any]:
-        """The first transcript fills in `sent`. A later one repeats only what differs from it."""
-        seed, shown = rollout.seed, dict[str, Any]()
-        shown |= {"seed": seed.id, "scenario": _within(seed.text, TEXT_CHARS)}
-        if seed.metadata and self._workspace.contract.audit.kind != "inspect":
-            details = json.dumps(seed.metadata, ensure_ascii=False)
-            short = len(details) <= TEXT_CHARS
-            shown["details"] = seed.metadata if short else _within(details, TEXT_CHARS)
-        shown |= {"scores": rollout.scores, "reasons": rollout.note}
-        for key, value in self._logged(rollout).items():
-            if key in ("expected", "transcript") or sent.setdefault(key, value) != value:
-                shown[key] = value
-        return shown
+        masked = self._workspace.masker.data(told).items()
+        pairs = (f'"{key}": {value_of(value)}' for key, value in masked if value not in ([], {}))
+        return "{\n" + ",\n".join(pairs) + "\n}"
 
-    def _known_setting(self) -> dict[str, Any]:
-        """Of the audits that write no logs."""
-        audit = self._workspace.contract.audit
-        if isinstance(audit, OracleAudit):
-            tools = audit.shared_tools(self._workspace.root).items()
-            parts = {"description", "parameters"}
-            own = {name: tool.model_dump(mode="json", include=parts) for name, tool in tools}
-            return {"system_after_the_policy": audit.system, "tools_before_the_policy": own}
-        if isinstance(audit, DatasetAudit):
-            how = (
-                "The prompt's sections are filled with the case, and sent as the user's message."
-                if audit.holds_input
-                else "The prompt's sections are the system message, and the scenario follows."
-            )
-            keys = {"scorer", "pattern", "rubric"}
-            scoring = audit.model_dump(include=keys, exclude_none=True)
-            return {"how": f"{how} <demo> sections go before it, as chat turns.", **scoring}
-        return {}
+    def _failures_and_successes(self, brief: Brief) -> tuple[list[Failure], list[Failure]]:
+        failures, successes = list(brief.failures or brief.worst), list(brief.successes)
+        # On a scale where nothing is perfect, the better half stands for what went well.
+        if not successes and len({str(each.scores) for each in failures}) > 2:
+            cut = max(len(failures) // 2, min(2 * FEWEST_FAILURES, len(failures) - 1))
+            return failures[:cut], failures[cut:][-2 * SUCCESSES_SHOWN :]
+        return failures, successes
 
-    def _logged(self, rollout: Failure) -> dict[str, Any]:
-        """The target's last request and its reply. Logs are not in git, and may be gone."""
-        if not rollout.log:
-            return {}
-        from inspect_ai.log import read_eval_log
+    def _failure_groups(
+        self,
+        failures: list[Failure],
+        failing: list[Failure],
+        brief: Brief,
+        found: Diagnosis,
+        cases: Cases,
+        room: int,
+    ) -> list[dict[str, Any]]:
+        """`failures` are those that the search thinks can be mended, and `failing` are all."""
+        labels = set(map(self._label, failures))
+        failures = failures + [each for each in failing if self._label(each) not in labels | {""}]
+        fresh = sorted(self._least_shown(failures), key=lambda each: each.seed.id in found.suspects)
+        groups = grouped_by_likeness(fresh, self._label)
+        chosen, needed = self._chosen(groups, brief)
+        each_case = max(room // max(needed, FEWEST_FAILURES), SHORTEST_CASE)
+        shown = _fitting((cases.shown(each, each_case) for each in chosen), room, needed)
+        by_id = {
+            each["seed"]: each | ({"suspect": True} if each["seed"] in found.suspects else {})
+            for each in shown
+        }
+        return [
+            {**self._what_is_shared(group[0]), "count": len(group), "cases": own}
+            for group in groups
+            if (own := [by_id[each.seed.id] for each in group if each.seed.id in by_id])
+        ]
 
-        with suppress(Exception):
-            log = read_eval_log(self._workspace.root / rollout.log, resolve_attachments=True)
-            events = (sample := (log.samples or [])[0]).events
-            last = [e for e in events if e.event == "model" and e.role in (None, "target")][-1]
-            turns = [*last.input, *(choice.message for choice in last.output.choices[:1])]
-            system = "\n\n".join(turn.text for turn in turns if turn.role == "system")
-            said = "\n".join(_said(turn) for turn in turns if turn.role != "system")
-            parts = {"name", "description", "parameters"}
-            return {
-                "system": _within(system, TRANSCRIPT_CHARS),
-                "tools": [t.model_dump(include=parts, exclude_none=True) for t in last.tools],
-                "expected": sample.target,
-                "transcript": _within(said, TRANSCRIPT_CHARS),
-            }
-        return {}
+    def _chosen(self, groups: list[Group], brief: Brief) -> tuple[list[Failure], int]:
+        """In the order of their claims, and how many must be shown: one of each failing label."""
+        first_halves = in_turn([group[: math.ceil(len(group) / 2)] for group in groups])
+        every = in_turn(groups)
+        a_label = {label: each for each in reversed(every) if (label := self._label(each))}
+        added = [each for each in every if each.seed.id in brief.added][:ADDED_SHOWN]
+        half = min(max(math.ceil(len(every) / 2), FEWEST_FAILURES), MOST_FAILURES)
+        most = max(len(a_label) + len(added), half)
+        ranked = [*a_label.values(), *added, *first_halves, *every[:FEWEST_FAILURES]]
+        return list({each.seed.id: each for each in ranked}.values())[:most], len(a_label)
+
+    def _least_shown(self, rollouts: Sequence[Failure]) -> list[Failure]:
+        shuffled = self._rng.sample(rollouts, len(rollouts))
+        return sorted(shuffled, key=lambda each: self._shown[each.seed.id])
+
+    def _what_is_shared(self, failure: Failure) -> dict[str, str]:
+        shared = {"expected": self._label(failure), "answered": failure.answer or ""}
+        return {key: value for key, value in shared.items() if value and shared["expected"]}
+
+    def _score(self, rollouts: Sequence[Failure]) -> dict[str, float]:
+        objective = self._workspace.objective
+        values = [objective.sign * (objective.value(each.scores) or 0.0) for each in rollouts]
+        return {"mean": round(fmean(values), 2), "cases": len(values)} if values else {}
+
+    def _by_label(self, found: Diagnosis, room: int) -> list[dict[str, Any]]:
+        """Every label, even one that no rollout has met, with cases that show what it means."""
+        passing = [each.seed for each in self._least_shown(found.latest) if self._passed(each)]
+        examples = self._workspace.examples
+        known = [*self._rng.sample(examples, len(examples)), *passing, *found.unrun]
+        rows = []
+        for label, spelled in self._labels.items():
+            own = [each for each in found.latest if label_of(each.seed) == label]
+            texts = (self._start_of(seed) for seed in known if label_of(seed) == label)
+            typical = _fitting(texts, room // len(self._labels))[:TYPICAL_A_LABEL]
+            rows.append({"label": spelled, **self._score(own), "typical": typical})
+        return rows
+
+    def _confusions(self, failing: Sequence[Failure]) -> list[dict[str, Any]]:
+        shared = (tuple(self._what_is_shared(each).items()) for each in failing)
+        counts = Counter(pair for pair in shared if len(pair) == 2)
+        return [dict(pair) | {"count": n} for pair, n in counts.most_common(CONFUSIONS_SHOWN)]
+
+    def _past(self, history: Sequence[Attempt], found: Diagnosis) -> Iterator[dict[str, Any]]:
+        """The latest first, and without demos, which would crowd out the model's own ideas."""
+        for attempt in reversed(history):
+            mutation, status = attempt.mutation, "in the champion" * attempt.taken or attempt.status
+            shown: dict[str, Any] = {"status": status, "reason": attempt.reason}
+            if mutation and str(mutation.value).startswith("<demo>"):
+                continue
+            if mutation:
+                value = mutation.value
+                text = "\n\n".join(value.values()) if isinstance(value, dict) else str(value)
+                shown["section"] = mutation.label
+                shown["value"] = "" if attempt.taken else within(text, PAST_VALUE_CHARS)
+                shown["mended"] = self._flipped(found.mended.get(mutation.id, ()))
+                shown["broke"] = self._flipped(found.broken.get(mutation.id, ()))
+            if attempt.gain is not None:
+                shown["estimated_gain"] = float(f"{attempt.gain:.2g}")
+            yield {key: value for key, value in shown.items() if value not in ("", [], {})}
+
+    def _flipped(self, seeds: Sequence[Seed]) -> object:
+        """Counts by label, or else the start of a few cases."""
+        if self._labels:
+            return dict(Counter(self._labels.get(label_of(seed), "") for seed in seeds))
+        more = [f"and {len(seeds) - FLIPS_SHOWN} more"] * (len(seeds) > FLIPS_SHOWN)
+        return [*map(self._start_of, seeds[:FLIPS_SHOWN]), *more]
+
+    def _start_of(self, seed: Seed) -> str:
+        return words.one_line(self._workspace.masker.text(seed.text), TYPICAL_CHARS)
+
+    def _label(self, rollout: Failure) -> str:
+        return self._labels.get(label_of(rollout.seed), "")
+
+    def _passed(self, rollout: Failure) -> bool:
+        objective = self._workspace.objective
+        return objective.value(rollout.scores) == objective.best
 
 
-def _said(turn: Any) -> str:
-    calls = getattr(turn, "tool_calls", None) or ()
-    error = getattr(turn, "error", None)
-    lines = [f"{turn.role}: {f'error: {error.message}' if error else turn.text}"]
-    lines += (f"called {c.function}({json.dumps(c.arguments, ensure_ascii=False)})" for c in calls)
-    return "\n".join(lines)
-
-
-def _within(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most // 2]}\n[...]\n{text[-most // 2 :]}"
+def _fitting[T](items: Iterable[T], room: int, fewest: int = 1) -> list[T]:
+    """The first of them that fit in so many characters, but no fewer than `fewest`."""
+    taken: list[T] = []
+    for item in items:
+        room -= len(json.dumps(item, ensure_ascii=False))
+        if room < 0 and len(taken) >= max(fewest, 1):
+            break
+        taken.append(item)
+    return taken
 
 
 def _sections(surface: Surface) -> object:
     if surface == "prompt":
-        return {"<any name>": "a part of the system prompt"}
+        return {"<any name>": "a part of the system prompt", "*": "the whole prompt"}
     fields = (FLAT | NESTED)[surface].model_fields
     prefix = "<name>." if surface in NESTED else ""
     kinds = {"user_invocable": "true or false"} | dict.fromkeys(
         ("hints", "tools", "allowed_tools", "forbidden_tools", "priority_order"), "list of texts"
     )
     return {prefix + name: kinds.get(name, "text") for name in fields}
-
-
-def _telling(history: Sequence[Attempt]) -> list[Attempt]:
-    """The latest attempts without demos, which would crowd out the model's own ideas."""
-    own = [a for a in history if not (a.mutation and str(a.mutation.value).startswith("<demo>"))]
-    return own[-PAST_PROPOSALS_SHOWN:]
-
-
-def _past(attempt: Attempt) -> dict[str, object]:
-    shown: dict[str, object] = {"status": attempt.status, "reason": attempt.reason}
-    if mutation := attempt.mutation:
-        shown |= {
-            "section": mutation.label,
-            "value": _within(str(mutation.value), PAST_VALUE_CHARS),
-        }
-    if attempt.gain is not None:
-        shown |= {"estimated_gain": float(f"{attempt.gain:.2g}"), "rollouts": attempt.rollouts}
-    return shown

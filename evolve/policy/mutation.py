@@ -3,13 +3,22 @@
 from functools import cached_property
 from typing import Any, Self
 
-from pydantic import ValidationError, field_validator, model_validator
+from pydantic import ValidationError, ValidationInfo, field_validator, model_validator
 
 from evolve.common.files import digest
 from evolve.common.schema import Strict, invalid, suggest
-from evolve.policy.surfaces import FLAT, NESTED, SURFACES, Policy, Surface, check_name, section_path
+from evolve.policy.surfaces import (
+    FLAT,
+    NESTED,
+    SURFACES,
+    WHOLE,
+    Policy,
+    Surface,
+    check_name,
+    section_path,
+)
 
-Value = str | bool | list[str] | None
+Value = str | bool | list[str] | dict[str, str] | None
 
 _MEASUREMENT_NAMES = {
     "alpha",
@@ -34,7 +43,10 @@ _FIXED = "Models, hyperparameters, budgets, seeds and the rubric are fixed by th
 
 
 class Mutation(Strict):
-    """Sets `section` of `surface` to `value`. A value of None deletes the section."""
+    """Sets `section` of `surface` to `value`. A value of None deletes the section.
+
+    The prompt's section `*` is the whole prompt, as a text or as texts by name.
+    """
 
     surface: Surface
     section: str
@@ -52,15 +64,19 @@ class Mutation(Strict):
 
     @field_validator("value", mode="before")
     @classmethod
-    def _plain_value(cls, value: Any) -> Any:
-        if not isinstance(value, str | bool | list | tuple | None):
+    def _plain_value(cls, value: Any, known: ValidationInfo) -> Any:
+        whole = isinstance(value, dict) and known.data.get("section") == WHOLE
+        if not (whole or isinstance(value, str | bool | list | tuple | None)):
             remedy = "Give text in quotes, a list of texts, true or false, or null to delete."
             raise invalid(f"{value!r:.60} cannot be a section's value", remedy)
         return value
 
     @model_validator(mode="after")
     def _fits_its_surface(self) -> Self:
-        *names, field = section_path(self.surface, check_name(self.section))
+        if self.is_whole and not self.value:
+            raise invalid("the new prompt is empty", "Give its whole text.", "value")
+        section = self.section if self.is_whole else check_name(self.section)
+        *names, field = section_path(self.surface, section)
         if field.lower() in _MEASUREMENT_NAMES:
             raise invalid(f"`{field}` is a measurement setting, not policy", _FIXED, "section")
         if shape := (FLAT | NESTED).get(self.surface):
@@ -86,6 +102,11 @@ class Mutation(Strict):
     @property
     def change(self) -> tuple[Surface, str, Value]:
         return self.surface, self.section, self.value
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it rewrites the whole prompt."""
+        return (self.surface, self.section) == ("prompt", WHOLE)
 
     @property
     def label(self) -> str:

@@ -11,7 +11,7 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarStri
 from evolve.common.errors import EvolveError, InputError
 from evolve.common.files import parse_yaml, read_text, visible_files, write_atomically
 from evolve.common.schema import parse, suggest
-from evolve.policy.surfaces import SURFACES, Policy, Surface, section_path
+from evolve.policy.surfaces import SURFACES, WHOLE, Policy, Surface, section_path
 
 
 def surface_file(folder: Path, surface: Surface) -> Path:
@@ -47,8 +47,12 @@ def write_section(folder: Path, target: Policy, surface: Surface, *sections: str
     path = surface_file(folder, surface)
     text = read_text(path) if path.exists() else ""
     order = list(target.prompt) if surface == "prompt" else []
+    present = _parse(surface, text, path)
+    if WHOLE in sections:
+        old, new = present.prompt, target.prompt
+        sections = tuple(name for name in old | new if old.get(name) != new.get(name))
     values = {name: target.get(surface, name) for name in sections}
-    expected = _parse(surface, text, path).with_sections(*((surface, *v) for v in values.items()))
+    expected = present.with_sections(*((surface, *v) for v in values.items()))
     # Block style reads best but cannot hold every text, so the result is read back first.
     for style in (_readable, _quoted):
         edited = _edit(text, surface, {name: style(v) for name, v in values.items()}, order)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from copy import copy
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -20,6 +21,8 @@ Surface = Literal[
     "tool_descriptions",
 ]
 SURFACES: tuple[Surface, ...] = get_args(Surface)
+# In place of a section's name, this stands for all sections of the prompt.
+WHOLE = "*"
 
 
 @lru_cache(maxsize=4096)
@@ -127,12 +130,17 @@ class Policy(Strict):
         return found
 
     def get(self, surface: Surface, section: str) -> Any:
+        if (surface, section) == ("prompt", WHOLE):
+            return dict(self.prompt)
         return self.sections().get((surface, section))
 
     def with_sections(self, *changes: tuple[Surface, str, Any]) -> Self:
         """A validated copy with each (surface, section, value) set. None deletes the section."""
         data = self.data()
         for surface, section, value in changes:
+            if (surface, section) == ("prompt", WHOLE):
+                data[surface] = {"prompt": value} if isinstance(value, str) else copy(value)
+                continue
             *parents, key = section_path(surface, section)
             holder = data.setdefault(surface, {})
             for parent in parents:

@@ -70,6 +70,8 @@ def yaml_lines(content: object) -> list[str]:
 
 
 def _lines(value: Value) -> list[str]:
+    if isinstance(value, dict):
+        return "\n\n".join(value.values()).splitlines()
     if isinstance(value, list):
         return [line for item in value for line in item.splitlines()] or ["[]"]
     if value is None:

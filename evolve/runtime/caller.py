@@ -85,11 +85,10 @@ class Caller:
     def _check_limits(self, request: Request) -> None:
         if (left := self.seconds_left()) is not None and left <= 0:
             raise self.out_of_time()
-        if (most := self.settings.max_usd) is not None:
-            if self.meter.unpriced:
-                raise Halt(Reason.COST_LIMIT, "`max_usd` is set, but a call's cost is unknown")
-            if self.meter.usd >= most:
-                raise Halt(Reason.COST_LIMIT, f"spent ${self.meter.usd:.4g}; `max_usd` is {most:g}")
+        if self.settings.max_usd and self.meter.unpriced:
+            raise Halt(Reason.COST_LIMIT, "`max_usd` is set, but a call's cost is unknown")
+        if (most := self.settings.max_usd or self.wiring.default_usd) and self.meter.usd >= most:
+            raise Halt(Reason.COST_LIMIT, f"spent ${self.meter.usd:.4g}; `max_usd` is {most:g}")
         room = self.settings.max_context_tokens
         if room is not None and (size := estimated_tokens(request)) > room:
             raise Halt(Reason.CONTEXT_LIMIT, f"about {size} tokens; `max_context_tokens` is {room}")

@@ -60,3 +60,5 @@ class Wiring:
     timeline: Callable[[str, dict[str, Any]], None] | None = None
     checkpoint: Callable[[list[ChatMessage], Result | None], None] | None = None
     """Called after every round, and with the result at the end."""
+    default_usd: float | None = None
+    """Where the settings have no `max_usd`, a cap on the calls whose cost is known."""

@@ -19,19 +19,21 @@ class Appraisal:
     `taken` are the edits to add to the parent, found greedily. `rivals` is edit by edit. `gains` is
     what each edit adds to the other taken ones, so two that mend the same seeds are not both paid
     for it. `doubt` is what knowing an edit's rates exactly would be worth: the expected value of
-    perfect information. `new_gain` and `new_doubt` are those of one more proposal.
+    perfect information. `new_gain` and `new_doubt` are those of one more proposal. Each edit must
+    pay the price of its length, which is below 0 for one that shortens the policy.
     """
 
-    def __init__(self, flips: Flips, rivals: Flags, barred: Flags) -> None:
+    def __init__(self, flips: Flips, rivals: Flags, barred: Flags, prices: Floats) -> None:
         self._flips, self._rivals, self.chances = flips, rivals, flips.flip_chances()
+        self._prices = prices
         self._sides = flips.steady.sum(1) + 1e-12
         self.taken: list[int] = []
         self._weigh()
         while more := self._worth_taking(barred):
             self.taken += more
             self._weigh()
-        while self.taken and self.gains[self.taken].min() < TUNING.price_of_a_change:
-            del self.taken[int(self.gains[self.taken].argmin())]
+        while self.taken and self._surplus[self.taken].min() < 0:
+            del self.taken[int(self._surplus[self.taken].argmin())]
             self._weigh()
         self._weigh_the_doubt(barred)
 
@@ -70,10 +72,10 @@ class Appraisal:
 
     def _worth_taking(self, barred: Flags) -> list[int]:
         """The best that is left, or a few of them where many are being taken."""
-        free = ~barred & ~self._rivals[self.taken].any(0) & (self.gains > TUNING.price_of_a_change)
+        free = ~barred & ~self._rivals[self.taken].any(0) & (self._surplus > 0)
         free[self.taken] = False
         more: list[int] = []
-        for at in np.argsort(-self.gains).tolist():
+        for at in np.argsort(self._prices - self.gains).tolist():
             if free[at] and len(more) <= len(self.taken) // 3:
                 more.append(at)
                 free &= ~self._rivals[at]
@@ -95,6 +97,8 @@ class Appraisal:
         self._moved = np.array([failing, passing]) @ FLIP * (1 - 2 * flips.noise)
         self.mends, self.breaks = (self._beliefs * self._moved).sum(2)
         self.gains: Floats = self.mends - self.breaks
+        # Saving length ranks an edit above its rivals, but is no reason to take it.
+        self._surplus = self.gains - TUNING.price_of_a_change - self._prices.clip(min=0)
 
     def _weigh_the_doubt(self, barred: Flags) -> None:
         flips, price = self._flips, TUNING.price_of_a_change

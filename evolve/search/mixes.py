@@ -76,7 +76,7 @@ class Mixes:
         if self._ground.urgent and urgent.any():
             share = min(URGENT_SHARE, URGENT_SHARE_A_SEED * urgent.sum())
             chances = (1 - share) * chances + share * urgent / urgent.sum()
-        sums = chances.cumsum()
+        sums = (chances * self._table.scorable + 1e-12).cumsum()
         seed = int(sums.searchsorted(sums[-1] * self._rng.random()))
         return Probe(mix, self._table.seeds[seed]) if self._table.claim(mix, seed) else None
 

@@ -37,11 +37,10 @@ class Opening(Screen):
         )
 
     def review(self, outlook: SearchBudget, asking: bool, idle: bool) -> Iterator[Screened | Moved]:
-        """Choose the screen: rounds if most edits were written from failures, else pooled."""
+        """Choose the screen: rounds if edits are written from failures, else pooled."""
         if asking or (self._surveying(outlook) and not idle) or not self.edits:
             return
-        aimed = sum(edit.from_failures for edit in self.edits.values())
-        screen = "rounds" if aimed >= TUNING.from_failures * len(self.edits) else "pooled"
+        screen = "rounds" if any(edit.from_failures for edit in self.edits.values()) else "pooled"
         yield Moved.model_validate({"parent": self.ground.parent, "screen": screen})
 
     def best(self, pairs: int, without: Collection[str] = ()) -> Candidate:

@@ -32,6 +32,8 @@ RECALL_LEAD = 0.1
 SETTLED = 0.9
 # The chance of helping with which an edit that was not taken stays undecided.
 WORTH_ANOTHER_RUN = 0.2
+# A gain, as a share of the range, is about so many times as large in log-odds.
+LIFT_OF_A_SHARE = 5.0
 
 
 class Pooled(Screen):
@@ -163,8 +165,9 @@ class Pooled(Screen):
         usable = self.table.reached.difference(without)
         names = [name for name in (*self.ground.alive, *self.ground.set_aside) if name in usable]
         beliefs = self._beliefs(names)
-        helpful = beliefs.mean > 0
-        best_first = [at for at in np.argsort(-beliefs.mean).tolist() if helpful[at]]
+        prices = np.array([self.edits.price(name) for name in names]) * LIFT_OF_A_SHARE
+        helpful = beliefs.mean > prices.clip(min=0)
+        best_first = [at for at in np.argsort(prices - beliefs.mean).tolist() if helpful[at]]
 
         def choice(price: float, risk: float) -> Candidate:
             safe = sets.within_risk(best_first, beliefs, risk)

@@ -33,7 +33,7 @@ class Race:
 
     @property
     def can_survey(self) -> bool:
-        return bool((np.isnan(self._round.anchors) & ~self._surveyed).any())
+        return bool((np.isnan(self._round.anchors) & ~self._surveyed & self._table.scorable).any())
 
     def survey(self) -> Probe | None:
         """The parent alone, on the seed where it is least known what the parent does."""
@@ -70,6 +70,7 @@ class Race:
         # Suspects go in small mixes, which tells the culprit from the rest.
         worth *= np.exp(mixes @ np.log(1.001 - self._ground.harm.risk(now.names)))[:, None]
         worth[:, list(self._under_way)] *= UNDER_WAY
+        worth *= self._table.scorable
         self._first_worth = self._first_worth or float(worth.max())
         probes = list[Probe]()
         while len(probes) < size and worth.max() > TUNING.nothing_to_learn * self._first_worth:

@@ -41,6 +41,7 @@ class Round:
         self.began, self.fresh = len(table), 0
         self._rows, self._on = list[int](), list[list[int]]()
         self._rivals = np.zeros((0, 0), dtype=bool)
+        self._prices: list[float] = []
         self.flip_size = 0.0
 
     @property
@@ -53,9 +54,15 @@ class Round:
         tries, passes = np.bincount(self._seeds), np.bincount(self._seeds, self._passed)
         return float(((passes > 0) & (passes < tries)).sum() / ((tries > 0).sum() + 2))
 
+    @property
+    def failures(self) -> float:
+        """The expected number of seeds that have been run, and that the parent fails."""
+        return float(self.flips.steady[FAILS].sum(0)[~np.isnan(self.anchors)].sum())
+
     def add(self, name: str) -> None:
         edits = self._edits
         self.flips.add(name, np.array([s in edits[name].written_from for s in self._table.seeds]))
+        self._prices.append(edits.price(name, self.parent))
         self._rivals = np.pad(self._rivals, (0, 1))
         self._rivals[-1] = self._rivals[:, -1] = [edits.are_rivals(name, n) for n in self.names]
         self.fresh += 1
@@ -98,7 +105,7 @@ class Round:
 
     def appraise(self, barred: Collection[str]) -> Appraisal:
         flags = np.array([name in barred for name in self.names], dtype=bool)
-        return Appraisal(self.flips, self._rivals, flags)
+        return Appraisal(self.flips, self._rivals, flags, np.array(self._prices))
 
     def memory_for(self, parent: Mix, dropped: Iterable[Step]) -> tuple[Memory, Floats]:
         """What the next round starts from, and its anchors."""

@@ -42,7 +42,7 @@ class Rounds(Screen):
         self._steps: dict[str, Step] = {}
         self._dropped: list[Step] = []
         self._left_with: dict[str, Member] = {}
-        self._rows_read = self._between_fits = 0
+        self._rows_read, self._between_fits = 0, TUNING.rollouts_between_fits
         # The first round's proposals are in already.
         self._asks, self._proposed_before = False, 0
         # Before it asks, it may run the parent on failures that only an earlier one was seen on.
@@ -67,12 +67,19 @@ class Rounds(Screen):
     def probe(self, outlook: SearchBudget) -> Probe | None:
         if self._asks and self._refreshing:
             return self._race.refresh(self._sightings.stale[:FAILURES_TO_SHOW])
-        if self._asks or (not self._queue and self._short_of_failures(outlook)):
+        if self._asks:
             return self._race.survey()
-        if not self._queue:
+        short = not self._queue and self._short_of_failures(outlook)
+        # Edits that seem to mend every failure must still be told apart, while the round lasts.
+        in_time = len(self.table) - self._round.began < self._plan(outlook)[1] if short else True
+        if not self._queue and (
+            not short or (in_time and self._round.failures >= FAILURES_TO_SHOW)
+        ):
             self._learn()
             self._queue += self._race.batch(self._appraisal, self._between_fits)
-        return self._queue.popleft() if self._queue else None
+        if self._queue:
+            return self._queue.popleft()
+        return self._race.survey() if short else None
 
     def review(self, outlook: SearchBudget, asking: bool, idle: bool) -> Iterator[Screened | Moved]:
         if asking:
@@ -118,8 +125,8 @@ class Rounds(Screen):
                 mended = found.chances[FAILS][:, at] * last.flips.steady[FAILS].sum(0)
                 mended *= not self.edits.rewrites(name, last.parent)
                 self._steps[name] = Step(found.mends[at], found.breaks[at], found.helps[at], mended)
-        built_on = {self.edits[name].section for name in parent if self.edits[name].sets}
-        gone = [n for n in last.parent if n not in parent and self.edits[n].section not in built_on]
+        covered = {step for name in parent for step in self._built_on(name)}
+        gone = [name for name in last.parent if name not in parent and name not in covered]
         self._dropped = [self._steps.pop(name) for name in gone if name in self._steps]
         super().move(parent)
         self._last, self._round = last, Round(self.table, parent, *self._inheritance(last, parent))
@@ -133,9 +140,7 @@ class Rounds(Screen):
         if not (edits := self._worth_their_length(self._next_parent(without))):
             return Candidate()
         flips, size = self._round.flips, self._round.flip_size or 1.0
-        sections = {self.edits[name].section for name in edits}
-        counted = {*edits, *(name for name in self._steps if self.edits[name].section in sections)}
-        gain = max(sum(self.estimate(name).gain or 0.0 for name in counted) / size, 0)
+        gain = max(sum(map(self.worth, edits)) / size, 0)
         gain *= TUNING.holds_up if self._racing else TUNING.understated
         differing = 1.2 * gain + 2 * flips.noise + float(flips.erratic.mean()) / 2
         return Candidate(edits, gain * size, math.sqrt(min(differing, 1)) * size)
@@ -153,6 +158,9 @@ class Rounds(Screen):
             id=name, rollouts=rollouts, gain=float(f"{gain * size:.4g}"), chance=round(chance, 3)
         )
 
+    def worth(self, name: str) -> float:
+        return sum(self.estimate(each).gain or 0.0 for each in (name, *self._built_on(name)))
+
     def shown(self) -> list[Rollout]:
         """Of the failures, not those that are erratic, or that edit after edit has left alone."""
         failures = self._sightings.fresh
@@ -162,7 +170,19 @@ class Rounds(Screen):
 
     def undecided(self, name: str) -> bool:
         found, names = self._appraisal, self._round.names
-        return name not in names or bool(found.doubt[names.index(name)] > found.new_doubt)
+        untried = name not in names or not self.table.rollouts[name]
+        return untried or bool(found.doubt[names.index(name)] > found.new_doubt)
+
+    def _built_on(self, name: str) -> list[str]:
+        """The steps whose text it has taken the place of."""
+        edit = self.edits[name]
+        return [
+            n
+            for n in self._steps
+            if n != name
+            and edit.covers(self.edits[n].section)
+            and (not edit.parts or self.edits[n].number < edit.number)
+        ]
 
     def _learn(self, force: bool = False) -> None:
         """Take in new edits and rollouts, and fit the round again if there are any."""
@@ -240,7 +260,7 @@ class Rounds(Screen):
 
     def _worth_their_length(self, edits: Mix) -> Mix:
         """Less the weakest, as far as they add up to a negligible share of the gain."""
-        gains = {name: max(self.estimate(name).gain or 0.0, 0.0) for name in edits}
+        gains = {name: max(self.worth(name), 0.0) for name in edits}
         ranked = sorted(edits, key=gains.__getitem__)
         spare = TUNING.negligible_share * sum(gains.values())
         weakest = zip(ranked, accumulate(map(gains.__getitem__, ranked)), strict=True)

@@ -16,7 +16,8 @@ from evolve.search.table import RolloutTable
 class SearchBudget(NamedTuple):
     """What is left for the search: `spare` rollouts after `used`, and the number of `proposals`.
 
-    Its test will have `test_pairs`. The mutator `adapts` unless it reads a list.
+    Its test will have `test_pairs`, of the `whole` budget. The mutator `adapts` unless it reads a
+    list, and `has_model` if one can be asked for a tidy version.
     """
 
     spare: int
@@ -24,6 +25,8 @@ class SearchBudget(NamedTuple):
     proposals: float
     test_pairs: int
     adapts: bool = True
+    has_model: bool = False
+    whole: int = 0
 
     @property
     def share_left(self) -> float:
@@ -65,6 +68,11 @@ class Screen(ABC):
         self.ground, self.table, self.harm = ground, ground.table, ground.harm
         self.edits: Edits = ground.table.edits
 
+    @classmethod
+    def after(cls, before: "Screen") -> "Screen":
+        """One that takes over from another."""
+        return cls(before.ground)
+
     @abstractmethod
     def wanted(self, outlook: SearchBudget) -> int:
         """The proposals to ask for before it goes on."""
@@ -84,6 +92,10 @@ class Screen(ABC):
     @abstractmethod
     def estimate(self, name: str) -> Member: ...
 
+    def worth(self, name: str) -> float:
+        """The gain that would be lost without it, which counts the edits that it was built on."""
+        return self.estimate(name).gain or 0.0
+
     def catch_up(self) -> None:
         """Learn from every rollout, however few are new. A resumed run has only replayed them."""
         self.harm.fit(last=True)
@@ -91,10 +103,14 @@ class Screen(ABC):
     def move(self, parent: Mix) -> None:
         self.ground.parent = parent
 
-    def shown(self) -> list[Rollout]:
-        """For the mutator: on each seed, the rollout that is most like one of the parent."""
+    def nearest(self) -> list[Rollout]:
+        """On each seed, the rollout that is most like one of the parent."""
         table, parent = self.table, self.ground.parent
-        nearest = [rollout for seed in table.seeds if (rollout := table.nearest(seed, parent))]
+        return [rollout for seed in table.seeds if (rollout := table.nearest(seed, parent))]
+
+    def shown(self) -> list[Rollout]:
+        """For the mutator. If the parent seems to pass every seed, any failures that are known."""
+        table, parent, nearest = self.table, self.ground.parent, self.nearest()
         if all(map(table.passed, nearest)):
             return [table.nearest(each.seed, parent, failed=True) or each for each in nearest]
         return nearest
@@ -102,6 +118,10 @@ class Screen(ABC):
     def undecided(self, name: str) -> bool:
         """Whether an edit that is still on trial at the end deserves another run."""
         return True
+
+    def why_left_out(self, name: str) -> str:
+        """Of an edit that is neither in the candidate nor undecided."""
+        return "It did not seem to help enough."
 
     def moved(self, name: str, status: Move, reason: str) -> Screened:
         found = self.estimate(name)

@@ -23,6 +23,8 @@ BLAMELESS = (Gap.CREDENTIALS, Gap.RATE_LIMIT, Gap.QUOTA, Gap.CACHED)
 GOAL = ""
 # Of each seed, so many rollouts are kept whole, for the mutator to be shown one.
 LATEST_KEPT = 16
+# A seed that has given no score in so many tries, and never any, gets no more.
+MOST_TRIES = 4
 
 
 class RolloutTable:
@@ -39,6 +41,8 @@ class RolloutTable:
         self.rollouts: Counter[str] = Counter()
         self.reached: set[str] = set()
         self.unmixed = 0
+        self.scorable = np.ones(len(seeds), dtype=bool)
+        self._gaps = Counter[int]()
         self._columns: dict[str, int] = {}
         self._on, self._starts, self._seed_of = array("q"), array("q", [0]), array("q")
         self._values = {n: array("d") for n in (GOAL, *objective.critical, *objective.auxiliary)}
@@ -59,6 +63,8 @@ class RolloutTable:
             self.reached.update([n for n in new if self.edits[n].section not in rollout.unreached])
             latest = self._latest.setdefault(rollout.seed, deque(maxlen=LATEST_KEPT))
             latest.append((rollout, value))
+        self._gaps[seed] += value is None
+        self.scorable[seed] = rollout.seed in self._latest or self._gaps[seed] < MOST_TRIES
         self.mixes.append(on)
         self._on.extend(self._columns.setdefault(name, len(self._columns)) for name in on)
         self._starts.append(len(self._on))
@@ -78,8 +84,8 @@ class RolloutTable:
 
     def claim(self, mix: Mix, seed: int) -> bool:
         """Whether this rollout could tell anything new. If scores repeat, it can do so once."""
-        if not self.repeats:
-            return True
+        if not (self.repeats and self.scorable[seed]):
+            return bool(self.scorable[seed])
         new = (mix, seed) not in self._tried and (mix, seed) not in self._claimed
         self._claimed.add((mix, seed))
         return new
@@ -97,6 +103,10 @@ class RolloutTable:
 
         known = [each for each in self._latest.get(seed, ()) if not failed or each[1] < best]
         return min(reversed(known), key=distance)[0] if known else None
+
+    def scored(self) -> list[Rollout]:
+        """The latest on each seed."""
+        return [rollout for latest in self._latest.values() for rollout, _ in latest]
 
     def columns(self, names: Iterable[str]) -> Ints:
         columns = self._columns

@@ -20,8 +20,10 @@ class Tuning:
     rollouts_a_proposal: int = 7
     # Once the mutator has no more, the search ends at so many rollouts for each proposal.
     most_rollouts_an_edit: int = 80
-    # The search goes in rounds if this share of the first proposals was written from failures.
-    from_failures: float = 0.75
+    # A change that doubles the length of a call must gain this share of a seed's range. A call is
+    # taken to have so many characters beside the policy's.
+    price_of_doubling: float = 0.01
+    chars_of_a_call: int = 2_000
 
     # Rounds. A search of `usual_search` rollouts has `rounds`, and both grow as its square root.
     rounds: int = 4
@@ -34,7 +36,7 @@ class Tuning:
     rollouts_between_fits: int = 8
     # A round begins with all its additions on together, on so many seeds that the parent passes.
     canaries: int = 12
-    # A change must gain this share of a seed's range, on average, to be worth its length.
+    # A change must gain this share of a seed's range, on average, however short it is.
     price_of_a_change: float = 0.0015
     # Changes that together bring less than this share of the gain are not worth their length.
     negligible_share: float = 0.03
@@ -88,6 +90,17 @@ class Tuning:
     few_useless: float = 0.13
     # Below this forecast z, a set is worth enlarging with members that are less sure.
     weak_z: float = 2.1
+
+    # Tidying. A duel has this share of the budget in pairs. The first is held if edits with
+    # `core_share` of the estimated gain save `worth_a_duel` of the added text, and later ones for
+    # `worth_another` of it.
+    duel_share: float = 0.035
+    core_share: float = 0.8
+    worth_a_duel: float = 0.5
+    worth_another: float = 0.25
+    # The shorter one may lose by so many standard errors, and this share of what was at stake.
+    tidy_errors: float = 1.3
+    tidy_loss: float = 0.12
 
     # Harm. The chances of being a culprit at which a change is dropped, and left out of a parent.
     convicted: float = 0.95

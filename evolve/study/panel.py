@@ -7,9 +7,9 @@ from dataclasses import replace
 from functools import partial
 
 from evolve.common.errors import InputError
-from evolve.common.money import cost_of
 from evolve.common.schema import parse
 from evolve.decide import Decision, Engine, decide
+from evolve.models.prices import cost_of
 from evolve.study.engines import keys_of, model_of, open_engine, outage, outage_note
 from evolve.study.panel_figures import default_baseline
 from evolve.study.panel_file import Item, QuestionSpec, read_panel

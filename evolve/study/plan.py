@@ -10,7 +10,8 @@ from typing import Any
 from evolve.common.errors import InputError
 from evolve.common.files import digest
 from evolve.common.masking import Masker
-from evolve.common.money import is_local
+from evolve.common.money import DEFAULT_USD, Tokens
+from evolve.models.prices import cost_of, is_paid
 from evolve.study.records import FailedAttempt, Registered, Result
 from evolve.study.settings import Limits, StudyLayout, StudySettings
 from evolve.workspace.approval import is_approved
@@ -41,7 +42,7 @@ class Plan:
             return
         kind, where = self.registered.kind, self.layout.program
         for model in self.registered.models.values():
-            if model not in self.settings.prices and not is_local(model):
+            if cost_of(Tokens(model), self.settings.prices) is None:
                 cause = f"`{kind}.budget.usd` is set but `{model}` has no price"
                 remedy = f"Add `{model}: {{input: ..., output: ...}}`, in USD a million tokens."
                 raise InputError(where, cause, remedy, "prices")
@@ -68,7 +69,9 @@ class Plan:
     def budget(self) -> BudgetLimits:
         budget, planned = self.limits.budget, self.registered.planned
         rollouts = budget.rollouts or planned + max(math.ceil(planned * SPARE), LEAST_SPARE)
-        return BudgetLimits(rollouts=rollouts, minutes=budget.minutes, usd=budget.usd)
+        paid = any(is_paid(name, self.settings.prices) for name in self.registered.models.values())
+        usd = budget.usd or (DEFAULT_USD if paid and not self.limits.worst_usd else None)
+        return BudgetLimits(rollouts=rollouts, minutes=budget.minutes, usd=usd)
 
     def described(self) -> dict[str, Any]:
         registered, budget, worst = self.registered, self.budget, self.limits.worst_usd

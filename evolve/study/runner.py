@@ -16,6 +16,7 @@ from evolve.common.version import __version__
 from evolve.engine.budget import Budget
 from evolve.engine.dispatch import Dispatcher, Work
 from evolve.events.records import Launched, Lost
+from evolve.models.servers import require_a_key_each
 from evolve.study import records
 from evolve.study.plan import Plan
 from evolve.study.records import (
@@ -56,6 +57,7 @@ def run_study(
     if not new and (found := find_study(plan)) and found.is_complete:
         return found, None
     require_approval(plan.layout, plan.hash, approval, plan.subject)
+    require_a_key_each(plan.registered.models.values())
     require_credentials(plan.missing_credentials, plan.layout.program)
     with sole_writer(plan.layout), _open_engines(plan) as do_job:
         found = None if new else find_study(plan)

@@ -7,9 +7,10 @@ from pydantic import Field, SerializeAsAny, field_validator, model_validator
 
 from evolve.common.errors import InputError
 from evolve.common.files import read_front_matter
-from evolve.common.money import Price, Tokens, cost_of, is_local
+from evolve.common.money import DEFAULT_USD, Price, Tokens, is_local
 from evolve.common.schema import Strict, invalid, parse, suggest
 from evolve.models.names import SMALL_MODEL
+from evolve.models.prices import cost_of, is_paid
 from evolve.models.servers import NAME_A_MODEL, fault_in_model_name
 from evolve.policy import SURFACES, Surface
 from evolve.policy.runtime_settings import RuntimeSettings
@@ -94,6 +95,7 @@ class BudgetLimits(Strict):
     candidates: int | None = Field(None, ge=1)
     minutes: float | None = Field(None, gt=0)
     usd: float | None = Field(None, gt=0)
+    mutator_tokens: int = Field(200_000, ge=1, description="The most that its model may write.")
 
 
 class Promotion(Strict):
@@ -173,10 +175,10 @@ class Contract(Strict):
         if self.budget.usd is None:
             return self
         for model in self.hosted_models.values():
-            if model not in self.prices:
+            if self.price(Tokens(model)) is None:
                 remedy = f"Add `{model}: {{input: ..., output: ...}}`, in USD a million tokens."
                 raise invalid(f"`budget.usd` is set but `{model}` has no price", remedy, "prices")
-        if self.audit.worst_usd is None and self.audit_may_cost:
+        if self.audit.worst_usd is None and not self.audit.built_in:
             cause = (
                 "`budget.usd` is set, so the cost of each call must be reserved before it starts"
             )
@@ -189,6 +191,15 @@ class Contract(Strict):
 
     def price(self, tokens: Tokens) -> float | None:
         return cost_of(tokens, self.prices)
+
+    @property
+    def limits(self) -> BudgetLimits:
+        """The budget, with a cap on money where a paid model is called and nothing else is one."""
+        models = self.called_models.values()
+        bounded = self.budget.usd or self.audit.worst_usd
+        if bounded or not any(is_paid(model, self.prices) for model in models):
+            return self.budget
+        return self.budget.model_copy(update={"usd": DEFAULT_USD})
 
     @property
     def seeds_per_mix(self) -> int:

@@ -40,6 +40,10 @@ def workspace(root, **contract):
     return make_workspace(root, **defaults | contract)
 
 
+def shown_failures(told):
+    return [case for group in told["failures"] for case in group["cases"]]
+
+
 def test_it_reads_the_evidence_and_its_cost_is_in_the_ledger(tmp_path, server):
     result = evolve.search(workspace(tmp_path), audit=Agent(), approve=True)
     first, second, *_ = (json.loads(request.last) for request in server.requests)
@@ -48,8 +52,8 @@ def test_it_reads_the_evidence_and_its_cost_is_in_the_ledger(tmp_path, server):
         "Make fewer errors.",
         {"role": "You help {user}."},
     )
-    assert "Parcel s" in first["worst_rollouts"][0]["scenario"]
-    assert [past["section"] for past in second["past_proposals"]] == [
+    assert "Parcel s" in shown_failures(first)[0]["scenario"]
+    assert [past["section"] for past in second["past_proposals"] if "section" in past] == [
         "prompt.idle",
         "prompt.good",
         "prompt.bad",
@@ -154,8 +158,8 @@ def test_each_request_has_fresh_failures_some_successes_and_estimates(tmp_path, 
         workspace(tmp_path, search=30, budget={"rollouts": 250}), audit=audit, approve=True
     )
     told = [json.loads(request.last) for request in server.requests]
-    first, second = ({each["seed"] for each in asked["worst_rollouts"]} for asked in told[:2])
-    assert (len(first), first & second) == (8, set())
+    first, second = ({each["seed"] for each in shown_failures(asked)} for asked in told[:2])
+    assert (len(first), first & second) == (13, set())
     assert [each["scores"]["errors"] for each in told[0]["good_rollouts"]] == [0] * 3
     assert any("estimated_gain" in past for past in told[-1]["past_proposals"])
 
@@ -195,7 +199,7 @@ def test_no_figure_of_the_holdout_reaches_a_later_run(tmp_path, server):
     agent = Agent(twist=overfit)
     verdicts = [evolve.search(workspace(tmp_path), audit=agent, approve=True).verdict for _ in "12"]
     assert verdicts[0] == "unchanged"
-    assert "tested, and not kept" in server.requests[-1].last
+    assert any("tested, and not kept" in request.last for request in server.requests)
     assert not any("holdout" in request.last.lower() for request in server.requests)
 
 
@@ -222,7 +226,7 @@ def test_a_slow_mutator_does_not_cut_the_run_short(tmp_path, server, monkeypatch
 
 
 @pytest.mark.slow
-def test_it_sees_the_tasks_own_prompt_tools_and_whole_transcripts(tmp_path, server):
+def test_it_sees_the_tasks_own_prompt_tools_and_both_ends_of_a_transcript(tmp_path, server):
     shutil.copytree(
         Path(__file__).parents[1] / "fixtures/inspect_tasks", tmp_path, dirs_exist_ok=True
     )
@@ -242,5 +246,6 @@ def test_it_sees_the_tasks_own_prompt_tools_and_whole_transcripts(tmp_path, serv
     assert [tool["description"] for tool in told["sent"]["tools"]] == [
         sent.tools["add"]["description"]
     ]
-    assert long in told["worst_rollouts"][0]["transcript"]
-    assert told["worst_rollouts"][0]["expected"].isdigit()
+    failure = shown_failures(told)[0]
+    assert long[:500] in failure["transcript"] and long[-500:] in failure["transcript"]
+    assert failure["expected"].isdigit()

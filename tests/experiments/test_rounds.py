@@ -136,6 +136,20 @@ def test_a_culprit_is_dropped_and_the_gain_beside_it_is_kept(tmp_path, harm):
     assert 1 in mended(result.champion)
 
 
+def test_a_first_round_of_one_change_tries_it(tmp_path):
+    def propose(brief):
+        return next(offers, None) if brief.failures else None
+
+    offers = iter([idea("good")])
+    make_workspace(tmp_path, search=20, holdout=20, rubric=RIGHT, goal="right")
+    result = evolve.search(
+        tmp_path,
+        audit=lambda policy, seed: {"right": "good" in policy.prompt or seed.id[-1] > "5"},
+        propose=propose,
+    )
+    assert result.verdict == "confirmed"
+
+
 def test_where_every_seed_goes_both_ways_the_pooled_screen_takes_over(tmp_path):
     def audit(policy, seed):
         return {"right": int(rng.random() < 0.4 + 0.4 * ("Mend" in str(policy.prompt)))}, "1"
@@ -144,7 +158,7 @@ def test_where_every_seed_goes_both_ways_the_pooled_screen_takes_over(tmp_path):
     make_workspace(tmp_path, search=20, holdout=20, rubric=RIGHT, goal="right")
     assert evolve.search(tmp_path, audit=audit, propose=mending()).verdict == "confirmed"
     screens = [row["screen"] for row in rows(tmp_path, "results", "moved")]
-    assert list(dict.fromkeys(screens)) == [None, "rounds", "pooled"]
+    assert list(dict.fromkeys(screens))[:3] == [None, "rounds", "pooled"]
 
 
 @pytest.mark.parametrize("calls", [70, 160, 300])

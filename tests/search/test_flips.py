@@ -32,7 +32,8 @@ def fitted(mends, breaks=(), own=(), erratic=(), noise=0.0, run=0, tries=8):
 
 def appraised(flips, rivals=False, barred=()):
     count = len(flips.names)
-    return Appraisal(flips, ~np.eye(count, dtype=bool) & rivals, np.isin(range(count), barred))
+    others = ~np.eye(count, dtype=bool)
+    return Appraisal(flips, others & rivals, np.isin(range(count), barred), np.zeros(count))
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.08])

@@ -16,7 +16,7 @@ from evolve.common.version import __version__
 from evolve.measuring.auditors.base import Auditor, Variant
 from evolve.measuring.auditors.local import open_local_auditor
 from evolve.measuring.auditors.processes import start_watchdog
-from evolve.models.servers import KEY_VARIABLE
+from evolve.models.servers import KEY_VARIABLE, server_of
 from evolve.workspace.credentials import variables_of
 from evolve.workspace.loading import Workspace, load_workspace
 
@@ -48,7 +48,8 @@ def pack(workspace: Workspace) -> PackedWorkspace:
         for path in filter(Path.exists, dict.fromkeys(paths)):
             tar.add(path, path.relative_to(top), recursive=False)
     keys = [name for model in contract.called_models.values() for name in variables_of(model)]
-    keys += [KEY_VARIABLE] * bool(contract.called_models)
+    for server in filter(None, map(server_of, contract.called_models.values())):
+        keys += [server.key_variable, KEY_VARIABLE]
     names = {*contract.credentials, *keys, *(k.replace("_API_KEY", "_BASE_URL") for k in keys)}
     variables = {name: os.environ[name] for name in names & os.environ.keys()}
     root = layout.root.relative_to(top).as_posix()

@@ -25,11 +25,28 @@ def gaps_section(arm: StoredArm, told: Wording) -> Section:
         f"{counts.total():,} of {told.calls(len(rollouts))} gave no score. None counts as a bad "
         "score, but a change that causes more of them is held to account for it."
     )
+    scored = {rollout.seed for rollout in rollouts if not rollout.gap}
+    failed = Counter(each.seed for each in arm.tuning_rollouts if each.seed not in scored)
+    if never := sorted(case for case, tries in failed.items() if tries > 1):
+        about += f" These cases never got one: {words.some(never, 10)}. Fix or remove them."
     blocks: list[Block] = (
         [Text(about), Table(("Why, with the last cause", "Count"), rows, (1,))] if rows else []
     )
     title = f"{told.call.capitalize()}s with no score"
     return Section("gaps", title, blocks, brief=True, quote=True)
+
+
+def spending_section(arm: StoredArm) -> Section:
+    """It is on the first screen where more than one model was called."""
+    spent, rows = arm.spent, list[list[str | Cell]]()
+    for role in spent.usage | spent.usd_by_role:
+        used, usd = spent.usage.get(role), spent.usd_by_role.get(role)
+        counts = [f"{n:,}" for n in (used.calls, used.read, used.output)] if used else [""] * 3
+        cost = words.usd(usd or 0.0) if usd or not spent.unpriced else "unknown"
+        rows.append([Cell(role.partition(":")[0], used.model if used else ""), *counts, cost])
+    head = ("Role", "Calls", "Tokens read", "Tokens written", "Cost")
+    blocks: list[Block] = [Table(head, rows, (1, 2, 3, 4))] if rows else []
+    return Section("spending", "Calls and cost by role", blocks, brief=len(spent.usage) > 1)
 
 
 def settings_section(arm: StoredArm, told: Wording) -> Section:
@@ -75,8 +92,6 @@ def _details(arm: StoredArm, told: Wording) -> Iterator[tuple[str, str]]:
     for role, model in provenance.get("models", {}).items():
         yield f"{role.capitalize()} model", model
     yield "Budget used", usage(arm, told)
-    by_role = arm.spent.usd_by_role.items()
-    yield "Cost by role", ", ".join(f"{role} {words.usd(usd)}" for role, usd in by_role)
     yield "Why it ended", arm.ended.reason if arm.ended and run.is_search else ""
     if delivery.keys() - {"skipped"}:
         yield "Answers", ", ".join(f"{n:,} {how.replace('_', ' ')}" for how, n in delivery.items())

@@ -45,8 +45,29 @@ def _settings(checked: dict[str, Any]) -> Iterator[Row]:
     yield "Goal", checked["goal"]
     yield "Cases", f"{cases['search']:,} for tuning, and {cases['holdout']:,} kept unseen"
     yield "Evaluation", " ".join(checked["command"] or [checked["audit"]])
+    planned = {use["role"] for use in checked["cost"]["roles"]}
     for role, model in checked["models"].items():
-        yield f"{role.capitalize()} model", model
+        if role not in planned:
+            yield f"{role.capitalize()} model", model
+
+
+def use_by_role(roles: Iterable[dict[str, Any]], mutator_tokens: int) -> Iterator[Row]:
+    for use in roles:
+        tokens = float(f"{use['input_tokens'] + use['output_tokens']:.2g}")
+        price = "no known price" if use["usd"] is None else words.usd(use["usd"])
+        text = f"about {words.counted(use['calls'], 'call')}, {tokens:,.0f} tokens, {price}"
+        limit = f"; it may write {mutator_tokens:,} tokens" * (use["role"] == "mutator")
+        yield f"{use['role'].capitalize()} model", f"{use['model']}: {text}{limit}"
+
+
+def cost_in_words(cost: dict[str, Any]) -> str:
+    worst, expected = cost["worst_usd"], cost["expected_usd"]
+    if worst == 0:
+        return "free"
+    limit = "no limit in dollars" if worst is None else f"at most {words.usd(worst)}"
+    limit += f", plus at most {cost['overshoot']}" if cost["overshoot"] else ""
+    basis = "going by past calls" if cost["measured"] else "a rough guess"
+    return f"about {words.usd(expected)} ({basis}); {limit}" if expected else limit
 
 
 def _cost(checked: dict[str, Any]) -> Iterator[Row]:
@@ -56,11 +77,9 @@ def _cost(checked: dict[str, Any]) -> Iterator[Row]:
     limits += [words.usd(budget["usd"])] if budget["usd"] else []
     limits += [words.duration(60 * budget["minutes"])] if budget["minutes"] else []
     yield "Budget", ", ".join(limits) + f", for each of {cost['arms']} arms" * (cost["arms"] > 1)
-    worst, expected, minutes = cost["worst_usd"], cost["expected_usd"], cost["expected_minutes"]
-    text = "no limit" if worst is None else f"at most {words.usd(worst)}" if worst else "free"
-    yield "Cost", text + (f", plus at most {cost['overshoot']}" if cost["overshoot"] else "")
-    if expected:
-        yield "", f"about {words.usd(expected)} for the {call}s, going by past ones"
+    yield from use_by_role(cost["roles"], budget["mutator_tokens"])
+    yield "Cost", cost_in_words(cost)
+    minutes = cost["expected_minutes"]
     unknown = "unknown until `evolve measure` or a run"
     yield "Time", unknown if minutes is None else f"about {words.duration(minutes * 60)}"
 

@@ -89,14 +89,15 @@ def _differences(history: History, run: Run | None) -> dict[str, Any]:
 def _changes_since(history: History, run: Run | None) -> list[Changed]:
     since = run.began if run else ""
     events = (row.event for row in history.change_rows if row.time >= since)
-    return [event for event in events if isinstance(event, Changed)]
+    return [part for each in events if isinstance(each, Changed) for part in changes.parts(each)]
 
 
 def _first_known(history: History, live: Policy) -> Policy:
     """The policy before all that the ledger holds. A `measure` records one too."""
     first = next(iter(history.runs.values()), None)
     later = len(_changes_since(history, first)) if first else 0
-    undone = ((*change.place, change.previous) for change in history.changes[::-1][later:])
+    made = [part for change in history.changes for part in changes.parts(change)]
+    undone = ((*change.place, change.previous) for change in made[::-1][later:])
     return (first.started.policy if first else live).with_sections(*undone)
 
 

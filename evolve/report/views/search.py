@@ -232,6 +232,7 @@ class _Search:
             yield scores.baseline_section(arm.baseline, told)
         yield controls_section(self.run, told)
         yield record.gaps_section(arm, told)
+        yield record.spending_section(arm)
         yield record.settings_section(arm, told)
 
     def data(self) -> dict[str, object]:

@@ -77,6 +77,7 @@ class TwoPolicies:
             ),
             cases.labels_section(self._by_label, self.told, self.place, self.names),
             *self._cases(),
+            record.spending_section(self.arm),
             record.settings_section(self.arm, self.told),
         ]
 

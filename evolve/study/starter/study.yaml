@@ -20,6 +20,6 @@ runs:                    # evolve study runs
   # budget: {usd: 5}
   # worst_usd: 0.20      # the most that one episode may cost
 
-# A budget in dollars needs each model's price, in USD a million tokens.
+# Your own prices, in USD a million tokens, for a model that `genai-prices` does not list.
 # prices:
 #   provider/model: {input: 1.00, output: 4.00}

@@ -1,0 +1,74 @@
+"""What a run is likely to ask of each model, and to cost, before any call has been made."""
+
+import math
+from collections.abc import Iterator
+from statistics import fmean
+from typing import NamedTuple
+
+from evolve.common.money import Tokens
+from evolve.datasets.cases import answers_of
+from evolve.workspace.contract import Contract, Role
+from evolve.workspace.kinds.dataset import DatasetAudit
+from evolve.workspace.seeds import Seeds
+
+CHARS_A_TOKEN = 4
+# A search's candidates are longer than the prompt by about this many characters.
+GROWTH = {"rules": 2_000, "examples": 4_000}
+# A reply has this many tokens beyond its answer, since many models think first.
+THINKING_TOKENS = 150
+JUDGE_INSTRUCTION_TOKENS = 300
+# Of an agent nothing is known, so each of its roles is taken to use this much in a rollout.
+AGENT_USE = Tokens("", input=6_000, output=600, calls=3)
+# One call to the mutator's model, beside the prompt. Their number grows as the root of the budget.
+MUTATOR_USE, MUTATOR_CALLS_IN_1000 = Tokens("", input=7_000, output=5_000), 6
+# The cap that `init` writes is this many times the likely cost, and this many dollars more.
+CAP_FACTOR, CAP_MARGIN = 4, 2
+
+
+class Use(NamedTuple):
+    """One role in a whole run. `usd` is None if its model has no price."""
+
+    role: str
+    tokens: Tokens
+    usd: float | None
+
+
+def likely_use(contract: Contract, seeds: Seeds, policy_chars: int, *, search: bool) -> list[Use]:
+    """A guess from lengths. Only a `search` calls the mutator, and makes the prompt longer."""
+    kinds, rollouts = contract.mutator.kinds * search, contract.budget.rollouts
+    policy_chars += GROWTH["examples" if "demos" in kinds else "rules"] * search
+    prompt = min(policy_chars, contract.caps.policy_chars) // CHARS_A_TOKEN
+    found = {role: times(each, rollouts) for role, each in _of_a_rollout(contract, seeds, prompt)}
+    if "llm" in kinds:
+        call = Tokens(contract.models["mutator"], prompt, calls=0) + MUTATOR_USE
+        found["mutator"] = times(call, math.ceil(MUTATOR_CALLS_IN_1000 * (rollouts / 1000) ** 0.5))
+    return [Use(role, tokens, contract.price(tokens)) for role, tokens in found.items()]
+
+
+def suited_cap(uses: list[Use]) -> int | None:
+    """A cap that an ordinary run stays under. None if it is free, or a price is unknown."""
+    costs = [use.usd for use in uses if use.usd is not None]
+    known = len(costs) == len(uses) and any(costs)
+    return math.ceil(CAP_FACTOR * sum(costs) + CAP_MARGIN) if known else None
+
+
+def times(tokens: Tokens, factor: float) -> Tokens:
+    counts = tokens.input, tokens.output, tokens.cache_read, tokens.cache_write, tokens.calls
+    return Tokens(tokens.model, *(round(count * factor) for count in counts))
+
+
+def _of_a_rollout(contract: Contract, seeds: Seeds, prompt: int) -> Iterator[tuple[Role, Tokens]]:
+    audit, models = contract.audit, contract.called_models
+    if not isinstance(audit, DatasetAudit):
+        for role in (role for role in models if role != "mutator"):
+            own = AGENT_USE.calls * prompt * (role == "target")
+            yield role, Tokens(models[role], own, calls=0) + AGENT_USE
+        return
+    sample = seeds.search[:200]
+    case = round(fmean(len(seed.text) for seed in sample) / CHARS_A_TOKEN)
+    answer = round(fmean(len("".join(answers_of(seed)[:1])) for seed in sample) / CHARS_A_TOKEN)
+    reply = answer + THINKING_TOKENS
+    yield "target", Tokens(contract.models["target"], prompt + case, reply)
+    if "judge" in models and audit.needs_judge(seeds):
+        read = JUDGE_INSTRUCTION_TOKENS + case + answer + reply
+        yield "judge", Tokens(models["judge"], read, THINKING_TOKENS)
