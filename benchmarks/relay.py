@@ -6,9 +6,8 @@ Request N is written to `N.request.txt`, and is answered once `N.reply.txt` exis
 import time
 from pathlib import Path
 
+from evolve.common.money import CHARS_A_TOKEN
 from tests.support.chat_server import ChatRequest, ChatServer, Reply
-
-CHARS_A_TOKEN = 4
 
 
 class Relay(ChatServer):

@@ -101,7 +101,7 @@ def undoing(change: Changed, policy: Policy, reason: str, empty: Value = None) -
     """
     present, restored = policy.get(change.surface, change.section), change.previous
     if isinstance(restored, dict):
-        texts = present | {part.section: part.previous for part in parts(change)}
+        texts = present | {p.section: p.previous for p in parts(change) if stands(p, policy)}
         restored = {name: texts[name] for name in restored | texts if texts.get(name) is not None}
     elif present != change.value and (added := added_items(change.previous, change.value)):
         left = [item for item in present or [] if item not in added]

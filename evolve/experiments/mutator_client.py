@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
+from evolve.common import words
 from evolve.diagnosis.catalogue import Catalogue, catalogue_of
 from evolve.diagnosis.change_effects import change_effects
 from evolve.diagnosis.mistakes import Mistakes
@@ -14,6 +15,7 @@ from evolve.experiments.past import ATTEMPTS_SHOWN
 from evolve.experiments.proposing import ProposingExperiment
 from evolve.mutators.base import Attempt, Brief, Diagnosis, Failure, Mutator, Offer, Unusable
 from evolve.mutators.guards import Guards, proposal
+from evolve.mutators.rewrites import lost_sentence
 from evolve.policy import Mutation
 
 WORST_SHOWN = 8
@@ -200,12 +202,19 @@ class MutatorClient:
             excused = earlier in self._excused
             self._excused.discard(earlier)
             return refusal.model_copy(update={"counted": False}) if excused else refusal
-        if changes.combined([proposed], parent).hash == parent.hash:
+        if (changed := changes.combined([proposed], parent)).hash == parent.hash:
             return self._refused(
                 text, f"{item.label}: the policy says this already.", duplicate=True
             )
         if objection := self._guards.objection(item, parent):
             return self._refused(text, f"{item.label}: {objection}")
+        by_a_model = item.is_whole and self.mutator.max_tokens
+        if by_a_model and (lost := lost_sentence(self._experiment.setup.start, parent, changed)):
+            return self._refused(
+                text,
+                f"{item.label}: it drops the author's {words.one_line(lost, 100)!r}. "
+                "To remove that, change its own section.",
+            )
         self._tried[proposed.key] = proposed.id
         sources = self._sources(item, offer)
         origin = {"from_failures": offer.from_failures or bool(sources), "written_from": sources}

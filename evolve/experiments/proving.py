@@ -11,7 +11,7 @@ import numpy as np
 from evolve.events import changes, records
 from evolve.events.records import Event, Screened, Unproved
 from evolve.experiments.base import PairedExperiment
-from evolve.mutators.guards import oversized
+from evolve.mutators.guards import Guards, oversized
 from evolve.proof import forecast
 from evolve.proof.boundary import NORMAL, Prior
 from evolve.proof.final_test import FINAL
@@ -200,12 +200,18 @@ class FinalTestPlanner:
         return Candidate()
 
     def _effective(self, candidate: Candidate) -> Candidate:
-        """Less any edit that only undid another, or that fitted the caps only beside another."""
+        """Less any edit that only undid another, or that fitted the caps only beside another.
+
+        One that follows a rewrite of the whole prompt may have been vetted against another text.
+        """
         experiment, edits = self._experiment, list[str]()
-        policies = [experiment.champion]
+        policies, guards, rewritten = [experiment.champion], Guards(experiment.workspace), False
         for name in candidate.edits:
-            after = changes.combined([experiment.proposals.by_id[name]], policies[-1])
-            if after.hash != policies[-1].hash:
+            proposed = experiment.proposals.by_id[name]
+            after = changes.combined([proposed], policies[-1])
+            vetted = not (rewritten and guards.objection(proposed.mutation, policies[-1]))
+            rewritten |= proposed.mutation.is_whole
+            if vetted and after.hash != policies[-1].hash:
                 edits.append(name)
                 policies.append(after)
         while oversized(policies.pop(), experiment.champion, experiment.contract.caps):

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
 
+from evolve.common import words
 from evolve.common.errors import InputError
 from evolve.common.files import digest, parse_yaml
 from evolve.common.schema import suggest
@@ -25,6 +26,9 @@ from evolve.workspace.kinds.dataset import DatasetAudit
 from evolve.workspace.loading import Workspace
 from evolve.workspace.seeds import normalised
 
+QUOTES_NAMED = 3
+# What follows this in an objection is advice for the user.
+HOW_TO_WAIVE = " If that is meant, add "
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -72,6 +76,7 @@ def unmatched_frozen(workspace: Workspace) -> list[str]:
 class Guards:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._quotations = workspace, Quotations(workspace.seeds)
+        self._tuning_quotations = Quotations(workspace.seeds.search)
 
     def objection(
         self, mutation: Mutation, champion: Policy, *, any_surface: bool = False
@@ -103,7 +108,7 @@ class Guards:
         waived = {*contract.mutator.allow, *(guesses.BY_WORDING if any_surface else ())}
         for guess, objection in self._guesses(old, new, champion):
             if objection and guess not in waived:
-                return f"{objection} If that is meant, add `{guess}` to `mutator.allow`."
+                return f"{objection}{HOW_TO_WAIVE}`{guess}` to `mutator.allow`."
         return None
 
     def _frozen(self, mutation: Mutation, champion: Policy, candidate: Policy) -> str | None:
@@ -120,7 +125,12 @@ class Guards:
         yield from guesses.by_wording(new, texts)
         yield "placeholders", guesses.about_placeholders(old, new, texts)
         if new and self._quotations.added(new, texts):
-            yield "quotes", "The text quotes a seed. State the general rule instead."
+            # To name a line that quotes an unseen case would show that case to the mutator.
+            lines = [
+                line for line in new.splitlines() if self._tuning_quotations.added(line, texts)
+            ][:QUOTES_NAMED]
+            where = "".join(f" in {words.one_line(line, 100)!r}," for line in lines).rstrip(",")
+            yield "quotes", f"The text quotes a case{where}. State the general rule instead."
 
     @cached_property
     def _own_demos(self) -> set[str | None]:

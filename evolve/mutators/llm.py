@@ -5,7 +5,7 @@ import random
 from importlib.resources import files
 from typing import Any
 
-from evolve.common.money import Tokens
+from evolve.common.money import CHARS_A_TOKEN, Tokens
 from evolve.decide.failures import status_of, wait_in_words
 from evolve.models.servers import server_of
 from evolve.mutators.base import Brief, Mutator, Offer, Unusable
@@ -29,7 +29,6 @@ TIMEOUT_SECONDS = 1_200
 # The characters of cases and history in a request, for a model whose context is not known to be
 # large and for one whose is. They halve whenever a request turns out too long.
 SMALL_ROOM, LARGE_ROOM, LARGE_CONTEXT = 20_000, 60_000, 100_000
-CHARS_A_TOKEN = 4
 
 _INSTRUCTIONS, _TIDYING = (
     files(__package__).joinpath(name).read_text(encoding="utf-8")
@@ -49,6 +48,9 @@ class LlmMutator(Mutator):
         )
         self._sampling = self._contract.sampling.get("mutator", Sampling())
         self.max_tokens, self._most_tokens = _token_limits(self._model, self._sampling)
+        if not self._sampling.max_tokens:
+            # A small budget must still pay for a few calls.
+            self.max_tokens = min(self.max_tokens, self._contract.budget.mutator_tokens // 3)
         self._structured, self._room = True, _room_of(self._model)
         self._prepared: tuple[Brief, Request] | None = None
 

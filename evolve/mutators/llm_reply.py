@@ -103,4 +103,6 @@ def _mutation(item: Any, champion: Policy, sections: dict[str, str]) -> Mutation
     if not texts or not isinstance(new, str) or present.count(passage) != 1:
         return Unusable(written, f"`replaces` must stand exactly once in {mutation.label}.")
     edited = present.replace(passage, new).rstrip()
+    if mutation.is_whole and not edited.strip():
+        return Unusable(written, "The prompt would be empty.")
     return Mutation.model_validate(mutation.model_dump() | {"value": edited or None})

@@ -15,10 +15,11 @@ from evolve.datasets.seed import Seed
 from evolve.datasets.split import label_of, labels_among
 from evolve.mutators.base import Attempt, Brief, Diagnosis, Failure
 from evolve.mutators.failure_groups import Group, grouped_by_likeness, in_turn
-from evolve.mutators.guards import is_frozen, length_of
+from evolve.mutators.guards import HOW_TO_WAIVE, is_frozen, length_of
 from evolve.mutators.llm_cases import Cases, within
 from evolve.mutators.rewrites import demos_in
 from evolve.policy import Policy, Surface
+from evolve.policy.mutation import Value
 from evolve.policy.surfaces import FLAT, NESTED
 from evolve.workspace.loading import Workspace
 
@@ -28,6 +29,8 @@ SHARES = {"failures": 0.55, "successes": 0.1, "labels": 0.15, "past": 0.2}
 # half are held back.
 FEWEST_FAILURES, MOST_FAILURES, SUCCESSES_SHOWN, ADDED_SHOWN = 4, 40, 3, 8
 SHORTEST_CASE, CONFUSIONS_SHOWN = 240, 12
+DEMOS_CHARS = 4_000
+_STATUSES = {"screening": "still on trial", "set_aside": "did not help enough"}
 TYPICAL_A_LABEL, TYPICAL_CHARS, PAST_VALUE_CHARS, FLIPS_SHOWN = 3, 160, 300, 3
 
 
@@ -66,7 +69,7 @@ class Requests:
             "confusions": self._confusions(failing),
             "failures": groups,
             "good_rollouts": [cases.shown(each, chars["successes"] // len(good)) for each in good],
-            "past_proposals": _fitting(self._past(brief.history, found), chars["past"])[::-1],
+            "past_proposals": _fitting(self._past(brief), chars["past"])[::-1],
             "count": brief.count,
             **self._limits(brief.champion),
         }
@@ -75,26 +78,22 @@ class Requests:
         return Request(self._written(told), read)
 
     def for_tidying(self, brief: Brief, original: Policy) -> Request:
-        """The examples are left out, since a rewrite keeps them."""
+        """Examples that are too long to copy out are left out, and a rewrite keeps them all."""
         before, now = (
             {name: text for name, text in policy.prompt.items() if name not in demos_in(policy)}
             for policy in (original, brief.champion)
         )
-        past = self._past(brief.history, brief.diagnosis)
+        demos = (
+            demos_in(brief.champion) if length_of(demos_in(brief.champion)) <= DEMOS_CHARS else {}
+        )
+        now |= demos
+        taken = [each for each in brief.history if each.taken]
         told = {
             **self._task(brief),
             "sent": Cases(self._workspace).sent,
             "original": "\n\n".join(before.values()),
             "champion": {"prompt": now},
-            "changes": [
-                {
-                    key: value
-                    for key, value in each.items()
-                    if key not in ("value", "status", "reason")
-                }
-                for each in past
-                if each.get("status") == "in the champion"
-            ],
+            "changes": [self._attempt(each, brief) for each in taken],
             "most_chars": sum(map(len, now.values())),
         }
         return Request(self._written(told))
@@ -146,13 +145,14 @@ class Requests:
         failures = failures + [each for each in failing if self._label(each) not in labels | {""}]
         fresh = sorted(self._least_shown(failures), key=lambda each: each.seed.id in found.suspects)
         groups = grouped_by_likeness(fresh, self._label)
+        # Where several cases go wrong in one way, the prompt is at fault and not the labels.
+        common = {c.seed.id for g in grouped_by_likeness(failing, self._label) if g[2:] for c in g}
         chosen, needed = self._chosen(groups, brief)
         each_case = max(room // max(needed, FEWEST_FAILURES), SHORTEST_CASE)
         shown = _fitting((cases.shown(each, each_case) for each in chosen), room, needed)
-        by_id = {
-            each["seed"]: each | ({"suspect": True} if each["seed"] in found.suspects else {})
-            for each in shown
-        }
+        by_id = {each["seed"]: each for each in shown}
+        for name in (n for n in by_id if n in found.suspects and n not in common):
+            by_id[name]["suspect"] = True
         return [
             {**self._what_is_shared(group[0]), "count": len(group), "cases": own}
             for group in groups
@@ -201,23 +201,27 @@ class Requests:
         counts = Counter(pair for pair in shared if len(pair) == 2)
         return [dict(pair) | {"count": n} for pair, n in counts.most_common(CONFUSIONS_SHOWN)]
 
-    def _past(self, history: Sequence[Attempt], found: Diagnosis) -> Iterator[dict[str, Any]]:
+    def _past(self, brief: Brief) -> Iterator[dict[str, Any]]:
         """The latest first, and without demos, which would crowd out the model's own ideas."""
-        for attempt in reversed(history):
-            mutation, status = attempt.mutation, "in the champion" * attempt.taken or attempt.status
-            shown: dict[str, Any] = {"status": status, "reason": attempt.reason}
-            if mutation and str(mutation.value).startswith("<demo>"):
-                continue
-            if mutation:
-                value = mutation.value
-                text = "\n\n".join(value.values()) if isinstance(value, dict) else str(value)
-                shown["section"] = mutation.label
-                shown["value"] = "" if attempt.taken else within(text, PAST_VALUE_CHARS)
-                shown["mended"] = self._flipped(found.mended.get(mutation.id, ()))
-                shown["broke"] = self._flipped(found.broken.get(mutation.id, ()))
-            if attempt.gain is not None:
-                shown["estimated_gain"] = float(f"{attempt.gain:.2g}")
-            yield {key: value for key, value in shown.items() if value not in ("", [], {})}
+        for attempt in reversed(brief.history):
+            if not (attempt.mutation and str(attempt.mutation.value).startswith("<demo>")):
+                yield self._attempt(attempt, brief)
+
+    def _attempt(self, attempt: Attempt, brief: Brief) -> dict[str, Any]:
+        """Of its text, only the lines that the champion lacks."""
+        status = "in the champion" if attempt.taken else _STATUSES.get(attempt.status)
+        reason = "" if status else attempt.reason.partition(HOW_TO_WAIVE)[0]
+        shown: dict[str, Any] = {"status": status or attempt.status, "reason": reason}
+        if mutation := attempt.mutation:
+            present = set(_lines(brief.champion.get(mutation.surface, mutation.section)))
+            new = "\n".join(line for line in _lines(mutation.value) if line not in present)
+            shown["section"] = mutation.label
+            shown["new_text"] = within(new, PAST_VALUE_CHARS)
+            shown["mended"] = self._flipped(brief.diagnosis.mended.get(mutation.id, ()))
+            shown["broke"] = self._flipped(brief.diagnosis.broken.get(mutation.id, ()))
+        if attempt.gain is not None:
+            shown["estimated_gain"] = round(attempt.gain, 3) + 0.0
+        return {key: value for key, value in shown.items() if value not in ("", [], {})}
 
     def _flipped(self, seeds: Sequence[Seed]) -> object:
         """Counts by label, or else the start of a few cases."""
@@ -235,6 +239,13 @@ class Requests:
     def _passed(self, rollout: Failure) -> bool:
         objective = self._workspace.objective
         return objective.value(rollout.scores) == objective.best
+
+
+def _lines(value: Value) -> list[str]:
+    texts = (
+        value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+    )
+    return [line for text in texts if text is not None for line in str(text).splitlines() if line]
 
 
 def _fitting[T](items: Iterable[T], room: int, fewest: int = 1) -> list[T]:

@@ -73,7 +73,8 @@ class Mutation(Strict):
 
     @model_validator(mode="after")
     def _fits_its_surface(self) -> Self:
-        if self.is_whole and not self.value:
+        texts = self.value.values() if isinstance(self.value, dict) else [self.value or ""]
+        if self.is_whole and not any(str(text).strip("\ufeff").strip() for text in texts):
             raise invalid("the new prompt is empty", "Give its whole text.", "value")
         section = self.section if self.is_whole else check_name(self.section)
         *names, field = section_path(self.surface, section)

@@ -48,14 +48,15 @@ def write_section(folder: Path, target: Policy, surface: Surface, *sections: str
     text = read_text(path) if path.exists() else ""
     order = list(target.prompt) if surface == "prompt" else []
     present = _parse(surface, text, path)
-    if WHOLE in sections:
+    if whole := WHOLE in sections:
         old, new = present.prompt, target.prompt
         sections = tuple(name for name in old | new if old.get(name) != new.get(name))
     values = {name: target.get(surface, name) for name in sections}
     expected = present.with_sections(*((surface, *v) for v in values.items()))
     # Block style reads best but cannot hold every text, so the result is read back first.
     for style in (_readable, _quoted):
-        edited = _edit(text, surface, {name: style(v) for name, v in values.items()}, order)
+        styled = {name: style(value) for name, value in values.items()}
+        edited = _edit(text, surface, styled, order, reorder=whole)
         try:
             faithful = _parse(surface, edited, path).data() == expected.data()
         except InputError:
@@ -75,7 +76,9 @@ def _parse(surface: Surface, text: str, where: Path) -> Policy:
     return parse_surface(surface, {} if content is None else content, where)
 
 
-def _edit(text: str, surface: Surface, values: dict[str, Any], order: list[str]) -> str:
+def _edit(
+    text: str, surface: Surface, values: dict[str, Any], order: list[str], reorder: bool
+) -> str:
     yaml = YAML()
     yaml.preserve_quotes = True
     yaml.width = 1 << 20
@@ -87,6 +90,8 @@ def _edit(text: str, surface: Surface, values: dict[str, Any], order: list[str])
     # In their final order, so that each new section finds those before it in place.
     for name in sorted(values, key=lambda name: order.index(name) if name in order else -1):
         _set(document, section_path(surface, name), values[name], order)
+    for name in order if reorder else ():
+        document.move_to_end(_as_written(document, name))
     if not document:
         return "".join(f"{line}\n" for line in text.splitlines() if line.startswith("#"))
     out = io.StringIO()

@@ -31,6 +31,7 @@ AUDIT_KINDS: dict[str, type[AuditSettings]] = {
 }
 
 SEEDS_PER_MIX = 8
+SHORTEST_REPLY_TOKENS = 8_000
 
 Role = Literal["target", "auditor", "judge", "verifier", "mutator"]
 Keep = Literal["sets", "single"]
@@ -171,6 +172,14 @@ class Contract(Strict):
         return self
 
     @model_validator(mode="after")
+    def _mutator_can_reply(self) -> Self:
+        longest = self.sampling.get("mutator", Sampling()).max_tokens or SHORTEST_REPLY_TOKENS
+        if longest > self.budget.mutator_tokens:
+            cause = f"one reply of the mutator may take {longest:,} tokens"
+            raise invalid(cause, "Raise it.", "budget.mutator_tokens")
+        return self
+
+    @model_validator(mode="after")
     def _cap_can_be_held(self) -> Self:
         if self.budget.usd is None:
             return self
@@ -194,12 +203,12 @@ class Contract(Strict):
 
     @property
     def limits(self) -> BudgetLimits:
-        """The budget, with a cap on money where a paid model is called and nothing else is one."""
-        models = self.called_models.values()
-        bounded = self.budget.usd or self.audit.worst_usd
-        if bounded or not any(is_paid(model, self.prices) for model in models):
+        """The budget, with a cap on money for any paid model that nothing else holds to one."""
+        worst, models = self.audit.worst_usd or 0.0, self.called_models
+        unbounded = (model for role, model in models.items() if role == "mutator" or not worst)
+        if self.budget.usd or not any(is_paid(model, self.prices) for model in unbounded):
             return self.budget
-        return self.budget.model_copy(update={"usd": DEFAULT_USD})
+        return self.budget.model_copy(update={"usd": DEFAULT_USD + worst * self.budget.rollouts})
 
     @property
     def seeds_per_mix(self) -> int:

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import NamedTuple
 
-from evolve.common.money import Tokens
+from evolve.common.money import CHARS_A_TOKEN, Tokens
 from evolve.datasets.cases import answers_of
 from evolve.workspace.contract import Contract, Role
 from evolve.workspace.kinds.dataset import DatasetAudit
 from evolve.workspace.seeds import Seeds
 
-CHARS_A_TOKEN = 4
 # A search's candidates are longer than the prompt by about this many characters.
 GROWTH = {"rules": 2_000, "examples": 4_000}
 # A reply has this many tokens beyond its answer, since many models think first.

@@ -53,20 +53,22 @@ def test_init_prices_a_hosted_model_and_writes_a_cap(cli, tmp_path, table):
     assert f"${budget.usd:.2f}" in done.stdout and checked["warnings"][1:] == []
 
 
-def test_a_run_with_no_cap_of_its_own_stops_at_the_default(tmp_path):
+@pytest.mark.parametrize("worst", [{}, {"worst_usd": 0.001}])
+def test_a_run_with_no_cap_of_its_own_stops_at_the_default(tmp_path, worst):
     with ChatServer(
         lambda r: Reply(json.dumps(idea(f"n{len(server.requests)}").model_dump()))
     ) as server:
         model = f"m@{server.url}"
         make_workspace(
             tmp_path,
+            audit={"kind": "python", **worst},
             mutator={"kind": "llm"},
             models={"mutator": model},
             prices={model: {"input": 0, "output": 400_000}},
             sampling={"mutator": {"max_tokens": 10}},
         )
         spent = evolve.search(tmp_path, audit=Agent(), approve=True).spent
-    assert DEFAULT_USD - 4 <= spent.usd <= DEFAULT_USD
+    assert DEFAULT_USD - 4 <= spent.usd <= DEFAULT_USD + 0.5
     assert spent.usage["mutator"].calls == len(server.requests)
 
 

@@ -37,9 +37,14 @@ def optimize(folder, server, evaluate=evaluate):
 
 @pytest.mark.parametrize(
     ("tidy_version", "used"),
-    [(MERGED, True), (MERGED.replace(", pears", ""), False), (MERGED + " Really." * 30, False)],
+    [
+        (MERGED, True),
+        (MERGED.replace(", pears", ""), False),
+        (MERGED + " Really." * 30, False),
+        (MERGED.replace("- Be brief.\n", ""), False),
+    ],
 )
-def test_the_tidy_version_is_used_only_if_it_does_as_well_and_is_no_longer(
+def test_the_tidy_version_must_do_as_well_be_no_longer_and_keep_the_users_words(
     tmp_path, tidy_version, used
 ):
     with ChatServer(writer(tidy_version)) as server:

@@ -7,6 +7,7 @@ import pytest
 import evolve
 from evolve import Mutation
 from evolve.commands.export import champion_file
+from evolve.events import changes
 from evolve.mutators.guards import Guards, proposal
 from evolve.policy import load_policy
 from evolve.proof.verify import verify
@@ -57,6 +58,32 @@ def test_it_keeps_the_names_of_sections_and_the_examples():
     parent = evolve.Policy(prompt={"who": "# Role\nYou help {user}.", "demo_1": DEMO})
     value = proposal(rewrite(BETTER), parent).mutation.value
     assert (list(value), value["demo_1"]) == (["who", "steps", "legal", "demo_1"], DEMO)
+
+
+@pytest.mark.parametrize("blank", [" ", {"a": ""}, None])
+def test_a_blank_one_is_no_change(blank):
+    with pytest.raises(ValueError, match="empty"):
+        rewrite(blank)
+
+
+def test_an_example_in_the_middle_stays_there(tmp_path):
+    root, _ = from_file(tmp_path, PROMPT.replace("# Legal", f"{DEMO}\n\n# Legal"))
+    evolve.search(root, audit=audit, propose=proposing(rewrite(BETTER)))
+    assert champion_file(root) == BETTER.replace("# Legal", f"{DEMO}\n\n# Legal") + "\n"
+
+
+def test_a_later_edit_cannot_drop_a_placeholder_that_it_moved(root):
+    moved = rewrite("# Role\nCheck first.\n\n# Style\nBe long with {user}.")
+    result = evolve.search(root, audit=audit, propose=proposing(moved, idea("style", "Rule b.")))
+    assert result.kept and "{user}" in champion_file(root)
+
+
+def test_undoing_it_leaves_a_section_that_was_edited_since(root):
+    policy = load_policy(root / "state/policies")
+    change = changes.making(proposal(rewrite(BETTER), policy), policy, "keep", live=True)
+    edited = changes.applied(change, policy).with_sections(("prompt", "role", "Mine, {user}."))
+    undone = changes.applied(changes.undoing(change, edited, ""), edited)
+    assert undone.prompt == policy.prompt | {"role": "Mine, {user}."}
 
 
 def test_it_is_kept_beside_a_later_rule_exported_and_reverted_alone(root, cli):

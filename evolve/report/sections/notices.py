@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from evolve.common import words
 from evolve.common.errors import InputError
+from evolve.common.money import CHARS_A_TOKEN
 from evolve.diagnosis.footprint import Footprint
 from evolve.diagnosis.labels import LabelResult
 from evolve.diagnosis.safety import SafetyResult, failures, safety_result
@@ -113,6 +114,9 @@ def size(old: Footprint, new: Footprint, told: Wording) -> Notice:
     if old.usd and new.usd:
         costs = _went(1000 * old.usd, 1000 * new.usd, words.usd)
         parts.append(f"The cost of {told.calls(1000)} {costs}.")
+    elif (added := new.characters - old.characters) > 0:
+        each = new.tokens - old.tokens if old.tokens else added / CHARS_A_TOKEN
+        parts.append(f"That adds about {1000 * round(each):,} tokens to {told.calls(1000)}.")
     value = {key: [getattr(old, key), getattr(new, key)] for key in ("characters", "tokens", "usd")}
     return Notice("size", "plain", " ".join(parts), "", value)
 
