@@ -98,7 +98,7 @@ class Appraisal:
         self.mends, self.breaks = (self._beliefs * self._moved).sum(2)
         self.gains: Floats = self.mends - self.breaks
         # Saving length ranks an edit above its rivals, but is no reason to take it.
-        self._surplus = self.gains - TUNING.price_of_a_change - self._prices.clip(min=0)
+        self._surplus = self.gains - self._prices.clip(min=TUNING.price_of_a_change)
 
     def _weigh_the_doubt(self, barred: Flags) -> None:
         flips, price = self._flips, TUNING.price_of_a_change

@@ -95,7 +95,7 @@ class Tuning:
     # `core_share` of the estimated gain save `worth_a_duel` of the added text, and later ones for
     # `worth_another` of it.
     duel_share: float = 0.035
-    core_share: float = 0.8
+    core_share: float = 0.9
     worth_a_duel: float = 0.5
     worth_another: float = 0.25
     # The shorter one may lose by so many standard errors, and this share of what was at stake.
