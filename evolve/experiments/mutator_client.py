@@ -193,6 +193,8 @@ class MutatorClient:
         if isinstance(item, Unusable):
             return self._refused(item.text, item.reason)
         parent, text = self._parent, repr(item.model_dump())
+        by_a_model = bool(self.mutator.max_tokens)
+        item = self._guards.without_quotes(item, parent) if by_a_model else item
         proposed = proposal(item, parent)
         same_id = proposed.id if proposed.id in self._proposals.by_id else None
         if earlier := self._tried.get(proposed.key, same_id):
@@ -208,8 +210,8 @@ class MutatorClient:
             )
         if objection := self._guards.objection(item, parent):
             return self._refused(text, f"{item.label}: {objection}")
-        by_a_model = item.is_whole and self.mutator.max_tokens
-        if by_a_model and (lost := lost_sentence(self._experiment.setup.start, parent, changed)):
+        start = self._experiment.setup.start
+        if by_a_model and item.is_whole and (lost := lost_sentence(start, parent, changed)):
             return self._refused(
                 text,
                 f"{item.label}: it drops the author's {words.one_line(lost, 100)!r}. "

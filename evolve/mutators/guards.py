@@ -27,6 +27,8 @@ from evolve.workspace.loading import Workspace
 from evolve.workspace.seeds import normalised
 
 QUOTES_NAMED = 3
+# A model's text that quotes cases in no more than this share of its lines just loses those lines.
+MOST_QUOTING = 0.2
 # What follows this in an objection is advice for the user.
 HOW_TO_WAIVE = " If that is meant, add "
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -111,6 +113,18 @@ class Guards:
                 return f"{objection}{HOW_TO_WAIVE}`{guess}` to `mutator.allow`."
         return None
 
+    def without_quotes(self, mutation: Mutation, champion: Policy) -> Mutation:
+        """Less the lines that quote a case, if they are few. A stock phrase may be a whole case."""
+        text, texts = mutation.value, _all_texts(champion)
+        if not isinstance(text, str) or "quotes" in self._workspace.contract.mutator.allow:
+            return mutation
+        lines = text.splitlines()
+        left = [line for line in lines if not self._quotations.added(line, texts)]
+        few = len(lines) - len(left) <= MOST_QUOTING * sum(bool(line.strip()) for line in lines)
+        if len(left) == len(lines) or not few:
+            return mutation
+        return Mutation.model_validate(mutation.model_dump() | {"value": "\n".join(left)})
+
     def _frozen(self, mutation: Mutation, champion: Policy, candidate: Policy) -> str | None:
         if is_frozen(mutation.label, self._workspace):
             return "The contract freezes this section."
@@ -121,7 +135,7 @@ class Guards:
         return None
 
     def _guesses(self, old: str, new: str, champion: Policy) -> Iterator[tuple[Guess, str | None]]:
-        texts = [text for value in champion.sections().values() for text in _texts(value)]
+        texts = _all_texts(champion)
         yield from guesses.by_wording(new, texts)
         yield "placeholders", guesses.about_placeholders(old, new, texts)
         if new and self._quotations.added(new, texts):
@@ -199,6 +213,10 @@ def _front_matter(policy: Policy) -> dict[object, object]:
     except InputError:
         return {}
     return content if isinstance(content, dict) else {}
+
+
+def _all_texts(policy: Policy) -> list[str]:
+    return [text for value in policy.sections().values() for text in _texts(value)]
 
 
 def _texts(value: Value) -> list[str]:

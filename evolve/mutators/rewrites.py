@@ -25,12 +25,11 @@ def in_sections(mutation: Mutation, parent: Policy) -> Mutation:
     demos = demos_in(parent)
     prose = {name: section for name, section in parent.prompt.items() if name not in demos}
     sections = Outline("", {}).holding(prose).edited(text, LONGEST_SECTION).sections
-    if not DEMO.search(text):
-        sections = _with_demos(sections, parent)
     named: dict[str, str] = {}
     for name, section in sections.items():
         kept = name not in prose or _is_a_version(section, prose[name])
         named[name if kept else free_name(section, {*sections, *named, *parent.prompt})] = section
+    named = named if DEMO.search(text) else _with_demos(named, parent)
     return Mutation.model_validate(mutation.model_dump() | {"value": named})
 
 

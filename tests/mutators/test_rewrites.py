@@ -54,6 +54,15 @@ def test_the_guards_hold(root, text, said):
     assert said in objection if said else objection is None
 
 
+def test_a_long_text_loses_its_one_quotation_and_a_short_one_does_not(root):
+    workspace, quoting = load_workspace(root), "\nParcel h1 went missing at the depot"
+    long, short = (
+        Guards(workspace).without_quotes(rewrite(text + quoting), workspace.policy).value
+        for text in (BETTER, "Be kind.")
+    )
+    assert (long, short) == (BETTER, f"Be kind.{quoting}")
+
+
 def test_it_keeps_the_names_of_sections_and_the_examples():
     parent = evolve.Policy(prompt={"who": "# Role\nYou help {user}.", "demo_1": DEMO})
     value = proposal(rewrite(BETTER), parent).mutation.value
