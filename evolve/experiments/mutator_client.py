@@ -13,7 +13,16 @@ from evolve.events import changes, records
 from evolve.events.records import Event, Proposed, Refused, Rollout
 from evolve.experiments.past import ATTEMPTS_SHOWN
 from evolve.experiments.proposing import ProposingExperiment
-from evolve.mutators.base import Attempt, Brief, Diagnosis, Failure, Mutator, Offer, Unusable
+from evolve.mutators.base import (
+    NOTHING_TO_ADD,
+    Attempt,
+    Brief,
+    Diagnosis,
+    Failure,
+    Mutator,
+    Offer,
+    Unusable,
+)
 from evolve.mutators.guards import Guards, proposal
 from evolve.mutators.rewrites import lost_sentence
 from evolve.policy import Mutation
@@ -48,6 +57,8 @@ class MutatorClient:
         self._seen_at = ("", -1)
         # The count of rollouts at which a mutator that writes many at once was last answered.
         self._answered_at, self._in_bulk = -math.inf, False
+        # The same, whether or not the answer was of any use.
+        self._called_at = -math.inf
         mutator.resume(0 if revised else proposals.new + len(proposals.refusals), self._tried)
 
     @property
@@ -97,6 +108,9 @@ class MutatorClient:
         in_bulk = self.mutator.fewest > 1 and not self._experiment.tidying
         if wanted and in_bulk and self._proposals.having("screening"):
             just_answered = budget.rollouts - self._answered_at < budget.slots
+            just_answered |= (
+                budget.rollouts < self._called_at + self._experiment.rollouts_between_calls
+            )
             return 0 if just_answered or wanted < self.mutator.fewest // 2 else wanted
         return wanted
 
@@ -116,7 +130,8 @@ class MutatorClient:
             if a.mutation and a.mutation.id not in proposals.by_id
         )
         tried = map(self._attempt, list(proposals.by_id)[-ATTEMPTS_SHOWN:])
-        refused = (Attempt(None, "refused", r.reason) for r in proposals.refusals[-REFUSALS_SHOWN:])
+        reasons = dict.fromkeys(each.reason for each in proposals.refusals[-REFUSALS_SHOWN:])
+        refused = (Attempt(None, "refused", reason) for reason in reasons)
         return Brief(
             prose=workspace.prose,
             goal=workspace.contract.goal,
@@ -152,7 +167,8 @@ class MutatorClient:
 
     def _as_shown(self, rollout: Rollout) -> Failure:
         seed, scores = self._seeds[rollout.seed], dict(rollout.scores or {})
-        return Failure(seed, scores, rollout.note, rollout.log, rollout.answer)
+        stale = not set(self._experiment.taken) <= set(rollout.on)
+        return Failure(seed, scores, rollout.note, rollout.log, rollout.answer, stale)
 
     def events(self, offer: Offer, outage: bool) -> Iterator[Event]:
         """The events for an offer. `Answered` comes last, since it marks the end of the call."""
@@ -171,8 +187,10 @@ class MutatorClient:
                 over = "the search had ended" if ended else "all candidates were used"
                 late = self._refused(text, f"It came when {over}, and was not tried.")
                 yield late.model_copy(update={"counted": False})
-        if self._in_bulk and self._proposals.new > before:
-            self._answered_at = experiment.budget.rollouts
+        if self._in_bulk and not offer.error:
+            self._called_at = experiment.budget.rollouts
+            if self._proposals.new > before or NOTHING_TO_ADD in offer.proposals:
+                self._answered_at = self._called_at
         if experiment.budget.asking is not None or offer.error or offer.exhausted:
             yield records.Answered(
                 usd=offer.usd,

@@ -41,6 +41,11 @@ class ProposingExperiment(PairedExperiment):
         return ()
 
     @property
+    def rollouts_between_calls(self) -> float:
+        """The fewest between two calls to a model, while its changes are being tried."""
+        return 0
+
+    @property
     def tidying(self) -> bool:
         """Whether the next proposal should be a tidy version of the parent."""
         return False

@@ -114,6 +114,10 @@ class Search(ProposingExperiment):
         return bool(self.proposer and self.proposer.can_tidy and self.budget.candidates_left > 0)
 
     @property
+    def rollouts_between_calls(self) -> float:
+        return self.screen.patience * self.sizes.rollouts
+
+    @property
     def tidying(self) -> bool:
         return isinstance(self.screen, Tidy) and self.screen.wants_a_rewrite
 

@@ -12,13 +12,17 @@ from evolve.workspace.seeds import Seed
 
 @dataclass(frozen=True)
 class Failure:
-    """A rollout on a search seed. `log` is its transcript's file, and `answer` what it answered."""
+    """A rollout on a search seed. `log` is its transcript's file, and `answer` what it answered.
+
+    It is `stale` if it ran without some of the parent's changes.
+    """
 
     seed: Seed
     scores: Mapping[str, float]
     note: str
     log: str | None = None
     answer: str | None = None
+    stale: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,9 @@ class Unusable:
 
     text: str
     reason: str
+
+
+NOTHING_TO_ADD = Unusable("", "The mutator had nothing to add.")
 
 
 @dataclass(frozen=True)

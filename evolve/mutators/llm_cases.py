@@ -17,7 +17,8 @@ class Cases:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self.sent = self._known_setting()
+        model = workspace.contract.models.get("target", "").partition("@")[0]
+        self.sent = self._known_setting() | ({"model": model} if model else {})
 
     def shown(self, rollout: Failure, chars: int) -> dict[str, Any]:
         """Its texts have about `chars` together. One that is too long loses its middle."""
@@ -33,6 +34,7 @@ class Cases:
             "transcript": logged.pop("transcript", ""),
         }
         shown: dict[str, Any] = {"seed": seed.id, "scores": rollout.scores}
+        shown |= {"stale": True} if rollout.stale else {}
         # The short ones first, so that what they leave goes to the long ones.
         fitted, mask = dict[str, Any](), self._workspace.masker.text
         for left, key in enumerate(sorted(texts, key=lambda key: len(texts[key])), -len(texts)):

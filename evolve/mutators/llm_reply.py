@@ -9,7 +9,7 @@ from evolve.common.errors import InputError
 from evolve.common.schema import parse
 from evolve.datasets.rows import plain
 from evolve.datasets.seed import likeness
-from evolve.mutators.base import Unusable
+from evolve.mutators.base import NOTHING_TO_ADD, Unusable
 from evolve.policy import Mutation, Policy
 
 # The texts of the example in `llm.md`.
@@ -38,6 +38,8 @@ def read_reply(text: str, champion: Policy | None = None) -> list[Mutation | Unu
         for item in _items(text)
     ]
     found.sort(key=lambda each: isinstance(each, Mutation) and each.is_whole)
+    if not found and re.search(r'"mutations"\s*:\s*\[\s*\]', text):
+        return [NOTHING_TO_ADD]
     nothing = "The reply holds no mutation." if text.strip() else "The reply is empty."
     return found or [Unusable(text, nothing)]
 

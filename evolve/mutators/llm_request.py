@@ -21,6 +21,7 @@ from evolve.mutators.rewrites import demos_in
 from evolve.policy import Policy, Surface
 from evolve.policy.mutation import Value
 from evolve.policy.surfaces import FLAT, NESTED
+from evolve.prompts.sections import demo_name
 from evolve.workspace.loading import Workspace
 
 # How a request's room, in characters, is shared out.
@@ -202,9 +203,10 @@ class Requests:
         return [dict(pair) | {"count": n} for pair, n in counts.most_common(CONFUSIONS_SHOWN)]
 
     def _past(self, brief: Brief) -> Iterator[dict[str, Any]]:
-        """The latest first, and without demos, which would crowd out the model's own ideas."""
+        """The latest first. The user's examples would crowd out the model's own ideas."""
         for attempt in reversed(brief.history):
-            if not (attempt.mutation and str(attempt.mutation.value).startswith("<demo>")):
+            mutation = attempt.mutation
+            if not (mutation and mutation.section == demo_name(str(mutation.value))):
                 yield self._attempt(attempt, brief)
 
     def _attempt(self, attempt: Attempt, brief: Brief) -> dict[str, Any]:
@@ -221,6 +223,7 @@ class Requests:
             shown["broke"] = self._flipped(brief.diagnosis.broken.get(mutation.id, ()))
         if attempt.gain is not None:
             shown["estimated_gain"] = round(attempt.gain, 3) + 0.0
+            shown["rollouts"] = attempt.rollouts
         return {key: value for key, value in shown.items() if value not in ("", [], {})}
 
     def _flipped(self, seeds: Sequence[Seed]) -> object:

@@ -37,6 +37,9 @@ LIFT_OF_A_SHARE = 5.0
 
 
 class Pooled(Screen):
+    # Places in the pool come free all the time, and a call for each few would tell a model nothing.
+    patience = 0.1
+
     def __init__(self, ground: SearchState) -> None:
         super().__init__(ground)
         self._effects, self._mixes = Effects(len(self.table.seeds)), Mixes(ground)

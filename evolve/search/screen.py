@@ -64,6 +64,9 @@ class SearchState:
 
 
 class Screen(ABC):
+    # The share of the budget that it spends between two calls to a model.
+    patience = 0.0
+
     def __init__(self, ground: SearchState) -> None:
         self.ground, self.table, self.harm = ground, ground.table, ground.harm
         self.edits: Edits = ground.table.edits

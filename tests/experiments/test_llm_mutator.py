@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 import shutil
 import time
 from pathlib import Path
@@ -162,6 +163,17 @@ def test_each_request_has_fresh_failures_some_successes_and_estimates(tmp_path, 
     assert (len(first), first & second) == (13, set())
     assert [each["scores"]["errors"] for each in told[0]["good_rollouts"]] == [0] * 3
     assert any("estimated_gain" in past for past in told[-1]["past_proposals"])
+
+
+def test_a_noisy_run_does_not_call_the_model_for_every_free_place(tmp_path, server):
+    def audit(policy, seed):
+        return {"errors": 100 * (rng.random() < 0.5), "harm": 0}
+
+    rng, names = random.Random(0), (f"idle{n}" for n in itertools.count())
+    server.script = lambda r: written(*itertools.islice(names, 2 * (len(server.requests) < 4)))
+    evolve.search(workspace(tmp_path, stop={}, search=20), audit=audit, approve=True)
+    assert "pooled" in [row["screen"] for row in rows(tmp_path, "results", "moved")]
+    assert len(server.requests) <= 10
 
 
 def test_a_schema_is_asked_for_until_the_server_refuses_it(tmp_path, server):
