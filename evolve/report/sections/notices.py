@@ -114,9 +114,10 @@ def size(old: Footprint, new: Footprint, told: Wording) -> Notice:
     if old.usd and new.usd:
         costs = _went(1000 * old.usd, 1000 * new.usd, words.usd)
         parts.append(f"The cost of {told.calls(1000)} {costs}.")
-    elif (added := new.characters - old.characters) > 0:
-        each = new.tokens - old.tokens if old.tokens else added / CHARS_A_TOKEN
-        parts.append(f"That adds about {1000 * round(each):,} tokens to {told.calls(1000)}.")
+    else:
+        guessed = (new.characters - old.characters) / CHARS_A_TOKEN
+        if (added := round(new.tokens - old.tokens if old.tokens else guessed)) > 0:
+            parts.append(f"That adds about {1000 * added:,} tokens to {told.calls(1000)}.")
     value = {key: [getattr(old, key), getattr(new, key)] for key in ("characters", "tokens", "usd")}
     return Notice("size", "plain", " ".join(parts), "", value)
 
