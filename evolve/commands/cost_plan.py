@@ -22,11 +22,8 @@ def cost_plan(
     budget, audit, uses = contract.limits, contract.audit, _uses(workspace, past, search)
     each = _rollout_usd(contract, past, uses)
     seconds = sum(r.seconds for r in past) / count / audit.concurrency if count else None
-    measured = each if count else None
     fits = [float(budget.rollouts)]
-    fits += (
-        [budget.usd / usd] if budget.usd and (usd := measured or audit.worst_usd or each) else []
-    )
+    fits += [budget.usd / usd] if budget.usd and (usd := each or audit.worst_usd) else []
     fits += [budget.minutes * 60 / seconds] if budget.minutes and seconds else []
     rollouts = max(1, int(min(fits)))
     writing = next((use.usd for use in uses if use.role == "mutator"), 0.0)

@@ -9,6 +9,7 @@ from evolve.common.money import CHARS_A_TOKEN, Tokens
 from evolve.datasets.cases import answers_of
 from evolve.workspace.contract import Contract, Role
 from evolve.workspace.kinds.dataset import DatasetAudit
+from evolve.workspace.kinds.petri import PetriAudit
 from evolve.workspace.seeds import Seeds
 
 # A search's candidates are longer than the prompt by about this many characters.
@@ -16,8 +17,9 @@ GROWTH = {"rules": 2_000, "examples": 4_000}
 # A reply has this many tokens beyond its answer, since many models think first.
 THINKING_TOKENS = 150
 JUDGE_INSTRUCTION_TOKENS = 300
-# Of an agent nothing is known, so each of its roles is taken to use this much in a rollout.
-AGENT_USE = Tokens("", input=6_000, output=600, calls=3)
+# Of an agent little is known. It is taken to need so many turns, unless its settings say, and each
+# turn this much. A judge reads the transcript once.
+AGENT_TURNS, TURN_USE, JUDGE_USE = 3, Tokens("", 4_000, 300), Tokens("", 8_000, 1_000)
 # One call to the mutator's model, beside the prompt. Their number grows as the root of the budget.
 MUTATOR_USE, MUTATOR_CALLS_IN_1000 = Tokens("", input=7_000, output=5_000), 6
 # The cap that `init` writes is this many times the likely cost, and this many dollars more.
@@ -59,9 +61,11 @@ def times(tokens: Tokens, factor: float) -> Tokens:
 def _of_a_rollout(contract: Contract, seeds: Seeds, prompt: int) -> Iterator[tuple[Role, Tokens]]:
     audit, models = contract.audit, contract.called_models
     if not isinstance(audit, DatasetAudit):
+        turns = audit.max_turns if isinstance(audit, PetriAudit) else AGENT_TURNS
         for role in (role for role in models if role != "mutator"):
-            own = AGENT_USE.calls * prompt * (role == "target")
-            yield role, Tokens(models[role], own, calls=0) + AGENT_USE
+            own = Tokens(models[role], prompt * (role == "target"), calls=0)
+            grades = role in ("judge", "verifier")
+            yield role, own + JUDGE_USE if grades else times(own + TURN_USE, turns)
         return
     sample = seeds.search[:200]
     case = round(fmean(len(seed.text) for seed in sample) / CHARS_A_TOKEN)
