@@ -54,8 +54,10 @@ def shorter_versions(screen: Screen, mix: Mix, saving: float) -> Iterator[Mix]:
         return
     most = edits.chars(mix) - saving * added
     worth = {name: max(screen.worth(name), 0.0) for name in mix}
-    # Edits that mend the same seeds each claim that gain, so together they claim too much.
-    enough = TUNING.core_share * min(sum(worth.values()), _headroom(screen))
+    enough = TUNING.core_share * sum(worth.values())
+    # Where one edit nearly reaches the best score, others can claim only what it gives already.
+    if max(worth.values()) >= TUNING.nearly_all * _headroom(screen):
+        enough = min(enough, max(worth.values()))
     longest = max(mix, key=lambda name: edits[name].chars)
     if edits[longest].chars >= max(WORDY_CHARS, saving * added):
         other = screen.best(MOST_PAIRS, {longest}).edits

@@ -93,9 +93,10 @@ class Tuning:
 
     # Tidying. A duel has this share of the budget in pairs. The first is held if edits with
     # `core_share` of the estimated gain save `worth_a_duel` of the added text, and later ones for
-    # `worth_another` of it.
+    # `worth_another` of it. So it is if one edit seems to give `nearly_all` that there is to gain.
     duel_share: float = 0.035
     core_share: float = 0.9
+    nearly_all: float = 0.7
     worth_a_duel: float = 0.5
     worth_another: float = 0.25
     # The shorter one may lose by so many standard errors, and this share of what was at stake.
