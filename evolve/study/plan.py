@@ -88,7 +88,7 @@ class Plan:
             "planned": registered.planned,
             **registered.criterion.model_dump(),
             "threshold": registered.threshold,
-            "budget": budget.model_dump(exclude={"candidates"}),
+            "budget": budget.model_dump(include={"rollouts", "minutes", "usd"}),
             "worst_usd": min(bounds, default=None),
             "missing_credentials": self.missing_credentials,
         }
