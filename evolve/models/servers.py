@@ -10,7 +10,9 @@ from evolve.common.errors import InputError
 KEY_VARIABLE = "LOCAL_API_KEY"
 NAME_A_MODEL = "Write it as `provider/model`, or as `NAME@URL` for a server of your own."
 
-_NAMED = re.compile(r"(?:([^@\s]+)@)?(https?://(\[[\da-fA-F:]+\]|[^/@:\s]+)(?::\d+)?)(/[^\s?#]*)?")
+_NAMED = re.compile(
+    r"(?:([^@\s]+)@)?(https?://(\[[\da-fA-F:]+\]|[^/@:\s?#]+)(?::\d+)?)(/[^\s?#]*)?"
+)
 
 
 class Server(NamedTuple):

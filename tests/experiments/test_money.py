@@ -108,6 +108,10 @@ def test_reasoning_that_only_the_total_counts_is_output():
     assert tokens_of("m", ModelOutput(usage=usage)).output == 20_000
 
 
+def test_a_query_straight_after_the_host_names_no_server():
+    assert server_of("m@http://localhost?api_key=SECRET") is None
+
+
 def test_a_key_in_a_url_is_refused_and_never_shown(cli, tmp_path, table):
     done = tickets.init(cli, tmp_path, table, model="m@http://127.0.0.1:9/v1?api_key=SECRET")
     assert (done.returncode, "SECRET" in done.stderr, (tmp_path / "w").exists()) == (
