@@ -6,7 +6,7 @@ Request N is written to `N.request.txt`, and is answered once `N.reply.txt` exis
 import time
 from pathlib import Path
 
-from evolve.common.money import CHARS_A_TOKEN
+from evolve.common.money import CHARS_PER_TOKEN
 from tests.support.chat_server import ChatRequest, ChatServer, Reply
 
 
@@ -25,6 +25,6 @@ class Relay(ChatServer):
         file = self._folder / f"{name}.reply.txt"
         while not (file.exists() and (reply := file.read_text(encoding="utf-8"))):
             time.sleep(0.5)
-        usage = len(request.text) // CHARS_A_TOKEN, len(reply) // CHARS_A_TOKEN
+        usage = len(request.text) // CHARS_PER_TOKEN, len(reply) // CHARS_PER_TOKEN
         self.read, self.written = self.read + usage[0], self.written + usage[1]
         return Reply(reply, usage=usage)

@@ -10,11 +10,11 @@ from inspect_ai.tool import ToolInfo
 
 from evolve.audit.endings import Ending, Exchange, ending_of
 from evolve.audit.gaps import GapError
-from evolve.common.money import Meter, Tokens
+from evolve.common.money import CHARS_PER_TOKEN, Meter, Tokens
 from evolve.common.protocol import Gap
 from evolve.decide.llm import tokens_of
 from evolve.runtime import Request
-from evolve.runtime.caller import CHARS_PER_TOKEN, estimated_tokens
+from evolve.runtime.caller import estimated_tokens
 from evolve.runtime.wiring import Generate, Purpose
 
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from evolve.cli.common import ask, say, say_json, stopping_on_signals
-from evolve.commands.check import describe, describe_inquiry
+from evolve.commands.check import describe, describe_inquiry, uses_the_mutator
 from evolve.commands.compare_trim import cautions
 from evolve.commands.run import RunCallbacks, RunRequest, execute
 from evolve.common.errors import EvolveError
@@ -41,7 +41,7 @@ def run_and_report(root: Path, request: RunRequest, *, as_json: bool, commit: bo
         _show_result(publish(history, run) if run.is_search else report_of(history, run), as_json)
 
     def show_contract() -> None:
-        search = bool({"gate", "random"} & set(request.arms))
+        search = uses_the_mutator(request.arms)
         checked = describe(
             workspace, arms=len(request.arms), search=search, replicate=request.replicate
         )

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from evolve.commands import compare_trim
-from evolve.commands.check import describe, describe_inquiry
+from evolve.commands.check import describe, describe_inquiry, uses_the_mutator
 from evolve.commands.model_overrides import paid_workspace
 from evolve.commands.run import RunCallbacks, RunRequest, arms_named, execute
 from evolve.common import words
@@ -169,7 +169,7 @@ def _log_cost(workspace: Workspace, request: RunRequest) -> None:
     if request.inquiry:
         found = describe_inquiry(workspace, request.inquiry)
     else:
-        found = describe(workspace, arms=len(request.arms), search=request.arms != ["never"])
+        found = describe(workspace, arms=len(request.arms), search=uses_the_mutator(request.arms))
     if any(use["usd"] != 0 for use in found["cost"]["roles"]):
         rows = use_by_role(found["cost"]["roles"], found["budget"]["mutator_tokens"])
         lines = [f"{name} {text}." for name, text in rows]

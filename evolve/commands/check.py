@@ -103,13 +103,17 @@ def describe_inquiry(workspace: Workspace, inquiry: Inquiry) -> dict[str, Any]:
     return found | {"contract": workspace.hash, "caveats": caveats(workspace.contract, inquiry)}
 
 
+def uses_the_mutator(arms: Sequence[str]) -> bool:
+    return bool({"gate", "random"} & set(arms))
+
+
 def require_runnable(
     workspace: Workspace, arms: Sequence[str], replicate: int | None, audit: object, propose: object
 ) -> None:
     """Raise an `InputError` for whatever would stop this run, before anything is written."""
     contract = workspace.contract
     needs = [("audit", contract.audit.kind, audit, "audit")]
-    if {"gate", "random"} & set(arms):
+    if uses_the_mutator(arms):
         kinds = contract.mutator.kinds
         needs.append(("mutator", "python" if "python" in kinds else kinds[0], propose, "propose"))
     for key, kind, function, argument in needs:

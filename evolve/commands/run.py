@@ -8,7 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from evolve.commands.check import caveats, open_mutator, require_runnable
+from evolve.commands.check import caveats, open_mutator, require_runnable, uses_the_mutator
 from evolve.commands.first_calls import try_models
 from evolve.commands.model_overrides import (
     paid_workspace,
@@ -217,7 +217,7 @@ class _RunSession:
             past = load_past(self.history, recorder.run, self.started, recorder.epoch, holdout)
         recorder.check_for_edits(now=True)
         for side in workspace_per_side(workspace, self.started.inquiry) if arms else ():
-            try_models(side, proposing=bool({"gate", "random"} & set(arms)))
+            try_models(side, proposing=uses_the_mutator(arms))
         if arms and workspace.contract.audit.executor == "ray":
             self.hooks.notify("Starting the evaluation on Ray.")
         elif arms and workspace.contract.audit.built_in:

@@ -8,7 +8,7 @@ from pydantic import Field
 from evolve.common.schema import Strict
 
 LOCAL_PROVIDERS = ("router/",)
-CHARS_A_TOKEN = 4
+CHARS_PER_TOKEN = 4
 # Providers that count the tokens which they write to a cache charge this much more for them.
 CACHE_WRITE_SURCHARGE = 1.25
 # What a run or a study may spend if nothing in its settings limits that.

@@ -5,7 +5,7 @@ import random
 from importlib.resources import files
 from typing import Any
 
-from evolve.common.money import CHARS_A_TOKEN, Tokens
+from evolve.common.money import CHARS_PER_TOKEN, Tokens
 from evolve.decide.failures import status_of, wait_in_words
 from evolve.models.servers import server_of
 from evolve.mutators.base import Brief, Mutator, Offer, Unusable
@@ -76,7 +76,7 @@ class LlmMutator(Mutator):
         usage = tokens_of(self._model, output)
         usd = self._contract.price(usage) if usage else self.worst_usd(brief) or None
         text, stop = ("", "stop") if output.empty else (output.completion, output.stop_reason)
-        written = usage.output if usage else len(text) // CHARS_A_TOKEN
+        written = usage.output if usage else len(text) // CHARS_PER_TOKEN
         if stop in ("stop", "unknown"):
             return Offer(
                 read_reply(text, brief.champion),

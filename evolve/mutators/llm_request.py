@@ -80,14 +80,11 @@ class Requests:
 
     def for_tidying(self, brief: Brief, original: Policy) -> Request:
         """Examples that are too long to copy out are left out, and a rewrite keeps them all."""
-        before, now = (
-            {name: text for name, text in policy.prompt.items() if name not in demos_in(policy)}
-            for policy in (original, brief.champion)
-        )
-        demos = (
-            demos_in(brief.champion) if length_of(demos_in(brief.champion)) <= DEMOS_CHARS else {}
-        )
-        now |= demos
+        own, demos = demos_in(original), demos_in(brief.champion)
+        before = {name: text for name, text in original.prompt.items() if name not in own}
+        now = {name: text for name, text in brief.champion.prompt.items() if name not in demos}
+        if length_of(demos) <= DEMOS_CHARS:
+            now |= demos
         taken = [each for each in brief.history if each.taken]
         told = {
             **self._task(brief),

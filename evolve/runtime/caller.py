@@ -10,7 +10,7 @@ from typing import Any
 from inspect_ai.model import ChatMessageAssistant, ModelOutput
 from inspect_ai.util import LimitExceededError
 
-from evolve.common.money import Meter
+from evolve.common.money import CHARS_PER_TOKEN, Meter
 from evolve.decide.decision import describe
 from evolve.decide.llm import tokens_of
 from evolve.models.inspect_internals import TerminateSampleError
@@ -19,7 +19,6 @@ from evolve.runtime.messages import media_in
 from evolve.runtime.result import Halt, Reason
 from evolve.runtime.wiring import Request, Wiring
 
-CHARS_PER_TOKEN = 4
 # Providers charge an image by its size in pixels, and scale a large one down to about this.
 TOKENS_PER_MEDIA = 1_500
 _INSPECT_SIGNALS = (LimitExceededError, TerminateSampleError)

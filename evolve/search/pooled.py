@@ -153,7 +153,7 @@ class Pooled(Screen):
             elif not beliefs.rollouts[at] and not self.edits.fitting([name]):
                 yield self.moved(name, "dropped", TOO_LARGE)
             elif margins[at] < 0 and beliefs.rollouts[at] >= FEWEST_ROLLOUTS:
-                yield self.moved(name, "set_aside", "It did not seem to help enough.")
+                yield self.moved(name, "set_aside", self.why_left_out(name))
 
     def _likely(self) -> Mix:
         """The edits that lean toward helping. A wrong one costs the mutator little."""

@@ -291,7 +291,7 @@ class Rounds(Screen):
             elif not self.edits.fitting([name], parent):
                 yield self.moved(name, "set_aside", TOO_LARGE)
             elif name not in open_[-TUNING.widest_round :]:
-                yield self.moved(name, "set_aside", "It did not seem to help enough.")
+                yield self.moved(name, "set_aside", self.why_left_out(name))
         yield Moved(parent=list(parent), screen="rounds")
 
     def _mendable(self) -> list[str]:

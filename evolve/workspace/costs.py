@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from statistics import fmean
 from typing import NamedTuple
 
-from evolve.common.money import CHARS_A_TOKEN, Tokens
+from evolve.common.money import CHARS_PER_TOKEN, Tokens
 from evolve.datasets.cases import answers_of
 from evolve.workspace.contract import Contract, Role
 from evolve.workspace.kinds.dataset import DatasetAudit
@@ -38,7 +38,7 @@ def likely_use(contract: Contract, seeds: Seeds, policy_chars: int, *, search: b
     """A guess from lengths. Only a `search` calls the mutator, and makes the prompt longer."""
     kinds, rollouts = contract.mutator.kinds * search, contract.budget.rollouts
     policy_chars += GROWTH["examples" if "demos" in kinds else "rules"] * search
-    prompt = min(policy_chars, contract.caps.policy_chars) // CHARS_A_TOKEN
+    prompt = min(policy_chars, contract.caps.policy_chars) // CHARS_PER_TOKEN
     found = {role: times(each, rollouts) for role, each in _of_a_rollout(contract, seeds, prompt)}
     if "llm" in kinds:
         call = Tokens(contract.models["mutator"], prompt, calls=0) + MUTATOR_USE
@@ -68,8 +68,8 @@ def _of_a_rollout(contract: Contract, seeds: Seeds, prompt: int) -> Iterator[tup
             yield role, own + JUDGE_USE if grades else times(own + TURN_USE, turns)
         return
     sample = seeds.search[:200]
-    case = round(fmean(len(seed.text) for seed in sample) / CHARS_A_TOKEN)
-    answer = round(fmean(len("".join(answers_of(seed)[:1])) for seed in sample) / CHARS_A_TOKEN)
+    case = round(fmean(len(seed.text) for seed in sample) / CHARS_PER_TOKEN)
+    answer = round(fmean(len("".join(answers_of(seed)[:1])) for seed in sample) / CHARS_PER_TOKEN)
     reply = answer + THINKING_TOKENS
     yield "target", Tokens(contract.models["target"], prompt + case, reply)
     if "judge" in models and audit.needs_judge(seeds):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from evolve.common import words
 from evolve.common.errors import InputError
-from evolve.common.money import CHARS_A_TOKEN
+from evolve.common.money import CHARS_PER_TOKEN
 from evolve.diagnosis.footprint import Footprint
 from evolve.diagnosis.labels import LabelResult
 from evolve.diagnosis.safety import SafetyResult, failures, safety_result
@@ -115,7 +115,7 @@ def size(old: Footprint, new: Footprint, told: Wording) -> Notice:
         costs = _went(1000 * old.usd, 1000 * new.usd, words.usd)
         parts.append(f"The cost of {told.calls(1000)} {costs}.")
     else:
-        guessed = (new.characters - old.characters) / CHARS_A_TOKEN
+        guessed = (new.characters - old.characters) / CHARS_PER_TOKEN
         if (added := round(new.tokens - old.tokens if old.tokens else guessed)) > 0:
             parts.append(f"That adds about {1000 * added:,} tokens to {told.calls(1000)}.")
     value = {key: [getattr(old, key), getattr(new, key)] for key in ("characters", "tokens", "usd")}
