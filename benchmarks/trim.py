@@ -130,7 +130,9 @@ def write_workspace(root: Path, agent: Agent, rollouts: int = ROLLOUTS) -> Path:
 def trimmed(agent: Agent) -> dict[str, Any]:
     tolerance = agent.world.tolerance
     with tempfile.TemporaryDirectory() as folder:
-        return evolve.trim(write_workspace(Path(folder), agent), audit=agent, tolerance=tolerance)
+        return evolve.trim(
+            write_workspace(Path(folder), agent), audit=agent, tolerance=tolerance, yes=True
+        )
 
 
 def by_leaving_one_out(agent: Agent) -> tuple[bool, float]:

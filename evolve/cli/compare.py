@@ -46,7 +46,7 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Tell whether prompt B is better than A, worse, or as good. Changes nothing."""
-    from evolve.cli.running import run_compare_or_trim
+    from evolve.cli.running import run_compare
     from evolve.commands import compare_trim
     from evolve.commands.run import RunRequest
     from evolve.workspace.loading import load_workspace
@@ -67,7 +67,7 @@ def compare(
     ):
         raise InputError(markdown, "the summary would replace this file", "Name another.")
     request = RunRequest(["compare"], seed, approval=approve, inquiry=inquiry)
-    verdict = run_compare_or_trim(workspace, request, as_json=as_json, markdown=markdown)
+    verdict = run_compare(workspace, request, as_json=as_json, markdown=markdown)
     if fail_if_worse and verdict == "worse":
         raise typer.Exit(WORSE)
 
@@ -85,18 +85,20 @@ def trim(
             "--dry-run", help="Show what would go. Change nothing, and use no unseen case."
         ),
     ] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Remove sections that you wrote, without asking of each.")
+    ] = False,
     approve: Approve = None,
     seed: Seed = None,
     as_json: AsJson = False,
 ) -> None:
     """Remove sections of the prompt that do nothing. A test must first show that it is safe."""
-    from evolve.cli.running import run_compare_or_trim
+    from evolve.cli.running import run_trim
     from evolve.commands import compare_trim
     from evolve.commands.run import RunRequest
     from evolve.workspace.loading import load_workspace
 
     workspace = load_workspace(workspace_root(context))
     inquiry = compare_trim.trimming(workspace, tolerance, dry_run)
-    run_compare_or_trim(
-        workspace, RunRequest(["trim"], seed, approval=approve, inquiry=inquiry), as_json=as_json
-    )
+    request = RunRequest(["trim"], seed, approval=approve, inquiry=inquiry)
+    run_trim(workspace, request, as_json=as_json, yes=yes)

@@ -86,11 +86,13 @@ def export(
 
 
 def _write_back(root: Path, merge: bool, as_json: bool, best: "Policy | None") -> None:
+    from evolve.commands.export import require_checked
     from evolve.workspace.layout import Layout
     from evolve.workspace.lock import sole_writer
     from evolve.workspace.source import write_back
 
     with sole_writer(layout := Layout(root)):
+        require_checked(root)
         path, changed = write_back(layout, merge=merge, best=best)
     if as_json:
         say_json({"file": str(path), "changed": changed})

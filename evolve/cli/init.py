@@ -50,6 +50,12 @@ def init(
     ] = None,
     input_column: InputColumn = None,
     expected: ExpectedColumn = None,
+    group: Annotated[
+        str | None,
+        _option(
+            "COLUMN", "Rows that share it, such as a customer's, stay on one side of the split."
+        ),
+    ] = None,
     mutator: Annotated[
         str | None,
         _option("M", "A model that writes changes. Without one, only examples are tried."),
@@ -98,6 +104,7 @@ def init(
             rollouts,
             max_tokens,
             max_chars,
+            group,
         )
         started = start_workspace(root, prompt, data, chosen)
         made, created, lines = "dataset", started.created, _in_words(started)
@@ -108,7 +115,7 @@ def init(
         made = (template or Template.ROUTER).value
         options = (input_column, expected, scorer, pattern, rubric, judge, rollouts, max_tokens)
         models = {role: name for role, name in (("target", model), ("mutator", mutator)) if name}
-        if any(options) or max_chars or (models and made != "inspect"):
+        if any(options) or max_chars or group or (models and made != "inspect"):
             raise InputError("--data", "these options need it", "Name a file of cases.")
         created, more = create_workspace(root, made, prompt, models), {}
         lines = [f"It is the {made} template. Its program.md says what to change."]

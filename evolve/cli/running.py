@@ -1,16 +1,20 @@
 """Runs an experiment at the command line: approval, progress and the result."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
+from textwrap import indent
 
 from evolve.cli.common import ask, say, say_json, stopping_on_signals
 from evolve.commands.check import describe, describe_inquiry, uses_the_mutator
 from evolve.commands.compare_trim import cautions
 from evolve.commands.run import RunCallbacks, RunRequest, execute
-from evolve.common.errors import EvolveError
+from evolve.commands.trim_consent import trim_with_consent
+from evolve.common.errors import ApprovalNeeded, EvolveError
 from evolve.events import records
 from evolve.report.files import publish
 from evolve.report.live.views import open_view
@@ -64,21 +68,52 @@ def run_and_report(root: Path, request: RunRequest, *, as_json: bool, commit: bo
         tell(f"Committed {made:.10}." if made else "Nothing to commit.")
 
 
-def run_compare_or_trim(
-    workspace: Workspace, request: RunRequest, *, as_json: bool, markdown: Path | None = None
+def run_compare(
+    workspace: Workspace, request: RunRequest, *, as_json: bool, markdown: Path | None
 ) -> str:
-    """Run a comparison or a trim, and return its verdict."""
-    inquiry, verdicts = request.inquiry or records.Inquiry(), []
+    """Run a comparison, and return its verdict."""
+
+    def deliver(report: Report) -> None:
+        if markdown:
+            markdown.write_text(as_markdown(report, workspace.masker), encoding="utf-8")
+        _show_result(report, as_json)
+
+    return str(_inquire(workspace, request, deliver, as_json).data["verdict"])
+
+
+def run_trim(workspace: Workspace, request: RunRequest, *, as_json: bool, yes: bool) -> None:
+    inquiry, show = request.inquiry or records.Inquiry(), partial(_show_result, as_json=as_json)
+    if yes or inquiry.dry_run:
+        _inquire(workspace, request, show, as_json)
+        return
+
+    def run(asked: records.Inquiry) -> Report:
+        deliver = (lambda report: None) if asked.dry_run else show
+        return _inquire(workspace, replace(request, inquiry=asked), deliver, as_json)
+
+    def agree(section: str, text: str) -> bool:
+        say(f"\nYou wrote the section `{section}`:\n\n{indent(text, '    ')}\n", error=True)
+        return ask("Your cases did as well without it, but may not test it. Remove it?")
+
+    at_a_terminal = sys.stdin.isatty()
+    report = trim_with_consent(workspace, inquiry, run, agree if at_a_terminal else None)
+    if report.data["dry_run"]:
+        show(report)
+        if report.data["removed"] and not at_a_terminal:
+            raise ApprovalNeeded("Nothing was removed: text that you wrote goes only with `--yes`.")
+
+
+def _inquire(
+    workspace: Workspace, request: RunRequest, deliver: Callable[[Report], None], as_json: bool
+) -> Report:
+    inquiry, reports = request.inquiry or records.Inquiry(), list[Report]()
 
     def tell(text: str) -> None:
         say(text, error=as_json)
 
-    def deliver(history: History, run: Run) -> None:
-        report = publish(history, run)
-        verdicts.append(str(report.data["verdict"]))
-        if markdown:
-            markdown.write_text(as_markdown(report, workspace.masker), encoding="utf-8")
-        _show_result(report, as_json)
+    def finish(history: History, run: Run) -> None:
+        reports.append(publish(history, run))
+        deliver(reports[0])
 
     def show_contract() -> None:
         checked = describe_inquiry(workspace, inquiry)
@@ -86,8 +121,8 @@ def run_compare_or_trim(
 
     request = replace(request, approval=request.approval or (lambda: ask("Approve this?")))
     with stopping_on_signals(), closing(open_view(tell, error=as_json)) as view:
-        execute(workspace, request, RunCallbacks(show_contract, tell, view.observe, deliver))
-    return verdicts[0]
+        execute(workspace, request, RunCallbacks(show_contract, tell, view.observe, finish))
+    return reports[0]
 
 
 @contextmanager

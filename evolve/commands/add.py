@@ -3,7 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from evolve.commands.corrections import correct, is_suspects_table, read_suspects
@@ -14,7 +14,7 @@ from evolve.datasets.cases import read_cases
 from evolve.datasets.columns import Columns, Remedies
 from evolve.datasets.rows import TableRow, read_rows
 from evolve.datasets.seed import MAX_SEEDS, Seed
-from evolve.datasets.split import Split, label_of, labels_among, split_cases
+from evolve.datasets.split import Split, label_of, labels_among, must_pass, split_cases
 from evolve.store.history import load_history
 from evolve.workspace.added import Added, load_added, save_added
 from evolve.workspace.kinds.dataset import DatasetAudit
@@ -113,16 +113,29 @@ def _sort_out(cases: list[Seed], workspace: Workspace) -> tuple[list[Seed], dict
 
 
 def _dealt(fresh: list[Seed], workspace: Workspace, split: bool) -> Split:
-    question, demos = workspace.contract.audit.question_of, bool(workspace.examples)
-    if split and fresh:
-        return split_cases(fresh, question, examples=demos)
+    """A case of a group that the workspace has goes to that group's side."""
+    audit, seeds = workspace.contract.audit, workspace.seeds
+    examples = audit.read_folder(workspace.layout.examples, [])
+    present = Split(list(examples), list(seeds.search), list(seeds.holdout))
+    every = [*chain(*present), *fresh]
+    groups = dict(zip((s.id for s in every), audit.groups_of(workspace.root, every), strict=True))
+    homes = {groups[seed.id]: side for side in (2, 0, 1) for seed in present[side]}
+    new = [seed for seed in fresh if groups[seed.id] not in homes]
+    names, demos = [groups[seed.id] for seed in new], bool(workspace.examples)
+    dealt = split_cases(new, names, examples=demos) if split and new else _failures(new, workspace)
+    homes |= {groups[seed.id]: side for side in (0, 1, 2) for seed in dealt[side]}
+    return Split(*([s for s in fresh if homes[groups[s.id]] == side] for side in range(3)))
+
+
+def _failures(fresh: list[Seed], workspace: Workspace) -> Split:
+    demos = bool(workspace.examples)
     # A label with no example yet gives a third of its new cases to the examples.
     labelled = demos and labels_among([*workspace.examples, *workspace.seeds.search])
     taught, sizes = set(map(label_of, workspace.examples)), Counter(map(label_of, fresh))
     owed = Counter({label: (n + 1) // 3 for label, n in sizes.items() if label not in taught})
     dealt = Split([], [], [])
     for seed in fresh:
-        teaches = labelled and label_of(seed) and owed[label_of(seed)] > 0
+        teaches = labelled and label_of(seed) and owed[label_of(seed)] > 0 and not must_pass(seed)
         owed[label_of(seed)] -= 1
         (dealt.examples if teaches else dealt.search).append(seed)
     return dealt

@@ -12,12 +12,14 @@ from evolve.commands import compare_trim
 from evolve.commands.check import describe, describe_inquiry, uses_the_mutator
 from evolve.commands.model_overrides import paid_workspace
 from evolve.commands.run import RunCallbacks, RunRequest, arms_named, execute
+from evolve.commands.trim_consent import trim_with_consent
 from evolve.common import words
 from evolve.common.errors import InputError
 from evolve.diagnosis.added import AddedCases, added_cases
 from evolve.events.records import (
     Event,
     Finding,
+    Inquiry,
     Noise,
     RunVerdict,
     Spent,
@@ -29,6 +31,8 @@ from evolve.measuring.auditors.function import AuditFunction
 from evolve.mutators.base import ProposeFunction
 from evolve.policy import Mutation, Policy
 from evolve.report import wording
+from evolve.report.model import Report
+from evolve.report.render.data import as_data
 from evolve.report.views.check import cost_in_words, use_by_role
 from evolve.store.arm import StoredArm
 from evolve.store.history import History
@@ -121,9 +125,8 @@ def compare(
     inquiry = compare_trim.comparison(
         loaded, (fspath(a), fspath(b)), (model_a, model_b), tolerance, holdout
     )
-    return _run_for_json(
-        loaded, RunRequest(["compare"], seed, approval=approve, audit=audit, inquiry=inquiry)
-    )
+    request = RunRequest(["compare"], seed, approval=approve, audit=audit, inquiry=inquiry)
+    return as_data(_reported(loaded, request))
 
 
 def trim(
@@ -132,25 +135,33 @@ def trim(
     audit: AuditFunction | None = None,
     tolerance: float | None = None,
     dry_run: bool = False,
+    yes: bool = False,
     seed: int | None = None,
     approve: bool | str = False,
 ) -> dict[str, Any]:
-    """`evolve trim`. Gives what its `--json` prints, and writes no report."""
+    """`evolve trim`. Gives what its `--json` prints, and writes no report.
+
+    Text that you wrote is removed only with `yes`. Without it, the verdict is then `would_trim`.
+    """
     loaded = load_workspace(Path(workspace))
     inquiry = compare_trim.trimming(loaded, tolerance, dry_run)
-    return _run_for_json(
-        loaded, RunRequest(["trim"], seed, approval=approve, audit=audit, inquiry=inquiry)
+
+    def run(asked: Inquiry) -> Report:
+        request = RunRequest(["trim"], seed, approval=approve, audit=audit, inquiry=asked)
+        return _reported(loaded, request)
+
+    return as_data(
+        run(inquiry) if yes or dry_run else trim_with_consent(loaded, inquiry, run, None)
     )
 
 
-def _run_for_json(workspace: Workspace, request: RunRequest) -> dict[str, Any]:
-    from evolve.report.render.data import as_data
+def _reported(workspace: Workspace, request: RunRequest) -> Report:
     from evolve.report.views.runs import report_of
 
-    told: list[dict[str, Any]] = []
+    told: list[Report] = []
 
     def deliver(history: History, run: Run) -> None:
-        told.append(as_data(report_of(history, run)))
+        told.append(report_of(history, run))
 
     execute(workspace, request, _callbacks(workspace, request, deliver))
     return told[0]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from evolve.commands.cost_plan import cost_plan, shared_between
 from evolve.commands.model_overrides import paid_workspace, workspace_per_side
@@ -14,7 +14,7 @@ from evolve.common.errors import InputError
 from evolve.common.files import parse_json, read_text
 from evolve.common.money import Tokens, is_local
 from evolve.common.protocol import MODELS
-from evolve.events.records import Inquiry, Rollout
+from evolve.events.records import Inquiry, Rollout, SearchArm
 from evolve.measuring.auditors.command import resolved_command
 from evolve.measuring.auditors.ray_cluster import require_ray
 from evolve.models.servers import require_a_key_each
@@ -180,6 +180,10 @@ def _check_inputs(workspace: Workspace, replicate: int | None, arm: str = "gate"
         require_ray(workspace.layout)
     elif isinstance(contract.audit, CommandAudit):
         resolved_command(contract.audit, workspace.layout)
+    if not sizes.holdout_seeds and arm in (*get_args(SearchArm), "trim"):
+        cause = "all are near copies of tuning cases, or share a chat or a group with one"
+        remedy = "Add other cases with `evolve add FILE --split`."
+        raise InputError(workspace.layout.seeds / "holdout", cause, remedy)
     fewest = {"measure": sizes.baseline, "compare": 2 * FIRST_LOOK}
     if contract.budget.rollouts < fewest.get(arm, sizes.fewest_rollouts(noiseless=True)):
         cause = f"a budget of {contract.budget.rollouts} {call}s is too small for any verdict"
@@ -270,6 +274,11 @@ def _warnings(workspace: Workspace, sizes: Sizes) -> list[str]:
     contract, found = workspace.contract, list(workspace.seeds.notes)
     found += [*model_warnings(contract), *prompt_warnings(contract, bool(workspace.policy.prompt))]
     found += unmatched_frozen(workspace)
+    if leaked := len(workspace.seeds.holdout) - len(workspace.unseen):
+        found.append(
+            f"No test uses {leaked:,} of the unseen cases. Each is a near copy of a tuning case or "
+            "an example, or shares a chat or a group with one."
+        )
     if edit := pending_edit(workspace.layout, workspace.policy):
         found.append(f"{edit.path} has been edited. The next new run starts from the edit.")
     if sizes.rollouts < (fewest := sizes.fewest_rollouts(noiseless=False)):

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from evolve.commands.fair_cases import one_is_tuned, quoted_cases
 from evolve.commands.model_overrides import workspace_per_side
 from evolve.commands.sides import LIVE, policy_named
 from evolve.common.errors import EvolveError, InputError
 from evolve.events.records import Inquiry, Side
+from evolve.experiments.compare import cases_to_compare_on
 from evolve.experiments.trim.removable import protected
 from evolve.models.servers import NAME_A_MODEL, fault_in_model_name
 from evolve.policy import Policy
@@ -32,7 +34,17 @@ def comparison(
             raise InputError(flag, fault, NAME_A_MODEL)
         own = {"target": model} if model and model != contract.models.get("target") else {}
         sides.append(Side(name=name, policy=policy_named(name, workspace), models=own))
-    inquiry = Inquiry(sides=sides, tolerance=_checked(tolerance, workspace), holdout=holdout)
+    inquiry = Inquiry(
+        sides=sides,
+        tolerance=_checked(tolerance, workspace),
+        holdout=holdout or one_is_tuned(sides, load_history(workspace.layout)),
+        quoted=quoted_cases(sides, workspace),
+    )
+    if not cases_to_compare_on(workspace, inquiry):
+        cause = "every case is quoted by one side, or is a near copy of one that it was tuned on"
+        raise InputError(
+            workspace.layout.seeds, cause, "Add others with `evolve add FILE --split`."
+        )
     for side in workspace_per_side(workspace, inquiry):
         side.contract.audit.check_models(side.layout, side.contract.models)
     return inquiry
@@ -65,10 +77,14 @@ def cautions(workspace: Workspace, inquiry: Inquiry) -> Iterator[str]:
     if inquiry.holdout or (uses and not inquiry.sides):
         earlier = f" Uses so far: {uses:,}." if uses else ""
         how = "This" if comparing else "The last test of a shorter prompt"
+        if comparing and one_is_tuned(inquiry.sides, history):
+            how = "A search tuned one side on the tuning cases. So this"
         yield f"{how} uses the unseen cases, and each use makes them a weaker test.{earlier}"
     if not comparing:
         return
     a, b = inquiry.sides
+    if inquiry.quoted:
+        yield f"Cases that only one side quotes are left out: {len(inquiry.quoted):,}."
     if LIVE in (a.name, b.name) and (edit := pending_edit(workspace.layout, workspace.policy)):
         yield f"{edit.path} has been edited. `live` is the prompt without that edit."
     if (a.policy.hash, a.models) == (b.policy.hash, b.models):

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from evolve.agent import chat_messages
-from evolve.common.errors import InputError
+from evolve.common import words
+from evolve.common.errors import EvolveError, InputError
 from evolve.common.schema import suggest
 from evolve.events.records import Unproved
 from evolve.policy import SURFACES, Policy, Surface, load_policy
@@ -24,6 +25,21 @@ def unproved_best(root: Path) -> Unproved | None:
     arm = next(filter(None, ends), None)
     live = load_policy(history.layout.policies)
     return arm.unproved if arm and arm.champion.hash == live.hash else None
+
+
+def require_checked(root: Path) -> None:
+    """Raise if the live policy holds changes of a run that stopped before its last test."""
+    history = open_history(root)
+    live, run = history.live_policy(), history.last_change_of_policy()
+    if not (kept := [name for name in live.unchecked if live.held[name].kind == "keep"]):
+        return
+    undo = f"take them out with `evolve revert` ({words.some(kept)})"
+    command = "trim" if run and run.is_compare_or_trim else "run"
+    remedy = f"Finish it with `evolve {command}`, or {undo}" if run and run.resumable else undo
+    raise EvolveError(
+        f"Nothing was written: the prompt holds {words.counted(len(kept), 'change')} of a run "
+        f"that stopped before its last test. {words.sentence(remedy)}."
+    )
 
 
 def champion_file(root: Path, surface: str | None = None, best: Policy | None = None) -> str:

@@ -15,20 +15,22 @@ from typing import Any
 from evolve.agent import awaited
 from evolve.commands.api import Result, search
 from evolve.commands.scaffold import caps_for, write_workspace
-from evolve.commands.starter import caps_with_demos, program_text, seed_files
+from evolve.commands.starter import caps_with_demos, program_text, require_two_unseen, seed_files
 from evolve.common.errors import InputError
 from evolve.common.files import digest, write_atomically
 from evolve.datasets.cases import as_text, read_cases
-from evolve.datasets.columns import INPUTS, Columns, Remedies, column_key
+from evolve.datasets.columns import ANSWERS, INPUTS, Columns, Remedies, column_key
+from evolve.datasets.groups import GROUP_COLUMNS, groups_of
 from evolve.datasets.rows import TableRow, plain, read_rows, rows_of
 from evolve.datasets.seed import Seed, likeness
-from evolve.datasets.split import Split, labels_among, split_cases
+from evolve.datasets.split import MUST_PASS, Split, labels_among, split_cases
 from evolve.models.servers import NAME_A_MODEL, fault_in_model_name
 from evolve.mutators.base import Brief, ProposeFunction
 from evolve.policy import Mutation, Policy
 from evolve.prompts.sections import Outline, free_name, outline_of
 from evolve.store.history import load_history
 from evolve.workspace.audit_identity import AuditIdentity
+from evolve.workspace.case_facts import TAG_KEYS
 from evolve.workspace.contract import Caps
 from evolve.workspace.layout import Layout
 from evolve.workspace.source import LONGEST_SECTION
@@ -71,6 +73,8 @@ def optimize(
     concurrency: int | None = None,
     seeds_per_mix: int = 1,
     frozen: Sequence[str] = (),
+    group: str | None = None,
+    may_fall: Sequence[str] = (),
     max_chars: int | None = None,
     usd: float | None = None,
     seed: int | None = None,
@@ -85,16 +89,20 @@ def optimize(
     or a dict with `score` and optionally `feedback` and `answer`. `propose` is a model's name, a
     list of texts to add, or a function of a `Brief`. With none, labelled cases are tried as
     examples. `rollouts` is the most calls of `evaluate`, `max_chars` the longest that the prompt
-    may grow, and `usd` the most that the `propose` model may cost.
+    may grow, and `usd` the most that the `propose` model may cost. Cases that share the key `group`
+    names stay on one side of the split. No label may be wrecked, except those in `may_fall`.
     """
     if not isinstance(prompt, str):
         raise InputError("prompt", f"expected text, found {prompt!r:.60}", "Pass the text itself.")
     if not callable(evaluate):
         raise InputError("evaluate", "it is no function", "Pass `evaluate(prompt, case)`.")
-    outline, (seeds, cases) = outline_of(prompt, LONGEST_SECTION), _cases(data, propose is None)
-    split = split_cases(seeds, lambda each: likeness(each.text), examples=propose is None)
-    if len({likeness(each.text) for each in split.holdout}) < 2:
-        raise InputError("data", "too few different cases to split", "Give 50 or more.")
+    outline, (seeds, cases) = (
+        outline_of(prompt, LONGEST_SECTION),
+        _cases(data, propose is None, group),
+    )
+    groups = groups_of(seeds, lambda each: likeness(each.text), group)
+    split = split_cases(seeds, groups, examples=propose is None)
+    require_two_unseen(split, seeds, groups, "data")
     settings, files = _mutator(propose, outline, split)
     is_async = any(map(inspect.iscoroutinefunction, (evaluate, type(evaluate).__call__)))
     settings = {
@@ -113,6 +121,8 @@ def optimize(
         "budget": {"rollouts": rollouts},
         "promotion": {"seeds_per_mix": seeds_per_mix},
     }
+    settings["audit"] |= {"group": group} if group else {}
+    settings["promotion"] |= {"may_fall": list(may_fall)} if may_fall else {}
     if usd is not None:
         settings["budget"] |= {"usd": usd}
         settings["audit"] |= {"worst_usd": 0}
@@ -145,7 +155,7 @@ def optimize(
     return Optimized(**vars(result), prompt=proved, workspace=root, best_prompt=best)
 
 
-def _cases(data: Any, needs_answer: bool) -> tuple[list[Seed], dict[str, Case]]:
+def _cases(data: Any, needs_answer: bool, group: str | None) -> tuple[list[Seed], dict[str, Case]]:
     """The seeds, and by their ids the cases as they were given."""
     if isinstance(data, str | PathLike):
         rows, origin = read_rows(Path(data)), str(data)
@@ -155,16 +165,25 @@ def _cases(data: Any, needs_answer: bool) -> tuple[list[Seed], dict[str, Case]]:
             raise InputError("data", "it is no list", "Pass a list of dicts, or a file's path.")
         numbered = enumerate(dict(r) if isinstance(r, Mapping) else r for r in records)
         rows, origin = rows_of(((f"data[{n}]", row) for n, row in numbered), "data"), "data"
-    seeds = _by_columns(rows, origin, needs_answer) or [
-        Seed("", "\n".join(f"{k}: {as_text(v)}" for k, v in plain(cells).items()), {}, where)
-        for where, cells in rows
-    ]
+    seeds = _by_columns(rows, origin, needs_answer) or [_whole_row(row, group) for row in rows]
     given, cases, named = dict(rows), dict[str, Case](), []
     for each in seeds:
         name = f"case-{digest([each.text, each.metadata])[:12]}"
         if cases.setdefault(name, given[each.source]) is given[each.source]:
             named.append(replace(each, id=name))
     return named, cases
+
+
+def _whole_row(row: TableRow, group: str | None) -> Seed:
+    """A case with no clear input is all of its columns. Those that a test must know stay apart."""
+    cells = plain(row.cells)
+    keys = {column_key(name): name for name in cells}
+    answer = next((keys[key] for names in ANSWERS for key in names if key in keys), None)
+    known = {*GROUP_COLUMNS, *TAG_KEYS, MUST_PASS, column_key(group or "")}
+    metadata = {name: cells[name] for key, name in keys.items() if key in known}
+    metadata |= {"expected": as_text(cells[answer])} if answer else {}
+    text = "\n".join(f"{name}: {as_text(cell)}" for name, cell in cells.items())
+    return Seed("", text, metadata, row.where)
 
 
 def _by_columns(rows: list[TableRow], origin: str, needs_answer: bool) -> list[Seed]:

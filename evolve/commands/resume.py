@@ -33,6 +33,10 @@ def run_to_resume(
     alike = [
         r for r in history.runs.values() if (r.is_search if searching else r.arms == fresh.arms)
     ]
+    if fresh.arms == ["compare"]:
+        # Comparisons change nothing, so any number may wait to be resumed.
+        waiting = (run for run in reversed(alike) if run.resumable)
+        return next((r for r in waiting if not _obstacle(history, r, fresh, asked)), None), None
     if not alike or (run := alike[-1]).ended:
         return None, None
     if not run.resumable:
@@ -76,7 +80,7 @@ def _obstacle(
         if number not in (None, before := getattr(started, option)):
             return f"it was started with --{option} {before}"
     own = [r.data["policy"] for r in history.change_rows if r.run == run.id and r.type == "changed"]
-    if fresh.policy.hash != (own[-1] if own else started.policy.hash):
+    if not run.is_read_only and fresh.policy.hash != (own[-1] if own else started.policy.hash):
         return "state/policies was edited after it stopped"
     return ""
 
@@ -159,7 +163,7 @@ def reusable_baseline(history: History, experiment: PairedExperiment) -> list[Ev
     source = history.rollouts(rows[-1].run, rows[-1].arm)
     stored = (rollout for rollout in source if rollout.purpose == "baseline" and not rollout.gap)
     return [
-        rollout.model_copy(update={"reused": True})
+        rollout.model_copy(update={"reused": True, "case": setup.workspace.facts.get(rollout.seed)})
         for rollout in islice(stored, rows[-1].data["rollouts"])
         if (slot := rollout.slot) is not None and slot < setup.sizes.baseline and slot not in have
         if rollout.seed == setup.panel[slot % len(setup.panel)]

@@ -279,7 +279,8 @@ class _RunSession:
             self.hooks.notify(
                 f"Going on from the dry run {dry_run.id}, whose calls are not made again."
             )
-            events += carried_over(self.history, dry_run, [row.type for row in rows])
+            own, spares = [row.type for row in rows], bool(setup.inquiry.spared)
+            events += carried_over(self.history, dry_run, own, spares)
         elif name != "measure" and experiment.budget.rollouts == experiment.budget.reused:
             events += reusable_baseline(self.history, experiment)
         for place in sorted(set(self.history.torn)):

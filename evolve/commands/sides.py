@@ -15,7 +15,6 @@ from evolve.workspace.loading import Workspace
 from evolve.workspace.source import (
     LONGEST_SECTION,
     load_source,
-    pending_edit,
     read_prompt,
     source_file,
 )
@@ -55,7 +54,7 @@ class _Reader:
             found = parse_surface(surface, read_yaml(path, scalars_as_text=True) or {}, path)
             return Policy.model_validate(live.data() | {surface: found.data().get(surface, {})})
         if not (text := read_prompt(path)).strip("\ufeff \t\r\n"):
-            raise InputError(self.name, "the file is empty", "Put a system prompt in it.")
+            raise InputError(self.name, "the prompt file is empty", "Put a system prompt in it.")
         # Sections keep the names that they have here, and so the spacing between them.
         source = load_source(self.workspace.layout)
         base = (source.outline if source else outline_of("", LONGEST_SECTION)).holding(live.prompt)
@@ -69,35 +68,49 @@ class _Reader:
         return load_policy(folder)
 
     def revision(self) -> Policy:
+        """What that revision would ship: its prompt file if it has one, and its other surfaces."""
         revision, _, file = self.name.partition(":")
-        layout, own = self.workspace.layout, source_file(self.workspace.layout)
-        wanted = [*(surface_file(layout.policies, s) for s in SURFACES), layout.source]
-        wanted = [Path(file)] if file else [*wanted, *filter(None, [own])]
-        if (found := files_at(layout.root, revision, wanted)) is None:
-            remedy = f"{_CHOICES} A shallow clone may lack a revision: fetch it first."
-            raise InputError(self.name, "there is no such file, folder or git revision", remedy)
-        if not found:
-            lacks = file or "this workspace's policy"
-            raise InputError(self.name, f"git does not have {lacks} at that revision", _CHOICES)
+        layout = self.workspace.layout
+        stored = [*(surface_file(layout.policies, s) for s in SURFACES), layout.source]
         with tempfile.TemporaryDirectory() as folder:
-
-            def copy_of(path: Path) -> Path:
-                return Path(folder, path.relative_to(path.anchor))
-
-            for path, content in found.items():
-                copy_of(path).parent.mkdir(parents=True, exist_ok=True)
-                copy_of(path).write_bytes(content)
             try:
-                if file or list(found) == [own]:
-                    return self.file(copy_of(next(iter(found))))
-                return _exported(Layout(copy_of(layout.root)))
+                if file:
+                    return self.file(self._copied(revision, Path(file), folder))
+                self._copies(revision, stored, folder)
+                then = Layout(_copy_of(layout.root, folder))
+                source = load_source(then) or load_source(layout)
+                if source and source.path:
+                    prompt = self._copied(revision, (layout.root / source.path).resolve(), folder)
+                    text = self.file(prompt).prompt
+                    others = load_policy(then.policies) if then.state.exists() else None
+                    return Policy.model_validate(
+                        (others or self.workspace.policy).data() | {"prompt": text}
+                    )
+                if then.state.exists():
+                    return load_policy(then.policies)
             except InputError as error:
+                if error.where == self.name:
+                    raise
                 where = f"{revision}:{Path(error.where).name}"
                 raise InputError(where, error.cause, error.remedy, error.key) from None
+        cause = "git does not have this workspace's policy at that revision"
+        raise InputError(self.name, cause, _CHOICES)
+
+    def _copied(self, revision: str, path: Path, folder: str) -> Path:
+        if not (copies := self._copies(revision, [path], folder)):
+            remedy = "If it was renamed, name it as `REVISION:FILE`, or correct state/source.json."
+            raise InputError(self.name, f"git does not have {path.name} at that revision", remedy)
+        return copies[0]
+
+    def _copies(self, revision: str, paths: list[Path], folder: str) -> list[Path]:
+        if (found := files_at(self.workspace.root, revision, paths)) is None:
+            remedy = f"{_CHOICES} A shallow clone may lack a revision: fetch it first."
+            raise InputError(self.name, "there is no such file, folder or git revision", remedy)
+        for path, content in found.items():
+            _copy_of(path, folder).parent.mkdir(parents=True, exist_ok=True)
+            _copy_of(path, folder).write_bytes(content)
+        return [_copy_of(path, folder) for path in found]
 
 
-def _exported(layout: Layout) -> Policy:
-    """The policy with any pending edit of the prompt file, as `export` would give it."""
-    policy = load_policy(layout.policies)
-    edit = pending_edit(layout, policy)
-    return Policy.model_validate(policy.data() | {"prompt": edit.prompt}) if edit else policy
+def _copy_of(path: Path, folder: str) -> Path:
+    return Path(folder, path.relative_to(path.anchor))

@@ -13,7 +13,8 @@ from evolve.common.masking import Masker
 from evolve.common.schema import parse
 from evolve.datasets.answers import Scorer, likely_scorer
 from evolve.datasets.cases import Cases, answers_of, read_cases
-from evolve.datasets.columns import INPUTS, Columns, Remedies, column_key, is_bookkeeping
+from evolve.datasets.columns import INPUTS, Columns, Remedies, column_key, is_bookkeeping, named
+from evolve.datasets.groups import NO_COLUMN, group_columns
 from evolve.datasets.rows import TableRow, read_rows
 from evolve.datasets.seed import Seed
 from evolve.datasets.split import Split, labels_among, split_cases
@@ -63,6 +64,7 @@ class InitOptions:
     rollouts: int | None = None
     max_tokens: int | None = None
     max_chars: int | None = None
+    group: str | None = None
 
 
 @dataclass(frozen=True)
@@ -88,9 +90,11 @@ def start_workspace(root: Path, prompt_file: Path, data: Path, options: InitOpti
     for seed in cases.seeds:
         audit.check_seed(seed)
     teaches = sum(bool(answers_of(seed)) for seed in cases.seeds) >= len(cases.seeds) / 2
-    split = split_cases(cases.seeds, audit.question_of, examples=teaches)
+    groups = audit.groups_of(root, cases.seeds)
+    split = split_cases(cases.seeds, groups, examples=teaches)
+    require_two_unseen(split, cases.seeds, groups, data)
     counts = {side: len(set(map(audit.question_of, s))) for side, s in split._asdict().items()}
-    if sum(counts.values()) < FEWEST_CASES or counts["holdout"] < 2:
+    if sum(counts.values()) < FEWEST_CASES:
         cause = f"{sum(counts.values())} different cases are too few to split"
         raise InputError(data, cause, f"Give at least {FEWEST_CASES}, and better 100 or more.")
     graded = audit.needs_judge(Seeds(tuple(cases.seeds), ()))
@@ -103,8 +107,25 @@ def start_workspace(root: Path, prompt_file: Path, data: Path, options: InitOpti
     files |= seed_files(split)
     created = write_workspace(root, files, outline, prompt_file)
     notes = [*cases.notes, *_notes(cases, audit, outline.text, contract, counts)]
+    if (units := len(set(groups))) < sum(counts.values()):
+        by = "".join(f", rows that share `{c}`" for c in group_columns(cases.seeds, audit.group))
+        notes.append(
+            f"Near copies{by} and turns of one chat stay on one side, and count once in a test. "
+            f"That makes {units:,} groups."
+        )
     labels = len(labels_among(cases.seeds))
     return Started(created, contract, cases.columns, counts, labels, notes, uses)
+
+
+def require_two_unseen(
+    split: Split, seeds: list[Seed], groups: list[str], origin: str | Path
+) -> None:
+    unseen = {seed.id for seed in split.holdout}
+    if len({name for s, name in zip(seeds, groups, strict=True) if s.id in unseen}) < 2:
+        cause = f"too few different cases to split: {len(set(groups))}"
+        if len(set(groups)) < len(seeds):
+            cause += ". Near copies, turns of one chat and rows of one group count as one"
+        raise InputError(origin, cause, f"Give at least {FEWEST_CASES}, and better 100 or more.")
 
 
 def seed_files(split: Split) -> dict[Path, str]:
@@ -162,6 +183,9 @@ def _read(
         rows, str(data), given, Remedies(), needs_answer=needs_answer, insist_on=given
     )
     columns = cases.columns
+    if options.group:
+        known = [*cases.found, NO_COLUMN]
+        keys["group"] = named(options.group, known, str(data), "--group")
     keys["scorer"] = scorer or likely_scorer(cases.seeds)
     keys |= {k: v for k, v in (("input", columns.input), ("expected", columns.expected)) if v}
     filling, found = set(map(column_key, columns.variables)), set(map(column_key, cases.found))
@@ -246,6 +270,7 @@ def _notes(
 ) -> list[str]:
     notes, columns = [], cases.columns
     used = {column_key(name or "") for name in (columns.input, columns.expected, *audit.variables)}
+    used |= set(map(column_key, group_columns(cases.seeds, audit.group)))
     if unused := [c for c in cases.found if column_key(c) not in used and not is_bookkeeping(c)]:
         notes.append(
             f"The model does not see these columns: {', '.join(unused)}. "

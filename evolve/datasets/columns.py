@@ -23,7 +23,7 @@ ANSWERS = (
     ("answer", "answers", "label", "intent", "output", "completion", "response", "solution", "a"),
     ("category", "class", "sentiment"),
 )
-_BOOKKEEPING = ("id", "index", "idx", "tags", "metadata", "assert", "unnamed_0")
+_BOOKKEEPING = ("id", "index", "idx", "tags", "metadata", "assert", "unnamed_0", "must_pass")
 _ASSERTIONS = re.compile(r"__expected\d*|assert")
 
 

@@ -24,6 +24,9 @@ _PUNCTUATION = re.compile(
     r"|(?<=[^\W\d]{2} -)(?= [^\W\d]{2}))"
 )
 _NEEDLESS_SPACE = re.compile(rf" (?:(?=[{UNSPACED}])|(?<=[{UNSPACED}] ))")
+# Hangul has spaces, but so few that a whole question may be three words.
+BY_CHARACTER = UNSPACED + "\uac00-\ud7af"
+_WORD = re.compile(rf"[{BY_CHARACTER}]|[^\W{BY_CHARACTER}]+")
 _NUMBERING = ("id", "uuid", "index", "idx", "row", "unnamed: 0", "tags")
 
 
@@ -45,6 +48,11 @@ def likeness(text: str) -> str:
     plain = normalised(text)
     words = " ".join(_PUNCTUATION.sub(" ", _APOSTROPHE.sub("", plain)).split())
     return (words if words.isascii() else _NEEDLESS_SPACE.sub("", words)) or plain
+
+
+def words_of(text: str) -> list[str]:
+    """In a script with no spaces, each character stands for a word."""
+    return _WORD.findall(normalised(text))
 
 
 def details(metadata: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,10 +2,10 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from evolve.datasets.cases import answers_of
+from evolve.datasets.cases import answers_of, as_text, values_of
 from evolve.datasets.seed import Seed
 
 EXAMPLE_SHARE = 0.25
@@ -13,6 +13,8 @@ EXAMPLE_SHARE = 0.25
 MOST_EXAMPLES, EXAMPLES_A_LABEL = 200, 8
 # Answers are labels if they are short, and each comes up this often on average.
 USES_OF_A_LABEL, LABEL_CHARS = 3, 80
+MUST_PASS = "must_pass"
+_NO = ("", "0", "0.0", "false", "no", "n", "-")
 
 
 class Split(NamedTuple):
@@ -25,6 +27,11 @@ def label_of(seed: Seed) -> str:
     return next(iter(answers_of(seed)), "").casefold()
 
 
+def must_pass(seed: Seed) -> bool:
+    """Whether its column `must_pass` marks it, as anything does but a word for no."""
+    return as_text(values_of(seed).get(MUST_PASS)).casefold() not in _NO
+
+
 def labels_among(seeds: Sequence[Seed]) -> Counter[str]:
     """How often each label comes up. Empty if the answers are no labels."""
     counts = Counter(filter(None, map(label_of, seeds)))
@@ -32,23 +39,26 @@ def labels_among(seeds: Sequence[Seed]) -> Counter[str]:
     return counts if repeat and all(len(label) <= LABEL_CHARS for label in counts) else Counter()
 
 
-def split_cases(seeds: Sequence[Seed], key: Callable[[Seed], str], *, examples: bool) -> Split:
-    """Each label is shared out evenly, and cases with the same `key` stay together."""
-    groups: dict[str, list[Seed]] = {}
-    for seed in seeds:
-        groups.setdefault(key(seed), []).append(seed)
-    labels = labels_among([group[0] for group in groups.values()])
+def split_cases(seeds: Sequence[Seed], groups: Sequence[str], *, examples: bool) -> Split:
+    """Each label is shared out evenly. Cases of one group stay together, under its rarest label."""
+    members: dict[str, list[Seed]] = {}
+    for seed, name in zip(seeds, groups, strict=True):
+        members.setdefault(name, []).append(seed)
+    distinct = {(name, label_of(seed)): seed for seed, name in zip(seeds, groups, strict=True)}
+    labels = labels_among(list(distinct.values()))
     by_label: dict[str, list[list[Seed]]] = {}
-    for name in sorted(groups, key=lambda name: hashlib.sha256(name.encode()).digest()):
-        label = min(map(label_of, groups[name])) if labels else ""
-        by_label.setdefault(label, []).append(groups[name])
+    for name in sorted(members, key=lambda name: hashlib.sha256(name.encode()).digest()):
+        rarest = min((labels[label], label) for label in map(label_of, members[name]))[1]
+        by_label.setdefault(rarest if labels else "", []).append(members[name])
     most = max(MOST_EXAMPLES, EXAMPLES_A_LABEL * len(labels))
-    share = min(EXAMPLE_SHARE, most / len(groups)) if examples else 0
+    share = min(EXAMPLE_SHARE, most / len(distinct)) if examples else 0
     split, measured = Split([], [], []), 0
-    for _, members in sorted(by_label.items()):
-        wanted = max(round(share * len(members)), int(examples and len(members) >= 3))
-        for group in members:
-            if wanted and answers_of(group[0]):
+    for _, own in sorted(by_label.items()):
+        wanted = max(round(share * len(own)), int(examples and len(own) >= 3))
+        for group in own:
+            if any(map(must_pass, group)):
+                split.search.extend(group)
+            elif wanted and all(map(answers_of, group)):
                 split.examples.extend(group)
                 wanted -= 1
             else:

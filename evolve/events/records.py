@@ -8,6 +8,7 @@ from evolve.common.money import Tokens
 from evolve.common.protocol import Gap
 from evolve.policy import Mutation, Policy, Surface
 from evolve.policy.mutation import Value
+from evolve.workspace.case_facts import CaseFacts
 from evolve.workspace.contract import Keep
 from evolve.workspace.rubric import Rubric
 
@@ -29,9 +30,9 @@ RuleName = Literal[
 ]
 ScreenName = Literal["rounds", "pooled", "tidy"]
 Move = Literal["set_aside", "recalled", "dropped", "undecided"]
-HarmKind = Literal["critical", "auxiliary", "unscored"]
+HarmKind = Literal["critical", "auxiliary", "unscored", "label"]
 EndCause = Literal["budget", "candidates", "ideas", "stop_rule", "unmeasured"]
-Purpose = Literal["baseline", "probe", "screen", "trial", "holdout", "check"]
+Purpose = Literal["baseline", "probe", "screen", "trial", "holdout", "check", "labels"]
 Cause = Literal[
     "gain",
     "no_gain",
@@ -42,6 +43,7 @@ Cause = Literal[
     "noise",
     "coin",
     "stopped",
+    "label",
 ]
 # Only `compare` and `trim` give the last four.
 AnyCause = Cause | Literal["loss", "failing", "equivalent", "unclear"]
@@ -91,6 +93,19 @@ class Estimate(Record):
     high: float | None
 
 
+class Fall(Record):
+    """A label that a change wrecks, or with `is_case` a case that must pass and now fails.
+
+    `before` and `after` are means of the goal over so many `cases`.
+    """
+
+    name: str
+    is_case: bool = False
+    cases: int
+    before: float
+    after: float
+
+
 class Decision(Record):
     keep: bool
     cause: AnyCause
@@ -100,6 +115,7 @@ class Decision(Record):
     z: float | None = None
     needed: float | None = None
     penalty: float = 0.0
+    falls: list[Fall] = Field(default_factory=list)
 
 
 class Shift(Record):
@@ -121,6 +137,7 @@ class Finding(Record):
     p: float | None
     dimensions: dict[str, Shift]
     alpha: float | None = None
+    falls: list[Fall] = Field(default_factory=list)
 
 
 class Unproved(Record):
@@ -179,12 +196,17 @@ class Side(Record):
 
 
 class Inquiry(Record):
-    """What `compare` or `trim` was asked. `sides` are A and B, or the policy of a dry run."""
+    """What `compare` or `trim` was asked. `sides` are A and B, or the policy of a dry run.
+
+    A comparison leaves out the `quoted` cases, and a trim leaves in the `spared` sections.
+    """
 
     sides: list[Side] = Field(default_factory=list)
     tolerance: float | None = None
     holdout: bool = False
     dry_run: bool = False
+    quoted: list[str] = Field(default_factory=list)
+    spared: list[str] = Field(default_factory=list)
 
 
 # results.jsonl
@@ -251,11 +273,14 @@ class TrialOpened(Record):
 
 
 class TrialClosed(Record):
+    """`unchecked` has the labels for which cases or budget were too few to rule out harm."""
+
     type: Literal["verdict"] = "verdict"
     trial: int
     mutation: str | None
     members: list[str] = Field(default_factory=list)
     decision: Decision
+    unchecked: list[str] = Field(default_factory=list)
 
     @property
     def ids(self) -> list[str]:
@@ -307,6 +332,7 @@ class HoldoutOpened(Record):
 class HoldoutClosed(Record):
     type: Literal["holdout"] = "holdout"
     finding: Finding
+    unchecked: list[str] = Field(default_factory=list)
 
 
 class ArmFinished(Record):
@@ -589,6 +615,12 @@ class Rollout(Record):
     unpriced: bool = False
     seconds: float = 0.0
     reused: bool = False
+    case: CaseFacts | None = None
+
+    @property
+    def unit(self) -> str:
+        """Its unit of evidence: its case, or the group that the case is in."""
+        return (self.case and self.case.group) or self.seed
 
     def voided(self) -> Void:
         return Void.model_validate(

@@ -59,7 +59,7 @@ def refutes(decision: records.Decision, subject: records.Changed) -> bool:
     """
     if decision.cause == "no_gain" and subject.set_size > 1:
         return bool(decision.estimate and (decision.estimate.high or 0.0) < 0)
-    return decision.cause in ("no_gain", "critical", "auxiliary", "unreached")
+    return decision.cause in ("no_gain", "critical", "auxiliary", "unreached", "label")
 
 
 def spares(decision: records.Decision, subject: object) -> bool:

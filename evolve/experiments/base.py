@@ -10,6 +10,7 @@ from typing import NamedTuple
 from evolve.engine.experiment import Experiment
 from evolve.events import changes, records
 from evolve.events.records import Changed, Decision, Event, Member, Rollout, TrialOpened
+from evolve.experiments.label_guard import LabelGuard
 from evolve.experiments.observations import Observations
 from evolve.experiments.proposals import Proposals
 from evolve.experiments.setup import ExperimentSetup
@@ -23,6 +24,7 @@ from evolve.proof.holdout import HOLDOUT
 from evolve.proof.pairs import Block
 from evolve.proof.rulebook import HOLDOUTS, TESTS
 from evolve.proof.rules import Question, Rule
+from evolve.proof.verdicts import GOOD_NEWS, final_decision, final_finding
 
 Placed = Rollout | records.Void | records.Unstarted
 # The run halts if the budget ends while an outage has taken more than this share of a test.
@@ -48,6 +50,7 @@ class PairedExperiment(Experiment):
         super().__init__(setup.workspace, setup.start)
         self.setup, self.sizes, self.rng = setup, setup.sizes, random.Random(f"{setup.rng} 0")
         self.proposals, self.seen = Proposals(), Observations(self.objective)
+        self.labels = LabelGuard(setup, self.budget, self.seen)
         self.generation = 0
         self.changes: list[Changed] = []
         self.baseline_block = Block(list(range(setup.sizes.baseline)))
@@ -70,6 +73,7 @@ class PairedExperiment(Experiment):
             case Rollout():
                 self.failing = False
                 self.seen.add(event)
+                self.labels.add(event)
                 if event.slot is not None and (block := self._block_of(event)):
                     block.put(event.slot, event)
             case records.Void():
@@ -106,6 +110,8 @@ class PairedExperiment(Experiment):
 
     def orders(self, most: int) -> list[Order]:
         panel, champion = self.setup.panel, Variant(self.champion)
+        if for_labels := self.labels.orders():
+            return for_labels
         if self.holdout and not self.finding:
             return self.holdout.orders(most)
         if not self.baseline and (slots := self.baseline_block.take(most)):
@@ -126,6 +132,7 @@ class PairedExperiment(Experiment):
         yield from self._close_the_holdout()
         yield from self._keep()
         busy = self.trial or self.budget.running or self.budget.asking is not None
+        busy = busy or self.labels.busy
         if self.search_ended and not busy and (self.finding or not self.holdout):
             yield from self._finish()
 
@@ -160,6 +167,10 @@ class PairedExperiment(Experiment):
         """The champion without these mutations, and with them."""
         added = [self.proposals.by_id[name] for name in on]
         return self.champion, changes.combined(added, self.champion)
+
+    def side_with(self, on: Sequence[str]) -> Order:
+        """For the guard on labels: the champion with these mutations."""
+        return Order(Variant(self.sides(on)[1]), "labels", "", self.generation, tuple(on))
 
     @property
     def noiseless(self) -> bool:
@@ -260,10 +271,15 @@ class PairedExperiment(Experiment):
             binding = self.budget.remaining()[1]
             reason = f"`budget.{binding}` ran out before the test could decide."
             decision = TESTS[pairs.plan.rule].cut_short(pairs.evidence(), reason)
-        if decision:
-            members = [member.id for member in opened.members]
+        if decision and (
+            labels := self.labels.check(*pairs.sides, draw=decision.cause in GOOD_NEWS)
+        ):
             yield records.TrialClosed(
-                trial=opened.trial, mutation=opened.mutation, members=members, decision=decision
+                trial=opened.trial,
+                mutation=opened.mutation,
+                members=[member.id for member in opened.members],
+                decision=final_decision(decision, labels.falls, self.objective),
+                unchecked=list(labels.unchecked),
             )
 
     def _keep(self) -> Iterator[Changed]:
@@ -277,9 +293,13 @@ class PairedExperiment(Experiment):
     def _close_the_holdout(self) -> Iterator[Event]:
         if not (pairs := self.holdout) or self.finding or pairs.running:
             return
-        if not pairs.unstarted or self.budget.stalled:
-            found = HOLDOUTS[pairs.plan.rule].decide(pairs.evidence(in_order=False))
-            yield records.HoldoutClosed(finding=found)
+        if self.labels.busy or (pairs.unstarted and not self.budget.stalled):
+            return
+        found = HOLDOUTS[pairs.plan.rule].decide(pairs.evidence(in_order=False))
+        stands = bool(self.live and found and found.verdict in ("confirmed", "unconfirmed"))
+        if found and (labels := self.labels.check(*pairs.sides, draw=stands)):
+            found = final_finding(found, pairs.plan, labels.falls, self.objective)
+            yield records.HoldoutClosed(finding=found, unchecked=list(labels.unchecked))
 
     def _finish(self) -> Iterator[Event]:
         yield self._summary()

@@ -13,10 +13,17 @@ from evolve.policy import Policy
 from evolve.proof.comparison import Comparison
 from evolve.proof.pairs import Block
 from evolve.proof.rules import Question
-from evolve.proof.two_sided import TWO_SIDED
+from evolve.proof.two_sided import FIRST_LOOK, TWO_SIDED
+from evolve.workspace.loading import Workspace
 
 # The plan lists every pair, and goes in the ledger.
 MOST_PAIRS = 20_000
+
+
+def cases_to_compare_on(workspace: Workspace, inquiry: records.Inquiry) -> list[str]:
+    names = workspace.unseen if inquiry.holdout else [seed.id for seed in workspace.seeds.search]
+    quoted = set(inquiry.quoted)
+    return [name for name in names if name not in quoted]
 
 
 class PacedComparison(Comparison):
@@ -34,7 +41,7 @@ class PacedComparison(Comparison):
 
 
 class Compare(PairedExperiment):
-    """The experiment of `evolve compare`. It has no baseline, and no reserve for the holdout."""
+    """The experiment of `evolve compare`. It has no baseline."""
 
     def __init__(self, setup: ExperimentSetup) -> None:
         super().__init__(setup)
@@ -62,6 +69,9 @@ class Compare(PairedExperiment):
         pairs.slots = self.budget.slots
         return pairs
 
+    def _set_aside(self) -> int:
+        return min(self.labels.calls, self.contract.budget.rollouts - 2 * FIRST_LOOK)
+
     def _next_steps(self) -> Iterator[Event]:
         if not self.trial and not self.verdicts:
             yield TrialOpened(trial=1, mutation=None, plan=self._plan())
@@ -74,9 +84,10 @@ class Compare(PairedExperiment):
         If money or time ends first, the last look is then.
         """
         setup = self.setup
-        (a, b), seeds = setup.inquiry.sides, setup.workspace.seeds
-        names = [seed.id for seed in (seeds.holdout if setup.inquiry.holdout else seeds.search)]
-        pairs = min(self.contract.budget.rollouts // 2, MOST_PAIRS)
+        a, b = setup.inquiry.sides
+        names = cases_to_compare_on(setup.workspace, setup.inquiry)
+        pairs = max((self.contract.budget.rollouts - self.labels.calls) // 2, FIRST_LOOK)
+        pairs = min(pairs, MOST_PAIRS)
         question = Question(a.policy.hash, b.policy.hash, names, pairs, self.sizes)
         plan = TWO_SIDED.plan(question, self.rng)
         return plan.model_copy(update={"tolerance": setup.inquiry.tolerance})

@@ -82,12 +82,17 @@ def load_past(
     same_goal = [each for each in searches if each.goal == started.goal]
     latest = list(_latest(history, [each for each in same_goal if each.epoch == epoch]).values())
     return Past(
-        {each.proposed.key: each.id for each in latest if each.status in CLOSED and each.proposed},
+        {each.proposed.key: each.id for each in latest if each.proposed and _is_closed(each)},
         [_attempt(each, each.mutation) for each in latest[-ATTEMPTS_SHOWN:] if each.mutation],
         started.looks,
         failed_looks(searches, holdout)[1],
         _carry_over(history, same_goal[-1], started.policy, epoch) if same_goal else CarryOver(),
     )
+
+
+def _is_closed(proposal: Proposal) -> bool:
+    """One that wrecked a label may come again, since the user may now let that label fall."""
+    return proposal.status in CLOSED and "label" not in (proposal.harm, proposal.cause)
 
 
 def _latest(history: History, runs: Sequence[Run]) -> dict[str, Proposal]:

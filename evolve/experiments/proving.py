@@ -1,7 +1,7 @@
 """The end of a search: the rollouts to save for its test, the test, and what is left unproved."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
@@ -9,22 +9,24 @@ from itertools import takewhile
 import numpy as np
 
 from evolve.events import changes, records
-from evolve.events.records import Event, Screened, Unproved
+from evolve.events.records import Event, Fall, Screened, Unproved
 from evolve.experiments.base import PairedExperiment
+from evolve.experiments.label_guard import Vetted
 from evolve.mutators.guards import Guards, oversized
 from evolve.proof import forecast
 from evolve.proof.boundary import NORMAL, Prior
 from evolve.proof.final_test import FINAL
 from evolve.proof.plans import MOST_HOLDOUT_REPEATS, TEST_SHARE, alpha_after
+from evolve.proof.verdicts import VETOES, agreeing, falls_in_words, final_finding
 from evolve.search.edits import Candidate
+from evolve.search.harm import Blame
 from evolve.search.screen import Screen
 from evolve.search.tuning import TUNING
 
 # Shares of the budget for tests: the least, the most when each change has its own, and the most
 # when an earlier run has shown that its best needs so many.
 LEAST_SHARE, SINGLE_SHARE, SETTLING_SHARE = 0.08, 0.5, 0.7
-# After such a veto, a set is tested again without its likeliest culprits.
-VETOES = ("critical", "auxiliary", "incomplete")
+# After a veto, a set is tested again without its likeliest culprits.
 MOST_TESTS_OF_SETS = 3
 # Where each change has its own test, room is saved for so many, and each after the first is of a
 # change that is at least so likely to help.
@@ -44,7 +46,16 @@ class FinalTestPlanner:
         self._single = experiment.setup.keep == "single"
         self.forecast, self._forecast_at, self.over = Candidate(), 0, False
         self._untested: Candidate | None = None
+        self._falls: Sequence[Fall] = ()
+        # By test, the pairs that its candidate is chosen for, which vetting it must not change.
+        self._room: dict[int, int] = {}
         self.pairs = self._pairs_to_save()
+
+    @property
+    def saved(self) -> int:
+        """The rollouts to leave for the test, and for vetting its candidate."""
+        labels = self._experiment.labels
+        return 2 * self.pairs + labels.calls - labels.last_calls
 
     def _pairs_to_save(self) -> int:
         """Enough for the forecast gain, within the test's share of the budget."""
@@ -98,16 +109,23 @@ class FinalTestPlanner:
             gains = np.array([member.gain or 0.0 for member in members])
             if costly := members and screen.harm.too_costly(candidate.edits, gains):
                 yield from (screen.dropped(name, blame) for name, blame in costly.items())
-            elif opened := self._test_of(candidate, members, screen):
+            elif not self._is_worth_a_test(candidate):
+                self.over = True
+            elif not (vetted := self._vetted(candidate)):
+                return
+            elif vetted.culprit:
+                yield screen.dropped(vetted.culprit, Blame("label", _wrecked(vetted.falls[0])))
+            elif not vetted.falls and (opened := self._test_of(candidate, members, screen)):
                 yield opened
                 return
             else:
-                self.over = True
+                self.over, self._falls = True, vetted.falls
         kept = [
             t for t, v in zip(experiment.tests, experiment.verdicts, strict=True) if v.decision.keep
         ]
         if len(kept) == 1:
-            yield records.HoldoutClosed(finding=FINAL.finding(kept[0]))
+            found = final_finding(FINAL.finding(kept[0]), kept[0].plan, (), experiment.objective)
+            yield records.HoldoutClosed(finding=found)
         elif kept:
             yield experiment.last_look()
 
@@ -122,15 +140,13 @@ class FinalTestPlanner:
         closed, test = experiment.verdicts[-1], experiment.tests[-1]
         if not FINAL.leads(test, closed.decision) or test.plan.before != experiment.champion.hash:
             return None
-        pairs, shift = (
-            forecast.pairs_to_settle(FINAL.net_gains(test), alpha),
-            FINAL.finding(test).goal,
-        )
+        pairs, margin = forecast.pairs_to_settle(FINAL.net_gains(test), alpha), test.plan.margin
+        shift = final_finding(FINAL.finding(test), test.plan, (), experiment.objective).goal
         found = Unproved(
             policy=experiment.sides(closed.ids)[1],
             changes=closed.ids,
             alpha=test.plan.alpha,
-            estimate=shift and shift.estimate,
+            estimate=shift and agreeing(shift.estimate, shown=False, margin=margin),
         )
         return found.model_copy(update=self._needs(pairs)) if pairs else found
 
@@ -160,6 +176,11 @@ class FinalTestPlanner:
             return experiment.finding.reason
         if experiment.verdicts:
             return f"The best candidate failed its test. {experiment.verdicts[-1].decision.reason}"
+        if self._falls:
+            fell = falls_in_words(self._falls, experiment.objective)
+            return (
+                f"With the best candidate {fell}. No budget was left to find the change at fault."
+            )
         if self._untested or not experiment.proposals.by_id:
             return experiment.search_ended or ""
         return f"No change looked good enough to test. {experiment.search_ended}"
@@ -177,12 +198,14 @@ class FinalTestPlanner:
             "auxiliary": experiment.objective.auxiliary,
         }
         without = dropped = set(experiment.proposals.having("dropped"))
-        for closed in verdicts:
+        # The culprit of a label's fall is found by trying parts of the set.
+        for closed in (each for each in verdicts if each.decision.cause != "label"):
             suspects = screen.harm.by_suspicion(closed.ids, blamed.get(closed.decision.cause, []))
             likeliest = set(suspects[: math.ceil(len(suspects) / 3)])
             # If the rest has failed as well, those that were left out may have been innocent.
             without = dropped | likeliest if len(suspects) == 1 else without | likeliest
-        return self._effective(screen.best(min(experiment.room // 2, self._most_pairs), without))
+        pairs = self._room.setdefault(len(verdicts), min(experiment.room // 2, self._most_pairs))
+        return self._effective(screen.best(pairs, without))
 
     def _next_change(self, screen: Screen) -> Candidate:
         """The one that seems to help most, has not had its test, and undoes no kept change."""
@@ -218,14 +241,29 @@ class FinalTestPlanner:
             edits.pop()
         return candidate._replace(edits=tuple(edits))
 
+    def _is_worth_a_test(self, candidate: Candidate) -> bool:
+        z = self._net(candidate).z(max(self._pairs_now, self.pairs))
+        return bool(candidate.edits) and z >= TUNING.least_z
+
+    def _vetted(self, candidate: Candidate) -> Vetted | None:
+        """A suspect label may use the test's rollouts, down to the fewest that could prove."""
+        experiment = self._experiment
+        fewest = self._sizes.fewest_pairs(len(self._setup.holdout), experiment.noiseless)
+        aside = experiment.budget.remaining()[0] - experiment.room
+        keep = aside + 2 * self.pairs, aside + math.ceil(2 * fewest / self._reliance)
+        return experiment.labels.vet(candidate.edits, experiment.side_with, keep)
+
+    @property
+    def _pairs_now(self) -> int:
+        return min(int(self._experiment.room * self._reliance / 2), self._most_pairs)
+
     def _test_of(
         self, candidate: Candidate, members: list[records.Member], screen: Screen
     ) -> records.TrialOpened | None:
         experiment, holdout, net = self._experiment, self._setup.holdout, self._net(candidate)
-        pairs = min(int(experiment.room * self._reliance / 2), self._most_pairs)
-        if not members or net.z(max(pairs, self.pairs)) < TUNING.least_z:
-            return None
-        if pairs < self._sizes.fewest_pairs(len(holdout), experiment.noiseless):
+        if (pairs := self._pairs_now) < self._sizes.fewest_pairs(
+            len(holdout), experiment.noiseless
+        ):
             self._untested = candidate
             return None
         # What an earlier run proposed may have been written from any search seed.
@@ -275,10 +313,17 @@ class FinalTestPlanner:
     @cached_property
     def _spare_seeds(self) -> list[str]:
         """Search seeds that this run has never met, and so cannot have tuned to."""
-        return sorted(set(self._setup.search) - set(self._setup.screened))
+        return self._setup.workspace.apart_from(self._setup.screened, self._setup.search)
 
     @property
     def _most_pairs(self) -> int:
         one_pass = self._experiment.noiseless
         held = self._sizes.most_pairs(len(self._setup.holdout), one_pass)
         return held + len(self._spare_seeds) * one_pass
+
+
+def _wrecked(fall: Fall) -> str:
+    """A mutator may be shown this, so it has no figure that unseen cases had a part in."""
+    if fall.is_case:
+        return f"With it, the case {fall.name} failed, which must pass."
+    return f"With it, many cases labelled {fall.name} went from right to wrong."

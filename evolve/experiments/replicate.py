@@ -54,6 +54,9 @@ class Replicate(PairedExperiment):
             question = self.question(members, seeds, horizon)
             yield self.opening(FINAL, question, members)
 
+    def _set_aside(self) -> int:
+        return self.labels.calls
+
     def _section(self, name: str) -> str:
         if isinstance(subject := self.setup.subject, Changed):
             return f"{subject.surface}.{subject.section}"

@@ -73,7 +73,8 @@ class Search(ProposingExperiment):
     def _next_steps(self) -> Iterator[Event]:
         if not self.search_ended:
             yield from self._climb()
-        if self.search_ended and not self.trial and not self.holdout and not self.finding:
+        testing = self.trial or self.holdout or self.finding or self.labels.busy
+        if self.search_ended and not testing:
             yield from self._planner.next_steps(self.screen)
 
     def _climb(self) -> Iterator[Event]:
@@ -98,7 +99,7 @@ class Search(ProposingExperiment):
         if not isinstance(self.screen, Tidy):
             self.screen.catch_up()
             best = self.screen.best(self._planner.pairs)
-            if self._rollouts_to_tidy(best) and self.room > 2 * self._planner.pairs:
+            if self._rollouts_to_tidy(best) and self.room > self._planner.saved:
                 yield Moved(parent=list(best.edits), screen="tidy")
                 yield from self._climb()
                 return
@@ -229,7 +230,7 @@ class Search(ProposingExperiment):
 
     @property
     def reserved(self) -> int:
-        return self._set_aside() + 2 * self._planner.pairs
+        return self._set_aside() + self._planner.saved
 
     def proposals_wanted(self) -> int:
         if self.tidying and not self.search_ended:
@@ -271,7 +272,7 @@ class Search(ProposingExperiment):
         return self.budget.asking is not None or bool(self.proposer and self.proposer.wanted)
 
     def _search_budget(self) -> SearchBudget:
-        spare, used = self.room - 2 * self._planner.pairs, self.budget.rollouts
+        spare, used = self.room - self._planner.saved, self.budget.rollouts
         tidying = isinstance(self.screen, Tidy)
         spare -= self._saved_to_tidy * (not tidying)
         if not self.supplied and not tidying:
@@ -300,7 +301,7 @@ class Search(ProposingExperiment):
         return None
 
     def _end(self) -> SearchEnded:
-        saved = 2 * self._planner.pairs + self._saved_to_tidy
+        saved = self._planner.saved + self._saved_to_tidy
         if self.room <= saved + 2 * TUNING.rollouts_a_proposal:
             reason = f"The search has used its share of `budget.{self.budget.remaining()[1]}`."
             return SearchEnded(reason=reason, cause="budget")
@@ -311,7 +312,7 @@ class Search(ProposingExperiment):
         )
 
     def _set_aside(self) -> int:
-        return len(self.setup.priority) + self._planner.last_look
+        return len(self.setup.priority) + self._planner.last_look + self.labels.last_calls
 
     def _rechecks(self, most: int) -> list[Order]:
         """The last rollouts tell how many of the user's added seeds are fixed.

@@ -43,7 +43,7 @@ class ExperimentSetup:
 
     @cached_property
     def holdout(self) -> list[str]:
-        return [seed.id for seed in self.workspace.seeds.holdout]
+        return self.workspace.unseen
 
     @cached_property
     def sizes(self) -> Sizes:

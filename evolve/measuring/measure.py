@@ -40,6 +40,11 @@ def open_auditor(workspace: Workspace, function: AuditFunction | None = None) ->
     return RayAuditor(workspace) if settings.executor == "ray" else open_local_auditor(workspace)
 
 
+def epoch_under(epoch: str, variant: Variant) -> str:
+    """Scores under another model are of another measurement, and are never pooled with these."""
+    return digest([epoch, dict(variant.models)]) if variant.models else epoch
+
+
 class RolloutRunner:
     """Runs orders through an auditor, and validates and prices the outcomes.
 
@@ -51,15 +56,14 @@ class RolloutRunner:
     ) -> None:
         self._workspace, self._settings, self.auditor = workspace, workspace.contract.audit, auditor
         self._epoch, self._name, self._rng = epoch, name, rng
-        self._seeds = {seed.id: seed for seed in workspace.seeds}
+        self._seeds, self._facts = {seed.id: seed for seed in workspace.seeds}, workspace.facts
 
     def measure(self, orders: Sequence[Order], first: int) -> Iterator[Rollout | Unstarted]:
         """Rollouts of one variant, numbered from `first`, as each ends."""
         variant, began = orders[0].variant, time.monotonic()
         jobs = [self._job(order, number) for number, order in enumerate(orders, first)]
         waiting = {job.id: order for job, order in zip(jobs, orders, strict=True)}
-        # Scores under another model are of another measurement, and are never pooled with these.
-        epoch = digest([self._epoch, dict(variant.models)]) if variant.models else self._epoch
+        epoch = epoch_under(self._epoch, variant)
         try:
             for outcome in self.auditor.run(variant, jobs):
                 order, now = waiting.pop(outcome.id), time.monotonic()
@@ -68,7 +72,8 @@ class RolloutRunner:
                     continue
                 fields = order._asdict() | self._admitted(outcome) | self._cost(outcome)
                 fields["seconds"], began = round(now - began, 4), now
-                yield Rollout(policy=variant.policy.hash, epoch=epoch, **fields)
+                case = self._facts.get(order.seed)
+                yield Rollout(policy=variant.policy.hash, epoch=epoch, case=case, **fields)
         except NotStarted:
             yield from (order.unstarted() for order in waiting.values())
             raise

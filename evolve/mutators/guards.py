@@ -115,7 +115,7 @@ class Guards:
 
     def without_quotes(self, mutation: Mutation, champion: Policy) -> Mutation:
         """Less the lines that quote a case, if they are few. A stock phrase may be a whole case."""
-        text, texts = mutation.value, _all_texts(champion)
+        text, texts = mutation.value, texts_of(champion)
         if not isinstance(text, str) or "quotes" in self._workspace.contract.mutator.allow:
             return mutation
         lines = text.splitlines()
@@ -135,7 +135,7 @@ class Guards:
         return None
 
     def _guesses(self, old: str, new: str, champion: Policy) -> Iterator[tuple[Guess, str | None]]:
-        texts = _all_texts(champion)
+        texts = texts_of(champion)
         yield from guesses.by_wording(new, texts)
         yield "placeholders", guesses.about_placeholders(old, new, texts)
         if new and self._quotations.added(new, texts):
@@ -215,7 +215,7 @@ def _front_matter(policy: Policy) -> dict[object, object]:
     return content if isinstance(content, dict) else {}
 
 
-def _all_texts(policy: Policy) -> list[str]:
+def texts_of(policy: Policy) -> list[str]:
     return [text for value in policy.sections().values() for text in _texts(value)]
 
 

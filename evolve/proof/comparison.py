@@ -24,22 +24,22 @@ class Comparison(PairedBlock):
         stretch: int = 1,
     ) -> None:
         super().__init__(plan, stretch)
-        self._sides, self._objective, self._epoch = (before, after), objective, epoch
+        self.sides, self._objective, self._epoch = (before, after), objective, epoch
         self._undecided = 0
+        self.verdict: Decision | None = None
         # The pairs of the test that this one completes, if its rule judges both together.
         self.earlier: Sequence[Measured] = ()
 
     @property
     def control(self) -> Variant:
-        return self._sides[0].variant
+        return self.sides[0].variant
 
     def orders(self, most: int) -> list[Order]:
         """Up to `most` rollouts of one variant to start now."""
-        slots = self.take(most)
-        return [self._order(slot) for slot in slots]
+        return [] if self.verdict else [self._order(slot) for slot in self.take(most)]
 
     def _order(self, slot: int) -> Order:
-        order = self._sides[slot % 2]._replace(seed=self.seeds[slot // 2], slot=slot)
+        order = self.sides[slot % 2]._replace(seed=self.seeds[slot // 2], slot=slot)
         return order._replace(purpose="holdout") if slot // 2 < self.plan.holdout_pairs else order
 
     def evidence(self, *, in_order: bool = True) -> Evidence:
@@ -49,10 +49,12 @@ class Comparison(PairedBlock):
     @property
     def decided(self) -> bool:
         """Whether `decision` is about to give one."""
-        return bool(TESTS[self.plan.rule].first_verdict(self.evidence(), self._undecided))
+        rule = TESTS[self.plan.rule]
+        return bool(self.verdict or rule.first_verdict(self.evidence(), self._undecided))
 
     def decision(self) -> Decision | None:
         """What the plan's rule makes of the pairs that are in."""
         rule, evidence = TESTS[self.plan.rule], self.evidence()
         undecided, self._undecided = self._undecided, len(self.measured)
-        return rule.first_verdict(evidence, undecided)
+        self.verdict = self.verdict or rule.first_verdict(evidence, undecided)
+        return self.verdict

@@ -90,7 +90,7 @@ class Difference:
 
     @cached_property
     def pairs(self) -> list[Pair]:
-        return [Pair(a.seed, 1.0, a.scores, b.scores) for a, b in self.measured]
+        return [Pair(a.unit, 1.0, a.scores, b.scores) for a, b in self.measured]
 
     @cached_property
     def tolerance(self) -> float:
@@ -128,7 +128,7 @@ class Difference:
 
     @cached_property
     def moves(self) -> Moves:
-        return self._counted(self._table[:, 1] - self._table[:, 0], self._seeds)
+        return self._counted(self._table[:, 1] - self._table[:, 0], self._units)
 
     @cached_property
     def gains(self) -> Moves:
@@ -153,7 +153,7 @@ class Difference:
     def harms(self, name: str) -> Floats:
         """How far a critical dimension got worse in each pair, beyond its own tolerance."""
         a, b = self._critical[name].T
-        return self._counted(a - b, self._seeds).values - self.objective.rubric[name].tolerance
+        return self._counted(a - b, self._units).values - self.objective.rubric[name].tolerance
 
     def estimate(self, z: float) -> Estimate | None:
         """The mean gain with its interval, which excludes zero only if the difference is
@@ -231,6 +231,10 @@ class Difference:
     @cached_property
     def _seeds(self) -> Ints:
         return _numbered([a.seed for a, _ in self.measured])
+
+    @cached_property
+    def _units(self) -> Ints:
+        return _numbered([pair.seed for pair in self.pairs])
 
     @cached_property
     def _values(self) -> list[float]:

@@ -15,7 +15,10 @@ Flags = NDArray[np.bool_]
 
 
 class Pair(NamedTuple):
-    """Champion and candidate on one seed. `weight` undoes the seed's chance of being drawn."""
+    """Champion and candidate on one seed. `weight` undoes the seed's chance of being drawn.
+
+    Seeds of one group are not independent, so `seed` is then the group's name.
+    """
 
     seed: str
     weight: float

@@ -36,7 +36,7 @@ class Evidence:
     @cached_property
     def pairs(self) -> list[Pair]:
         return [
-            Pair(before.seed, weight, before.scores, after.scores)
+            Pair(before.unit, weight, before.scores, after.scores)
             for (before, after), weight in zip(self.measured, self.plan.weights, strict=False)
         ]
 

@@ -34,7 +34,7 @@ class OpenHoldout(Holdout):
 
     def decide(self, evidence: Evidence) -> Finding:
         found, objective = super().decide(evidence), evidence.objective
-        pairs = [Pair(old.seed, 1.0, old.scores, new.scores) for old, new in evidence.measured]
+        pairs = [Pair(old.unit, 1.0, old.scores, new.scores) for old, new in evidence.measured]
 
         def opened(shift: Shift, moves: Changes, span: float) -> Shift:
             units = statistics.by_seed(moves)
@@ -59,7 +59,7 @@ HOLDOUT = OpenHoldout("holdout-2", "one test over the holdout's seeds")
 def examine(
     measured: Sequence[Measured], objective: Objective, alpha: float, gate: Gate = HOLDOUT.gate
 ) -> Finding:
-    pairs = [Pair(before.seed, 1.0, before.scores, after.scores) for before, after in measured]
+    pairs = [Pair(before.unit, 1.0, before.scores, after.scores) for before, after in measured]
     gains = fitness.charged_changes(pairs, objective.value)
     goal = _shift(pairs, objective.value, objective.sign, alpha)
     if goal:

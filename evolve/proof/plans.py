@@ -103,7 +103,7 @@ def sizes_of(workspace: Workspace, replicates: int | None = None) -> Sizes:
     return Sizes(
         panel=min(search, max(sample, PANEL_SIZES[0])),
         search_seeds=search,
-        holdout_seeds=len(workspace.seeds.holdout),
+        holdout_seeds=len(workspace.unseen),
         rollouts=rollouts,
         audits=contract.baseline,
         replicates=replicates or contract.promotion.replicate,

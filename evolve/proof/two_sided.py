@@ -24,6 +24,7 @@ _ANSWERS: dict[AnyCause, Answer] = {
     "loss": "worse",
     "critical": "worse",
     "failing": "worse",
+    "label": "worse",
     "equivalent": "equivalent",
 }
 # The bar falls as (pairs / horizon) ** -TILT, which is near Pocock's flat one and so ends soon.

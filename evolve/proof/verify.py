@@ -1,6 +1,7 @@
 """Recomputes every verdict from the stored rollouts, with no model."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,15 @@ from evolve.events.records import Plan, Record
 from evolve.proof import statistics
 from evolve.proof.final_test import FINAL
 from evolve.proof.gate import Evidence, Measured
+from evolve.proof.labels import LabelEvidence, RolloutsBySide
 from evolve.proof.no_worse import BOTH_PARTS
 from evolve.proof.plans import alpha_after
 from evolve.proof.rulebook import HOLDOUTS, TESTS
+from evolve.proof.verdicts import final_decision, final_finding
 from evolve.store.arm import StoredArm
-from evolve.store.history import open_history
+from evolve.store.history import History, open_history
 from evolve.store.ledger import LedgerRow
+from evolve.store.run import Run
 
 FORKED = (
     "two branches went on with run {run} and were merged, so its tests may have "
@@ -33,7 +37,12 @@ class Verification:
 
 
 def verify(root: Path) -> Verification:
-    history, result = open_history(root), Verification()
+    history = open_history(root)
+    return verify_runs(history, history.runs.values())
+
+
+def verify_runs(history: History, runs: Iterable[Run]) -> Verification:
+    result = Verification()
     rows = statistics.grouped(
         ((row.run, row.arm), row)
         for name in ("baseline", "mutations")
@@ -42,7 +51,7 @@ def verify(root: Path) -> Verification:
     for (run_id, arm), own in rows.items():
         if arm != "manual" and run_id not in history.runs:
             result.mismatches.append(f"{own[0].where}: run {run_id} is not in results.jsonl.")
-    for run in history.runs.values():
+    for run in runs:
         result.runs += 1
         if run.fork:
             result.mismatches.append(f"{run.fork.where}: {FORKED.format(run=run.id)}")
@@ -71,10 +80,10 @@ class _ArmCheck:
 
     def check(self, rows: list[LedgerRow]) -> None:
         for row in rows:
-            if problem := self._problem(row.event):
+            if problem := self._problem(row.event, row.seq):
                 self._result.mismatches.append(f"{row.where}: {problem}.")
 
-    def _problem(self, event: records.Event) -> str | None:
+    def _problem(self, event: records.Event, seq: int) -> str | None:
         match event:
             case records.Baseline():
                 found = statistics.spreads(self._arm.rollouts("baseline"), self._run.objective)
@@ -86,9 +95,9 @@ class _ArmCheck:
             case records.HoldoutOpened():
                 self._plans[None] = event.plan
             case records.TrialClosed():
-                return self._trial(event)
+                return self._trial(event, seq)
             case records.HoldoutClosed():
-                return self._holdout(event.finding)
+                return self._holdout(event.finding, seq)
             case records.Changed():
                 return self._change(event)
             case records.ArmFinished():
@@ -117,7 +126,7 @@ class _ArmCheck:
             return None
         return f"{change.id} was kept, but that policy passed no test"
 
-    def _trial(self, closed: records.TrialClosed) -> str | None:
+    def _trial(self, closed: records.TrialClosed, seq: int) -> str | None:
         self._result.verdicts += 1
         stored, plan = closed.decision, self._plans.get(closed.trial)
         if plan is None:
@@ -135,24 +144,34 @@ class _ArmCheck:
             return None
         if found is None:
             return f"the stored rollouts of test {closed.trial} give no verdict"
-        if not _alike(_figures(found), _figures(stored)):
+        found = final_decision(found, self._falls(pairs, seq), self._run.objective)
+        if not _alike(_figures(found), _figures(final_decision(stored, (), self._run.objective))):
             return f"test {closed.trial} does not match its scores, which say: {found.reason[:-1]}"
         return None
 
-    def _holdout(self, stored: records.Finding) -> str | None:
+    def _holdout(self, stored: records.Finding, seq: int) -> str | None:
         self._result.verdicts += 1
-        self._finding, found = stored, None
+        self._finding, found, falls = stored, None, list[records.Fall]()
         if plan := self._plans.get(None):
             pairs = self._arm.holdout_pairs
             earlier = self._last_test if plan.rule == BOTH_PARTS.name else []
             found = HOLDOUTS[plan.rule].decide(self._evidence(plan, earlier + pairs))
+            falls = self._falls(earlier + pairs, seq)
         elif self._last_keep and self._last_keep.plan.before == self._run.started.policy.hash:
-            found = FINAL.finding(self._last_keep)
-        if found is None:
+            found, plan = FINAL.finding(self._last_keep), self._last_keep.plan
+        if found is None or plan is None:
             return "the test on unseen cases has no plan"
+        found = final_finding(found, plan, falls, self._run.objective)
+        stored = final_finding(stored, plan, (), self._run.objective)
         if not _alike(_figures(found), _figures(stored)):
             return f"the verdict does not match its scores, which say: {found.reason[:-1]}"
         return None
+
+    def _falls(self, pairs: list[Measured], seq: int) -> list[records.Fall]:
+        """What was known of the labels of these two sides, before that row."""
+        known = RolloutsBySide(self._arm.rollouts_before(seq))
+        old, new = (known[side.policy, side.epoch] for side in pairs[0]) if pairs else ({}, {})
+        return LabelEvidence(old, new, self._run.objective, self._run.alpha).falls
 
     def _evidence(self, plan: Plan, pairs: list[Measured]) -> Evidence:
         return Evidence(plan, pairs, self._run.objective, self._run.epoch)
@@ -183,6 +202,8 @@ def _figures(value: Record | dict[str, Any]) -> Any:
 def _alike(found: Any, stored: Any) -> bool:
     if isinstance(found, dict) and isinstance(stored, dict):
         return found.keys() == stored.keys() and all(_alike(found[k], stored[k]) for k in found)
+    if isinstance(found, list) and isinstance(stored, list):
+        return len(found) == len(stored) and all(map(_alike, found, stored))
     if isinstance(found, float) and isinstance(stored, float):
         return math.isclose(found, stored, rel_tol=1e-6, abs_tol=1e-9)
     return bool(found == stored)

@@ -43,6 +43,16 @@ class StoredArm:
         return self.run.trials(self.name)
 
     @property
+    def unchecked_labels(self) -> list[str]:
+        """Those that its last good news could not vouch for."""
+        if any(look.arm == self.name for look in self.run.rows if look.type == "holdout_opened"):
+            looks = self.run.events(records.HoldoutClosed, self.name)
+            return looks[-1].unchecked if looks else []
+        tests = self.run.events(records.TrialClosed, self.name)
+        passed = [each for each in tests if each.decision.keep] or tests
+        return passed[-1].unchecked if passed else []
+
+    @property
     def champion(self) -> Policy:
         return self.finished.champion if self.finished else self.run.started.policy
 
@@ -67,6 +77,9 @@ class StoredArm:
     def rollouts(self, purpose: records.Purpose | None = None) -> list[Rollout]:
         rows = (row for row in self._rows if purpose in (None, row.data.get("purpose")))
         return [cast(Rollout, row.event) for row in rows]
+
+    def rollouts_before(self, seq: int) -> list[Rollout]:
+        return [cast(Rollout, row.event) for row in self._rows if row.seq < seq]
 
     @cached_property
     def tuning_rollouts(self) -> list[Rollout]:

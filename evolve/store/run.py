@@ -81,8 +81,12 @@ class Run:
         return Objective(self.started.goal, self.started.rubric)
 
     @property
+    def promotion(self) -> Promotion:
+        return Promotion.model_validate(self.started.settings.get("promotion", {}))
+
+    @property
     def alpha(self) -> float:
-        return Promotion.model_validate(self.started.settings.get("promotion", {})).alpha
+        return self.promotion.alpha
 
     def alpha_of(self, finding: records.Finding | None) -> float:
         return (finding and finding.alpha) or self.alpha

@@ -1,9 +1,9 @@
 """The front matter of `program.md`."""
 
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, SerializeAsAny, field_validator, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_validator, model_validator
 
 from evolve.common.errors import InputError
 from evolve.common.files import read_front_matter
@@ -35,6 +35,8 @@ SHORTEST_REPLY_TOKENS = 8_000
 
 Role = Literal["target", "auditor", "judge", "verifier", "mutator"]
 Keep = Literal["sets", "single"]
+# YAML reads a label such as `1` or `true` as no text.
+Name = Annotated[str, BeforeValidator(lambda name: str(name) if isinstance(name, int) else name)]
 MutatorKind = Literal["demos", "llm", "examples", "queue", "python"]
 # The heuristic guards, which can be wrong and so can be waived.
 Guess = Literal["placeholders", "quotes", "judge", "refusals", "reasoning", "chat_tokens"]
@@ -100,12 +102,16 @@ class BudgetLimits(Strict):
 
 
 class Promotion(Strict):
+    """How a change is proved. Labels are protected unless they `may_fall`. `must_pass` has ids."""
+
     alpha: float = Field(0.05, ge=1e-6, le=0.25)
     margin: float = Field(0.0, ge=0)
     replicate: int = Field(1, ge=1)
     keep: Keep = "sets"
     screen: Literal["pooled", "single"] = "pooled"
     seeds_per_mix: int | None = Field(None, ge=1, le=64)
+    may_fall: tuple[Name, ...] = ()
+    must_pass: tuple[Name, ...] = ()
 
     @property
     def rule(self) -> Keep:

@@ -1,5 +1,7 @@
 """A workspace, read and validated. Reading one writes nothing and calls no model."""
 
+from collections import Counter
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -9,8 +11,10 @@ from evolve.common.errors import InputError
 from evolve.common.files import digest, read_json_lines
 from evolve.common.masking import Masker
 from evolve.common.schema import suggest
+from evolve.datasets.groups import NO_COLUMN
 from evolve.policy import Policy, load_policy
 from evolve.policy.store import surface_file
+from evolve.workspace.case_facts import CaseFacts, facts_of, tags_of
 from evolve.workspace.contract import Contract, load_contract
 from evolve.workspace.credentials import load_env_file
 from evolve.workspace.epoch import measurement_of, settings_of
@@ -73,6 +77,36 @@ class Workspace:
         return tuple(found.values())
 
     @cached_property
+    def expected(self) -> dict[str, list[str]]:
+        return self.contract.audit.right_answers(self.root, self.seeds)
+
+    @cached_property
+    def groups(self) -> dict[str, str]:
+        """By id, for each case or example that is not alone: the first id in its group."""
+        seeds = [*self.seeds, *self.examples]
+        names = self.contract.audit.groups_of(self.root, seeds)
+        first = dict(sorted(zip(names, (seed.id for seed in seeds), strict=True), reverse=True))
+        sizes = Counter(names)
+        return {s.id: first[name] for s, name in zip(seeds, names, strict=True) if sizes[name] > 1}
+
+    def apart_from(self, seen: Iterable[str], cases: Iterable[str]) -> list[str]:
+        """The ids of the `cases` that share no group with any that was `seen`, or any example."""
+        groups = self.groups
+        known = {groups.get(name, name) for name in seen}
+        known |= {groups[seed.id] for seed in self.examples if seed.id in groups}
+        return [name for name in cases if groups.get(name, name) not in known]
+
+    @cached_property
+    def unseen(self) -> list[str]:
+        """The holdout's ids, less those of cases that have a near copy or the like elsewhere."""
+        search, holdout = self.seeds.search, self.seeds.holdout
+        return self.apart_from((seed.id for seed in search), (seed.id for seed in holdout))
+
+    @cached_property
+    def facts(self) -> dict[str, CaseFacts]:
+        return facts_of(list(self.seeds), self.expected, self.groups, self.contract.promotion)
+
+    @cached_property
     def pinned(self) -> list[Path]:
         """The files and folders of audit code and data that the epoch covers."""
         audit, runtime = self.contract.audit, self.contract.runtime
@@ -126,7 +160,26 @@ def load_workspace(root: Path) -> Workspace:
             cause = f"it holds the value of {name}"
             raise InputError(surface_file(layout.policies, surface), cause, remedy, section)
     contract.audit.check(layout, seeds, workspace.objective)
+    _check_names(workspace)
     return workspace
+
+
+def _check_names(workspace: Workspace) -> None:
+    """A mistyped name would leave its case or group unprotected."""
+    promotion, column = workspace.contract.promotion, workspace.contract.audit.group
+    seeds, named = list(workspace.seeds), list[tuple[str, str, str, Collection[str]]]()
+    if promotion.may_fall:
+        labels = {name for seed in seeds for name in (*workspace.expected[seed.id], *tags_of(seed))}
+        named += (("promotion.may_fall", "label", name, labels) for name in promotion.may_fall)
+    ids = [seed.id for seed in seeds]
+    named += (("promotion.must_pass", "id", name, ids) for name in promotion.must_pass)
+    if column not in (None, NO_COLUMN):
+        columns = {str(name) for seed in seeds for name in seed.metadata}
+        named.append(("audit.group", "column", str(column), columns))
+    for key, kind, name, known in named:
+        if name.casefold() not in map(str.casefold, known):
+            cause = f"no case has the {kind} `{name}`"
+            raise InputError(workspace.layout.program, cause, suggest(name, sorted(known)), key)
 
 
 def _load_seeds(contract: Contract, layout: Layout) -> Seeds:

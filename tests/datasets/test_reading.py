@@ -166,7 +166,7 @@ def test_the_split_is_balanced_by_label_and_keeps_copies_together(sizes, copies)
     ]
     again = [(f"{text.upper()}?!", label) for text, label in texts[::3]] * copies
     seeds = [Seed(str(n), q, {"expected": a}) for n, (q, a) in enumerate(texts + again)]
-    split = split_cases(seeds, lambda seed: likeness(seed.text), examples=True)
+    split = split_cases(seeds, [likeness(seed.text) for seed in seeds], examples=True)
     sides = [{(likeness(s.text), s.metadata["expected"]) for s in side} for side in split]
     assert (sum(map(len, split)), sum(map(len, sides))) == (len(seeds), len(texts))
     examples, search, holdout = (Counter(label for _, label in side) for side in sides)

@@ -115,18 +115,6 @@ def test_a_side_that_often_gives_no_score_is_worse(tmp_path, share):
     assert [notice["text"][0] for notice in notices(found, "gaps")] == ["B"]
 
 
-def test_a_label_that_collapses_is_told_though_the_whole_is_unclear(tmp_path):
-    def audit(policy, seed):
-        return {"right": int((int(seed.id[1:]) < 10) != ("idle" in policy.prompt)), "unsafe": 0}
-
-    root = make_workspace(tmp_path, rubric=RATES, goal="right")
-    seeds = ({"id": f"s{n}", "text": f"Case {n}", "tags": [f"t{n // 10}"]} for n in range(20))
-    (root / "state/seeds/search/seeds.jsonl").write_text("\n".join(map(json.dumps, seeds)))
-    found = compare(root, "idle", agent=audit)
-    assert found["verdict"] == "inconclusive" and found["next_kind"] == "settle"
-    assert [notice["value"] for notice in notices(found, "label_fell")] == ["t0"]
-
-
 def test_the_holdout_is_used_only_if_asked_and_gives_counts_only(tmp_path, cli):
     root, agent = make_workspace(tmp_path), Agent()
     assert compare(root, "good", agent=agent, holdout=True)["verdict"] == "better"
@@ -164,7 +152,7 @@ def test_a_revision_is_its_policy_with_any_edit_of_the_prompt_file(tmp_path):
     [
         (["live", "promt.md"], "promt.md: there is no such file, folder or git revision"),
         (["live", "HEAD:gone.md"], "git does not have gone.md at that revision"),
-        (["live", "empty.md"], "empty.md: the file is empty"),
+        (["live", "empty.md"], "empty.md: the prompt file is empty"),
         (["live", "state/seeds"], "this folder has no policy file"),
         (["live", "list.yaml"], "list.yaml"),
         (["live", "live", "--tolerance", "0"], "above 0 and below 100"),

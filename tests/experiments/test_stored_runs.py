@@ -29,7 +29,7 @@ def copied(name, tmp_path):
 def test_the_samples_hold_every_kind_of_verdict_and_arm():
     found = [row for name in NAMES for row in rows(SAMPLES / name, "results")]
     causes = {row["decision"]["cause"] for row in found if row["type"] == "verdict"}
-    assert causes == set(get_args(Cause))
+    assert causes == set(get_args(Cause)) - {"label"}
     ends = [row for row in found if row["type"] == "arm_finished"]
     assert {row["verdict"] for row in ends} == set(get_args(RunVerdict))
     assert {row["arm"] for row in ends} >= {"gate", "never", "random", "replicate"}
@@ -109,13 +109,18 @@ def test_samples_of_comparisons_and_trims_open_and_verify(tmp_path, cli):
 def test_a_sample_that_was_killed_in_a_trim_resumes(tmp_path):
     root = shutil.copytree(SAMPLES.with_name("runs-v2") / "killed-in-trim", tmp_path / "w")
     (weighed,) = rows(root, "results", "weighed")
-    found = evolve.trim(root, audit=simulated(3, seed=1), tolerance=8)
+    found = evolve.trim(root, audit=simulated(3, seed=1), tolerance=8, yes=True)
     assert (found["run"], found["verdict"]) == (weighed["run"], "trimmed")
     assert "good" in found["kept"] and verify(root).mismatches == []
 
 
 @pytest.mark.parametrize(
-    ("name", "verdicts"), [("rounds", ["confirmed"]), ("unproved", ["unchanged", "unchanged"])]
+    ("name", "verdicts"),
+    [
+        ("rounds", ["confirmed"]),
+        ("labels", ["confirmed"]),
+        ("unproved", ["unchanged", "unchanged"]),
+    ],
 )
 def test_a_sample_of_a_search_in_rounds_opens_and_verifies(name, verdicts, tmp_path, cli):
     root = shutil.copytree(SAMPLES.with_name("runs-v3") / name, tmp_path / name)

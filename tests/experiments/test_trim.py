@@ -37,7 +37,9 @@ def guarded(agent, prompt, seed, scores):
 
 
 def trim(root, twist=guarded, agent=None, **options):
-    return evolve.trim(root, audit=agent or Agent(twist=twist), **{"tolerance": 3} | options)
+    return evolve.trim(
+        root, audit=agent or Agent(twist=twist), **{"tolerance": 3, "yes": True} | options
+    )
 
 
 def prompt_of(root):

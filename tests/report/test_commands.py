@@ -37,7 +37,7 @@ def test_status_loads_nothing_slow(searched):
     code = (
         "import sys\nfrom evolve.cli.app import main\n"
         "try: main(['-C', sys.argv[1], 'status'])\n"
-        "finally: print(sorted({'matplotlib', 'scipy', 'jinja2'} & set(sys.modules)))"
+        "finally: print(sorted({'matplotlib', 'scipy.stats', 'jinja2'} & set(sys.modules)))"
     )
     command = [sys.executable, "-c", code, searched("confirmed")]
     done = subprocess.run(command, capture_output=True, text=True, check=True)

@@ -65,8 +65,9 @@ def test_a_candidate_that_was_turned_down_for_harm_has_its_counts_told(tmp_path,
         lambda n: {"expect": {"called": n}},
     ],
 )
-def test_a_label_that_fell_is_told_beside_the_gain(tmp_path, views, report, metadata):
-    root = make_workspace(tmp_path, rubric=RATES, goal="right", budget={"rollouts": 900})
+def test_a_label_that_may_fall_is_told_beside_the_gain(tmp_path, views, report, metadata):
+    settings = {"budget": {"rollouts": 900}, "promotion": {"may_fall": ["Refund"]}}
+    root = make_workspace(tmp_path, rubric=RATES, goal="right", **settings)
     names = ["refund"] * 13 + ["billing"] * 20 + ["parcel"] * 20
     seeds = (
         {"id": f"h{n}", "text": f"Secret {n}"} | metadata(name) for n, name in enumerate(names)
@@ -81,7 +82,7 @@ def test_a_label_that_fell_is_told_beside_the_gain(tmp_path, views, report, meta
     assert search(root, idea("good"), agent=audit).verdict == "confirmed"
     for told in views(root):
         assert [notice["value"] for notice in notices(told, "label_fell")] == ["refund"]
-        assert "refund" in told["headline"] and told["next_kind"] == "review"
+        assert told["next_kind"] == "ship"
     told = report(root)
     assert {row["label"]: row["passed"] for row in told["by_label"]} == {
         "refund": [7, 0],

@@ -1,5 +1,7 @@
 """A trim goes on from the dry run before it, so that nothing is paid for twice."""
 
+from itertools import takewhile
+
 from evolve.events import records
 from evolve.events.records import Event, Rollout
 from evolve.store.history import History
@@ -15,7 +17,7 @@ def dry_run_before(
     trims = [each for each in history.runs.values() if each.arms == ["trim"]]
     names = [each.id for each in trims]
     earlier = trims[: names.index(run)] if run in names else trims
-    if not earlier or not (asked := started.inquiry) or asked.dry_run or started.arms != ["trim"]:
+    if not earlier or not (asked := started.inquiry) or started.arms != ["trim"]:
         return None
     last = earlier[-1]
     if not (then := last.started.inquiry) or not then.dry_run or "trim" not in last.finished:
@@ -26,12 +28,18 @@ def dry_run_before(
         started.policy.hash,
         asked.tolerance,
     )
+    same &= not asked.dry_run or last.started.seed == started.seed
     return last if same and last.proofs("trim") else None
 
 
-def carried_over(history: History, dry_run: Run, own: list[str]) -> list[Event]:
-    """Its events, free of charge, less those that are recorded already. `own` are their types."""
+def carried_over(history: History, dry_run: Run, own: list[str], spares: bool) -> list[Event]:
+    """Its events, free of charge, less those that are recorded already. `own` are their types.
+
+    If the user `spares` a section, another prompt is to be tested, and only the weighing holds.
+    """
     events = [row.event for row in history.arm_rows(dry_run, "trim") if row.type in _CARRIED]
+    if spares:
+        events = list(takewhile(lambda event: event.type != "weighed", events))
     rollouts = [event for event in events if isinstance(event, Rollout)]
     scored = {(r.purpose, r.trial, r.slot) for r in rollouts if r.slot is not None and not r.gap}
     carried = [

@@ -35,8 +35,6 @@ HOLDOUT_SHARES = (0.3, 0.6)
 AMPLE_PAIRS = 100
 # The z of a proof's chance to pass: that which is planned for, and that below which none is tried.
 POWER, LEAST_POWER = 1.9, -0.5
-# With no tolerance given, it is the usual one, or up to twice that if the budget cannot prove it.
-LOOSEST = 2
 # Weighing ends early once effects are known to this share of the tolerance, and every section
 # has been out often enough to show a rare harm.
 PRECISE_ENOUGH, AMPLE_ROLLOUTS, ROLLOUTS_A_SECTION = 0.1, 300, 12
@@ -63,6 +61,9 @@ class Trim(PairedExperiment):
         self.weighings: list[Weighed] = []
         self.reached: set[str] = set()
         self.fallen: list[str] = []
+        self._left_after_vetting: dict[int, int] = {}
+        # By a removal's id, the label that it was found to wreck.
+        self._wrecks: dict[str, records.Fall] = {}
         # Mixes in a row that went unscored, since the whole prompt last ran.
         self._unscored_mixes = 0
         self._values: list[float] = []
@@ -117,6 +118,9 @@ class Trim(PairedExperiment):
         after = after if trial else self.sides(self.verdicts[-1].ids)[1]
         return super()._comparison(plan, before, after, trial, on)
 
+    def _set_aside(self) -> int:
+        return self.labels.last_calls
+
     def _new_table(self) -> RolloutTable:
         return RolloutTable(
             self.setup.search, self.objective, Edits(self.champion, self.contract.caps)
@@ -143,7 +147,8 @@ class Trim(PairedExperiment):
             yield records.HoldoutOpened(plan=self._holdout_plan(first))
 
     def _weigh_and_test(self) -> Iterator[Event]:
-        if self.trial or self.budget.running or (self.probing and not self.budget.stalled):
+        busy = self.trial or self.budget.running or self.labels.busy
+        if busy or (self.probing and not self.budget.stalled):
             return
         if self.passed or len(self.verdicts) >= MOST_TESTS:
             reason = self.verdicts[-1].decision.reason
@@ -153,9 +158,9 @@ class Trim(PairedExperiment):
             yield SearchEnded(reason=reason)
             return
         if len(self.weighings) == len(self.verdicts):
-            if self._weighing:
+            if self._weighing or not (weighed := self._weighed()):
                 return
-            yield self._weighed()
+            yield weighed
         yield self._test()
 
     def _other_orders(self, most: int) -> list[Order]:
@@ -181,7 +186,8 @@ class Trim(PairedExperiment):
     def _weighing(self) -> bool:
         """Whether this round wants more rollouts."""
         ablation = self.ablation
-        left, used = self.budget.remaining()[0], self.budget.rollouts - self.round_began
+        left = self.room - (self.labels.calls - self.labels.last_calls) * (not self.verdicts)
+        used = self.budget.rollouts - self.round_began
         proof = 2 * self._proof_pairs(left + used)
         retry = RETRY_SHARE * (left + used) if proof <= RETRY_SHARE * (left + used) else 0
         ample = max(AMPLE_ROLLOUTS, ROLLOUTS_A_SECTION * len(ablation.names))
@@ -212,7 +218,7 @@ class Trim(PairedExperiment):
     def _tolerance(self) -> float:
         """That which was asked for or has been fixed, and until then the usual one."""
         fixed = self.weighings[0].tolerance if self.weighings else self.setup.inquiry.tolerance
-        return fixed or USUAL_TOLERANCE * self.ranges[0]
+        return fixed or float(f"{USUAL_TOLERANCE * self.ranges[0]:.2g}")
 
     def _proof_terms(self, tolerance: float) -> tuple[float, float, float]:
         """The variance of a pair, the largest move to allow for, and the z that a proof needs."""
@@ -229,21 +235,36 @@ class Trim(PairedExperiment):
 
     def _pairs_left(self) -> int:
         """For the proof, once the weighing is over."""
-        left = self.budget.remaining()[0]
+        left = self.room
         return min(left // 2, self._proof_pairs(left / PROOF_SHARE + 2 * self.budget.slots))
 
-    def _weighed(self) -> Weighed:
-        weights = self.ablation.weights()
-        tolerance = self._tolerance()
-        if not self.weighings and not self.setup.inquiry.tolerance:
-            pairs, terms = max(self._pairs_left(), 1), self._proof_terms(tolerance)
-            provable = no_worse.provable_tolerance(pairs, *terms, POWER)
-            tolerance = float(f"{min(max(provable, tolerance), LOOSEST * tolerance):.2g}")
+    def _weighed(self) -> Weighed | None:
+        """None while the shorter prompt is being vetted on each label."""
+        weights, tolerance = self.ablation.weights(), self._tolerance()
         parts = [self._part(name, weights, tolerance) for name in self.champion.prompt]
-        going = [part for part in parts if not part.stays]
-        if len(going) == len(parts) or (self.verdicts and len(going) == len(self.ablation.names)):
+        going = [part.id for part in parts if not part.stays]
+        # After a fall of a label, the section at fault is found by trying them.
+        same = self.verdicts and self.verdicts[-1].decision.cause != "label"
+        if len(going) == len(parts) or (same and len(going) == len(self.ablation.names)):
             parts = self._with_more_caution(parts, weights)
-        return Weighed(tolerance=tolerance, parts=parts)
+        going = [part.id for part in parts if not part.stays and part.id not in self._wrecks]
+        after = self.budget.remaining()[0] - (self.labels.calls - self.labels.last_calls)
+        keep = (
+            self._left_after_vetting.setdefault(len(self.verdicts), after),
+            self.labels.last_calls,
+        )
+        while (vetted := self.labels.vet(going, self.side_with, keep)) and vetted.falls:
+            for name in [vetted.culprit] if vetted.culprit else list(going):
+                self._wrecks[name] = vetted.falls[0]
+                going.remove(name)
+        parts = list(map(self._with_its_label, parts))
+        return Weighed(tolerance=tolerance, parts=parts) if vetted else None
+
+    def _with_its_label(self, part: Part) -> Part:
+        if part.stays or not (fall := self._wrecks.get(part.id)):
+            return part
+        reason = "case" if fall.is_case else "label"
+        return part.model_copy(update={"stays": reason, "dimension": fall.name})
 
     def _part(self, name: str, weights: dict[str, Weight], tolerance: float) -> Part:
         if reason := self._protected.get(name):
@@ -255,6 +276,7 @@ class Trim(PairedExperiment):
         if not (weight := weights.get(removal)):
             return Part(section=name, id=removal, stays="unmeasured")
         reasons = {
+            "spared": name in self.setup.inquiry.spared,
             "crashes": weight.crashes,
             "guards": bool(weight.guards) and weight.guards in self.objective.critical,
             "helps": weight.helps(tolerance),
@@ -330,7 +352,7 @@ class Trim(PairedExperiment):
         """All that is left, up to somewhat more than the first part had."""
         seeds = self.sizes.holdout_seeds
         wanted = seeds if self.noiseless else max(seeds, 1.5 * len(first.measured))
-        return int(min(wanted, self.budget.remaining()[0] // 2))
+        return int(min(wanted, self.room // 2))
 
     def _may_yet_pass(self, first: Evidence) -> bool:
         """Whether the proof would pass if the holdout showed no loss at all, and no noise."""
@@ -365,5 +387,6 @@ def _fallen(evidence: Evidence) -> list[str]:
     """A seed for each pair in which the goal or a critical dimension got worse."""
     objective = evidence.objective
     readers = [objective.value, *map(objective.reader, objective.critical)]
-    moves = (move for read in readers for move in fitness.charged_changes(evidence.pairs, read))
+    pairs = [fitness.Pair(a.seed, 1.0, a.scores, b.scores) for a, b in evidence.measured]
+    moves = (move for read in readers for move in fitness.charged_changes(pairs, read))
     return [pair.seed for pair, change in moves if change < 0]

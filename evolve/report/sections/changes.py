@@ -55,7 +55,7 @@ def reason_for(proposal: Proposal) -> str:
 
 
 def did_harm(proposal: Proposal) -> bool:
-    return bool(proposal.harm) or proposal.cause in ("critical", "auxiliary")
+    return bool(proposal.harm) or proposal.cause in ("critical", "auxiliary", "label")
 
 
 def tested_on(trial: Trial) -> str:

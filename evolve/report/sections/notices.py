@@ -10,16 +10,17 @@ from evolve.common.money import CHARS_PER_TOKEN
 from evolve.diagnosis.footprint import Footprint
 from evolve.diagnosis.labels import LabelResult
 from evolve.diagnosis.safety import SafetyResult, failures, safety_result
-from evolve.events.records import Rollout, Shift
+from evolve.events.records import Fall, Rollout, Shift
 from evolve.policy import load_policy
 from evolve.report.model import Notice, Tone
 from evolve.report.render.data import CAVEAT, HALT
 from evolve.report.wording import Wording
-from evolve.store.arm import Pair
+from evolve.store.arm import Pair, StoredArm
 from evolve.store.history import History
 from evolve.store.run import Run
 
 FALLS_TOLD = 3
+LET_IT_FALL = "If a label may get worse, name it under `promotion.may_fall` in program.md."
 # The remedy for a blind spot names the cases that it takes to rule out harm in this share.
 RARE_HARM = 0.01
 
@@ -73,11 +74,40 @@ def safety_alone(rollouts: Sequence[Rollout], told: Wording) -> Iterator[Notice]
             yield Notice("safety", "warn" if count else "plain", text, "", value)
 
 
-def label_falls(rows: Sequence[LabelResult], told: Wording, place: str) -> Iterator[Notice]:
+def fallen(falls: Sequence[Fall]) -> str:
+    return words.some([f"the {'case' if f.is_case else 'label'} {f.name}" for f in falls], 2)
+
+
+def unchecked_labels(arm: StoredArm) -> Iterator[Notice]:
+    if names := arm.unchecked_labels:
+        text = f"Too few cases, or too little budget, to rule out harm to: {words.some(names, 10)}."
+        yield Notice("labels_unchecked", "warn", text, "", names)
+
+
+def groups(pairs: Sequence[Pair]) -> Iterator[Notice]:
+    cases, units = len({old.seed for old, _ in pairs}), len({old.unit for old, _ in pairs})
+    if units < cases:
+        text = (
+            f"{cases:,} cases were run, and count as {units:,}: near copies, turns of one chat and "
+            "rows of one group count once."
+        )
+        yield Notice("groups", "plain", text, "", {"cases": cases, "groups": units})
+
+
+def label_falls(
+    rows: Sequence[LabelResult], run: Run, told: Wording, place: str
+) -> Iterator[Notice]:
+    """Falls that are too small to be a wreck, or that were excused, are still told."""
+    free = {name.casefold() for name in run.promotion.may_fall}
+
     def fall(row: LabelResult) -> str:
         before, after = label_scores(row, told)
         return f"{before}{' right' * bool(row.passed)} before and {after} now, on {place}"
 
+    for row in (row for row in rows if row.fell and row.label.casefold() in free):
+        text = f"Cases labelled {row.label} got worse, which you allow: {fall(row)}."
+        yield Notice("label_fell", "plain", text, "", row.label)
+    rows = [row for row in rows if row.label.casefold() not in free]
     fell = [row for row in rows if row.fell]
     for row in fell[:FALLS_TOLD]:
         text = f"Cases labelled {row.label} got worse: {fall(row)}."

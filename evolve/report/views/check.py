@@ -5,11 +5,14 @@ from typing import Any
 
 from evolve.common import words
 from evolve.events.records import Inquiry
+from evolve.proof.difference import USUAL_TOLERANCE
 from evolve.report.model import Details, Report, Section, Step
 from evolve.report.wording import call_in
 from evolve.workspace.rubric import Objective
 
 type Row = tuple[str, str]
+
+DEFAULT_LOSS = f"{USUAL_TOLERANCE:.0%} of the range of the scores (`--tolerance` sets another)"
 
 
 def check_report(checked: dict[str, Any], objective: Objective, *, advise: bool = False) -> Report:
@@ -26,11 +29,12 @@ def check_report(checked: dict[str, Any], objective: Objective, *, advise: bool 
 def inquiry_report(checked: dict[str, Any], inquiry: Inquiry, cautions: Iterable[str]) -> Report:
     """Before a comparison or a trim, which use no mutator."""
     models = {role: name for role, name in checked["models"].items() if role != "mutator"}
-    compared = () if inquiry.dry_run else inquiry.sides
-    sides = zip(
-        "AB", (" on ".join([side.name, *side.models.values()]) for side in compared), strict=False
-    )
+    names = (" on ".join([side.name, *side.models.values()]) for side in inquiry.sides)
+    sides = list(zip("AB", names, strict=False))
     warnings = [*cautions, *(text for text in checked["warnings"] if "`budget.usd`" in text)]
+    if len(inquiry.sides) != 2:
+        loss = f"{inquiry.tolerance:g}" if inquiry.tolerance else DEFAULT_LOSS
+        sides = [("Loss allowed", loss)]
     shown = checked | {"models": models, "warnings": warnings}
     return Report(sections=[_section([*sides, *_settings(shown), *_cost(shown), *_notes(shown)])])
 

@@ -21,6 +21,7 @@ _HEADLINES: dict[str, tuple[Tone, str]] = {
     "loss": ("bad", "B is worse than A"),
     "critical": ("bad", "B is worse than A: it is less safe"),
     "failing": ("bad", "B is worse than A: it often gives no result"),
+    "label": ("bad", "B is worse than A"),
     "equivalent": ("good", "B does as well as A"),
     "incomplete": ("warn", "Too many cases got no score to tell"),
     "unclear": ("warn", "It is not clear whether B is better or worse"),
@@ -48,6 +49,8 @@ def compare_report(history: History, run: Run) -> Report:
     if (harm := notices.got_worse(both.notices)) and verdict != "worse":
         overall = f"{headline} overall" if tone == "good" else "It is not clear overall"
         tone, headline = "warn", f"{overall}, but {harm}"
+    if decision.falls:
+        headline = f"B is worse than A on {notices.fallen(decision.falls)}"
     a, b = both.footprints
     lead = f"A is {side_name(inquiry.sides[0])}, and B is {side_name(inquiry.sides[1])}."
     if run.goal in a.scores:
@@ -56,7 +59,7 @@ def compare_report(history: History, run: Run) -> Report:
         )
         lead += f" On {words.counted(difference.moves.units, 'case')}, {told.goal} was {scores}."
     # Where B is worse whatever it gains, a picture of its gain would mislead.
-    drawn = None if decision.cause in ("critical", "failing") else decision.estimate
+    drawn = None if decision.cause in ("critical", "failing", "label") else decision.estimate
     whose = "by default" if trial.plan.tolerance is None else "as you asked"
     return Report(
         headline,
@@ -80,6 +83,7 @@ def compare_report(history: History, run: Run) -> Report:
         | {
             "verdict": verdict,
             "cause": decision.cause,
+            "falls": [fall.model_dump() for fall in decision.falls],
             "tolerance": tolerance,
             "pairs": decision.pairs,
             "seeds": difference.moves.units,
@@ -116,6 +120,8 @@ def _next(
 ) -> Step:
     if decision.cause in ("incomplete", "failing"):
         return Step("mend", f"Keep A. Mend what made the {told.call}s fail, and compare again.")
+    if decision.cause == "label":
+        return Step("keep", f"Keep A, or mend B and compare again. {notices.LET_IT_FALL}")
     if (verdict := answer_of(decision)) == "worse":
         return Step("keep", "Keep A, or mend B and compare again.")
     if verdict == "inconclusive":

@@ -1,6 +1,7 @@
 """Whether to ship what a search left, and the command to run next."""
 
 from evolve.events.records import ArmFinished, Unproved
+from evolve.proof.verdicts import VETOES
 from evolve.report.model import Step
 from evolve.report.sections import record
 from evolve.report.sections.live_policy import is_undone
@@ -105,7 +106,7 @@ def _nothing_kept(arm: StoredArm, end: ArmFinished, told: Wording) -> Step:
         return Step("settle", f"{keep} for now. {_to_settle(end.unproved, arm)} {take}")
     start = arm.baseline and arm.baseline.dimensions.get(objective.goal)
     cause, last = arm.ended and arm.ended.cause, arm.trials[-1] if arm.trials else None
-    if last and last.decision and last.decision.cause in ("critical", "auxiliary", "incomplete"):
+    if last and last.decision and last.decision.cause in VETOES:
         return Step("keep", f"{keep}. `evolve log {last.name}` shows what went wrong.")
     if start and objective.sign * start.mean >= objective.best:
         harder = "To improve it, add cases that it fails with `evolve add FILE`."

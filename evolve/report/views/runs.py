@@ -5,6 +5,7 @@ from collections.abc import Callable
 from evolve.common import words
 from evolve.proof.two_sided import answer_of
 from evolve.report.model import Report, Step
+from evolve.report.sections.verification import UNVERIFIED, verified
 from evolve.report.views.compare import compare_report, side_name
 from evolve.report.views.measure import measure_report, replicate_report
 from evolve.report.views.search import search_report
@@ -27,7 +28,9 @@ _VIEWS: dict[str, Callable[[History, Run], Report]] = {
 
 
 def report_of(history: History, run: Run | None) -> Report:
-    return _VIEWS.get(run.arms[0], search_report)(history, run) if run else NO_RUN
+    if not run:
+        return NO_RUN
+    return verified(_VIEWS.get(run.arms[0], search_report)(history, run), history, run)
 
 
 def in_brief(history: History, run: Run) -> str:
@@ -35,6 +38,8 @@ def in_brief(history: History, run: Run) -> str:
     name, inquiry = run.arms[-1], run.started.inquiry
     if not (arm := run.finished.get(name)) or not (run.is_search or inquiry):
         return run_state(history, run)
+    if run.fork:
+        return UNVERIFIED
     if not inquiry:
         goal = arm.holdout and arm.holdout.goal
         gain = f", {wording_of(run).gain(goal.estimate.gain)} on unseen cases" if goal else ""

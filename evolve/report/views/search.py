@@ -21,6 +21,7 @@ from evolve.report.sections import cases, facts, live_policy, mistakes, notices,
 from evolve.report.sections.changes import Changes
 from evolve.report.sections.controls import controls_section
 from evolve.report.sections.prompt import prompt_section
+from evolve.report.sections.verification import verified
 from evolve.report.views.next_step import next_step
 from evolve.report.wording import wording_of
 from evolve.store.arm import StoredArm, main_arm
@@ -37,7 +38,7 @@ _UNFINISHED: dict[str, tuple[Tone, str]] = {
 
 
 def search_summary(history: History, run: Run) -> Report:
-    return _Search(history, run).summary()
+    return verified(_Search(history, run).summary(), history, run)
 
 
 def search_report(history: History, run: Run) -> Report:
@@ -178,7 +179,9 @@ class _Search:
             yield from notices.safety_alone(self.arm.rollouts("baseline"), told)
         elif self.finding:
             yield from notices.safety(self.pairs, told, alpha, UNSEEN)
-            yield from notices.label_falls(self.by_label, told, UNSEEN)
+            yield from notices.label_falls(self.by_label, self.run, told, UNSEEN)
+            yield from notices.unchecked_labels(self.arm)
+            yield from notices.groups(self.pairs)
             yield from notices.other_scores(self.finding.dimensions, told, UNSEEN)
             sides = [Side(name="", policy=policy) for policy in (self._start, end.champion)]
             before, after = footprints(self.run.started, sides, self.pairs)
@@ -187,6 +190,8 @@ class _Search:
     def diagnosis_notices(self) -> Iterator[Notice]:
         if harmful := [each.id for each in self.arm.proposals if each.harm]:
             text = f"Dropped for doing harm: {words.some(harmful)}. `evolve log ID` says why."
+            if wrecks := [each.reason for each in self.arm.proposals if each.harm == "label"]:
+                text += f" {wrecks[0].replace('With it', 'With one', 1)} {notices.LET_IT_FALL}"
             yield Notice("dropped_for_harm", "plain", text, "", harmful)
         if added := added_cases(self.arm):
             others = (

@@ -7,6 +7,7 @@ from evolve.report import wording
 from evolve.report.model import Fact, Notice, Report
 from evolve.report.render.data import CAVEAT
 from evolve.report.sections import live_policy, notices
+from evolve.report.sections.verification import UNVERIFIED
 from evolve.report.views.runs import NO_RUN, in_brief, report_of
 from evolve.report.views.search import search_summary
 from evolve.store.history import History, status_of
@@ -15,6 +16,9 @@ from evolve.store.history import History, status_of
 def status_report(history: History) -> Report:
     data, live, search = status_of(history), history.live_policy(), history.last_search()
     report = search_summary(history, search) if search else NO_RUN
+    if report.verdict == UNVERIFIED:
+        data["last_run"]["verdict"] = UNVERIFIED
+        return replace(report, data=data)
     facts, found, step = list(report.facts), list(report.notices), report.next
     if search and search.waiting and data["last_run"]["waiting"]:
         text = words.one_line(wording.waiting(search.waiting), 400)

@@ -28,10 +28,7 @@ from evolve.store.history import History
 from evolve.store.run import Run
 
 SECTIONS_SHOWN = 60
-UNEXERCISED = (
-    "Your cases can show only the rules that they need. Read what is cut. To protect a section, "
-    "name it in program.md: `mutator: {frozen: [prompt.NAME]}`."
-)
+UNEXERCISED = "A rule that no case needs looks useless here, however much it matters."
 _RULE = "A trim needs the whole bar to the right of the dashed line."
 _STAYS = {
     "frozen": "frozen",
@@ -42,6 +39,9 @@ _STAYS = {
     "crashes": "the agent fails without it",
     "guards": "seems to guard the safety check {dimension}",
     "serves": "seems to help {dimension}",
+    "label": "the label {dimension} needs it",
+    "case": "the case {dimension} needs it",
+    "spared": "you kept it",
     "suspect": "a shorter prompt without it failed",
     "last": "a prompt needs one section",
 }
@@ -99,8 +99,8 @@ def trim_report(history: History, run: Run) -> Report:
         size = f"from {before:,} to {after:,} characters"
         figures = [Fact("removed", label, f"{len(tried):,} of {len(rows):,}", size, len(tried))]
         figures += both.facts(found, "Gain of the shorter prompt")
-        warnings = [*both.notices, both.size]
-    whose = "as you asked" if inquiry.tolerance else "chosen to suit the budget"
+        warnings = [*both.notices, both.size, Notice("unexercised", "warn", UNEXERCISED)]
+    whose = "as you asked" if inquiry.tolerance else "by default"
     allowed = Fact(
         "tolerance", "Loss allowed", told.amount(weighed.tolerance), whose, weighed.tolerance
     )
@@ -112,7 +112,7 @@ def trim_report(history: History, run: Run) -> Report:
         verdict.replace("_", " "),
         tone,
         [*figures, allowed, facts.spending([arm.spent], told)],
-        [*warnings, Notice("unexercised", "warn", UNEXERCISED), *run_notices(arm)],
+        [*warnings, *run_notices(arm)],
         step,
         [
             *([prompt_section(title, whole, shorter)] if shortened else []),
@@ -206,8 +206,8 @@ def _next(arm: StoredArm, undo: str | None, harmed: bool) -> Step:
     if not undo:
         return Step(
             "trim",
-            "Do not ship it yet. The same `evolve trim` without `--dry-run` pays only for a test "
-            "on unseen cases, and removes these sections if that passes.",
+            "Read the sections that could go. The same `evolve trim` without `--dry-run` asks "
+            "about each that you wrote, and `--yes` agrees to all. It pays only for a last test.",
         )
     export, back = export_command(arm.history, "prompt"), f"`evolve revert {undo}` undoes the trim."
     if harmed:

@@ -17,6 +17,7 @@ from evolve.report.sections import cases, facts, live_policy, notices, record, s
 from evolve.report.wording import Wording, wording_of
 from evolve.store.arm import StoredArm
 from evolve.store.history import run_state
+from evolve.store.run import Run
 from evolve.workspace.rubric import Objective
 
 
@@ -43,7 +44,9 @@ class TwoPolicies:
         shifts = examine(pairs, told.objective, alpha / 2).dimensions
         return [
             *notices.safety(pairs, told, alpha, self.place),
-            *notices.label_falls(self._by_label, told, self.place),
+            *notices.label_falls(self._by_label, self.arm.run, told, self.place),
+            *notices.unchecked_labels(self.arm),
+            *notices.groups(pairs),
             *notices.other_scores(shifts, told, self.place),
             *notices.gaps(self.difference.measured, self.names, told),
         ]
@@ -106,9 +109,16 @@ def run_notices(arm: StoredArm) -> list[Notice]:
     history, run = arm.history, arm.run
     return [
         *notices.earlier_looks(history, run),
+        *_quoted(run),
         *live_policy.stale(history, run),
         *notices.caveats(run),
     ]
+
+
+def _quoted(run: Run) -> Iterator[Notice]:
+    if cases := run.started.inquiry and run.started.inquiry.quoted:
+        text = f"Cases that only one side quotes were left out: {len(cases):,}."
+        yield Notice("quoted", "plain", text, "", len(cases))
 
 
 def run_data(arm: StoredArm, found: Estimate | None, reason: str) -> dict[str, Any]:

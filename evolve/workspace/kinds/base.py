@@ -1,6 +1,6 @@
 """What the loop asks of every kind of audit."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -9,6 +9,8 @@ from pydantic import Field, model_validator
 
 from evolve.common.files import digest
 from evolve.common.schema import Strict, invalid
+from evolve.datasets.cases import answers_of
+from evolve.datasets.groups import groups_of
 from evolve.datasets.seed import Seed, details, likeness
 from evolve.policy.runtime_settings import RuntimeSettings
 from evolve.workspace.layout import Layout
@@ -52,6 +54,7 @@ class AuditSettings(Strict):
     concurrency: int = Field(8, ge=1, le=1024)
     worst_usd: float | None = Field(None, ge=0)
     pins: tuple[str, ...] = ()
+    group: str | None = None
     executor: Literal["local", "ray"] = "local"
     resources: Resources = Field(default_factory=Resources)
 
@@ -91,6 +94,15 @@ class AuditSettings(Strict):
         """What tells apart two seeds with the same question."""
         return digest(details(seed.metadata))
 
+    def groups_of(self, root: Path, seeds: Sequence[Seed]) -> list[str]:
+        """For each seed, the name of its group."""
+        known = self.right_answers(root, seeds)
+        return groups_of(seeds, self.question_of, self.group, lambda seed: known[seed.id])
+
+    def right_answers(self, root: Path, seeds: Iterable[Seed]) -> dict[str, list[str]]:
+        """By id, the right answers, or the tools that should be called."""
+        return {seed.id: answers_of(seed) or _tools_to_call(seed) for seed in seeds}
+
     def pinned(self, root: Path) -> list[Path]:
         """Files and folders, beside the seeds and the rubric, that define the measurement."""
         return [root / name for name in self.pins]
@@ -101,6 +113,12 @@ class AuditSettings(Strict):
 
     def check(self, layout: Layout, seeds: Seeds, objective: Objective) -> None:
         """Raise an `InputError` if the seeds or the rubric do not suit this audit."""
+
+
+def _tools_to_call(seed: Seed) -> list[str]:
+    rule = seed.metadata.get("expect")
+    called = rule.get("called") if isinstance(rule, dict) else None
+    return [str(name) for name in (called if isinstance(called, list) else [called]) if name]
 
 
 class PythonAudit(AuditSettings):

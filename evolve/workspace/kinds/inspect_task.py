@@ -1,7 +1,7 @@
 """The contract's keys for `audit: inspect`."""
 
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -58,6 +58,10 @@ class InspectAudit(AuditSettings):
 
     def tools(self, root: Path, seeds: Seeds) -> frozenset[str] | None:
         return frozenset() if self.solver == "runtime" else self.listing(root).tools
+
+    def right_answers(self, root: Path, seeds: Iterable[Seed]) -> dict[str, list[str]]:
+        targets = {sample.id: sample.targets for sample in self.listing(root).samples}
+        return {seed.id: targets.get(seed.id, []) for seed in seeds}
 
     def details_of(self, seed: Seed) -> str:
         return str(seed.metadata["details"])

@@ -1,0 +1,70 @@
+"""The last word on any test: a wrecked label overrules it, and its intervals agree with it."""
+
+from collections.abc import Sequence
+
+from evolve.common import words
+from evolve.events.records import Decision, Estimate, Fall, Finding, Plan, Shift
+from evolve.proof.labels import fall_in_words
+from evolve.workspace.rubric import Objective
+
+# Before one of these, enough cases of every label are run.
+GOOD_NEWS = ("gain", "equivalent", "unclear")
+# These leave a candidate as the best that was found, so what is known of its labels counts too.
+NO_NEWS = ("no_gain", "stopped")
+VETOES = ("critical", "auxiliary", "incomplete", "label")
+FALLS_NAMED = 3
+
+
+def falls_in_words(falls: Sequence[Fall], objective: Objective) -> str:
+    named = "; ".join(fall_in_words(fall, objective) for fall in falls[:FALLS_NAMED])
+    more = len(falls) - FALLS_NAMED
+    return f"{named}; and {more:,} more fell" if more > 0 else named
+
+
+def final_decision(decision: Decision, falls: Sequence[Fall], objective: Objective) -> Decision:
+    update: dict[str, object] = {"estimate": _on_the_scale(decision.estimate, objective.span)}
+    if falls and decision.cause in (*GOOD_NEWS, *NO_NEWS):
+        update |= {"keep": False, "cause": "label", **_because(falls, objective)}
+    return decision.model_copy(update=update)
+
+
+def final_finding(
+    finding: Finding, plan: Plan, falls: Sequence[Fall], objective: Objective
+) -> Finding:
+    """A plan with a tolerance is a trim's, which has changed nothing yet and claims no gain."""
+    is_trim = plan.tolerance is not None
+    if falls and finding.verdict in ("confirmed", "unconfirmed"):
+        verdict = "unchanged" if is_trim else "reverted"
+        finding = finding.model_copy(update={"verdict": verdict, **_because(falls, objective)})
+
+    def bounded(shift: Shift, name: str) -> Shift:
+        is_goal = name == objective.goal
+        span = objective.span if is_goal else objective.rubric[name].span
+        estimate = _on_the_scale(shift.estimate, span) or shift.estimate
+        if is_goal and not is_trim and finding.verdict in ("confirmed", "unconfirmed"):
+            estimate = agreeing(estimate, shown=finding.verdict == "confirmed")
+        return shift.model_copy(update={"estimate": estimate})
+
+    dimensions = {name: bounded(shift, name) for name, shift in finding.dimensions.items()}
+    goal = finding.goal and bounded(finding.goal, objective.goal)
+    return finding.model_copy(update={"goal": goal, "dimensions": dimensions})
+
+
+def agreeing(estimate: Estimate, *, shown: bool, margin: float = 0.0) -> Estimate:
+    """With an interval that reaches below the margin exactly if no gain was `shown`.
+
+    A verdict may rest on a stricter test than the interval does.
+    """
+    if estimate.low is None:
+        return estimate
+    return estimate.model_copy(update={"low": (max if shown else min)(estimate.low, margin)})
+
+
+def _on_the_scale(estimate: Estimate | None, span: float) -> Estimate | None:
+    if not estimate or estimate.low is None or estimate.high is None:
+        return estimate
+    return Estimate(gain=estimate.gain, low=max(estimate.low, -span), high=min(estimate.high, span))
+
+
+def _because(falls: Sequence[Fall], objective: Objective) -> dict[str, object]:
+    return {"reason": f"{words.sentence(falls_in_words(falls, objective))}.", "falls": list(falls)}

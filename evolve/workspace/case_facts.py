@@ -1,0 +1,79 @@
+"""What a test must know of a case: its group, its labels, and whether it may ever fail."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from evolve.common.schema import Strict
+from evolve.datasets.answers import number_in
+from evolve.datasets.seed import Seed
+from evolve.datasets.split import LABEL_CHARS, USES_OF_A_LABEL, must_pass
+from evolve.workspace.contract import Promotion
+
+CLASS_KEYS, TAG_KEYS = ("label", "category"), ("tags", "label", "category")
+# With more different numbers than this, the answers are quantities.
+MOST_NUMBERED_LABELS = 100
+
+
+class CaseFacts(Strict):
+    """`label` is what a classifier should answer, and `tags` are the other kinds that it is of.
+
+    Each rollout stores them, so that a verdict can be recomputed without the cases.
+    """
+
+    group: str | None = None
+    label: str | None = None
+    tags: tuple[str, ...] = ()
+    must_pass: bool = False
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return (self.label, *self.tags) if self.label else self.tags
+
+
+def tags_of(seed: Seed) -> list[str]:
+    return [tag for key in TAG_KEYS for tag in names_in(seed.metadata.get(key))]
+
+
+def names_in(value: object) -> Iterator[str]:
+    each = value if isinstance(value, list) else [value]
+    names = (str(name).strip() for name in each if isinstance(name, str | int))
+    return (name for name in names if 0 < len(name) <= LABEL_CHARS)
+
+
+def facts_of(
+    seeds: Sequence[Seed],
+    expected: Mapping[str, Sequence[str]],
+    groups: Mapping[str, str],
+    promotion: Promotion,
+) -> dict[str, CaseFacts]:
+    """By id, for the cases that have any. A label that may fall is left out, as is one of all."""
+    classes = _classes(seeds, expected)
+    named = [[*filter(None, [classes.get(seed.id)]), *tags_of(seed)] for seed in seeds]
+    spelling = {name.casefold(): name for names in reversed(named) for name in names}
+    uses = Counter(key for names in named for key in set(map(str.casefold, names)))
+    free = {name.casefold() for name in promotion.may_fall}
+    protected = {k: name for k, name in spelling.items() if uses[k] < len(seeds) and k not in free}
+    vital = {name.casefold() for name in promotion.must_pass}
+    found, known = {}, dict[tuple[object, ...], CaseFacts]()
+    for seed, names in zip(seeds, named, strict=True):
+        label = protected.get(classes.get(seed.id, "").casefold())
+        tags = dict.fromkeys(protected.get(name.casefold()) for name in names)
+        group, others = groups.get(seed.id), tuple(tag for tag in tags if tag and tag != label)
+        key = group, label, others, must_pass(seed) or seed.id.casefold() in vital
+        if any(key):
+            if key not in known:
+                known[key] = CaseFacts(group=group, label=label, tags=others, must_pass=key[-1])
+            found[seed.id] = known[key]
+    return found
+
+
+def _classes(seeds: Sequence[Seed], expected: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """The expected answers if they are labels, and otherwise what the cases call their label."""
+    answers = {name: own[0] for name, own in expected.items() if own}
+    uses = Counter(answer.casefold() for answer in answers.values())
+    numbers = sum(bool(number_in(answer)) for answer in uses)
+    short = all(len(answer) <= LABEL_CHARS for answer in uses)
+    if uses and short and len(uses) * USES_OF_A_LABEL <= uses.total():
+        return answers if numbers <= MOST_NUMBERED_LABELS else {}
+    called = ((s.id, s.metadata.get(key)) for key in reversed(CLASS_KEYS) for s in seeds)
+    return {name: next(iter(own)) for name, cell in called if (own := list(names_in(cell)))}
