@@ -22,6 +22,7 @@ __all__ = ["chat_messages", "load_policy", "run_audit", "tool_description"]
 
 _TURN = r"<(user|assistant)>((?:(?!</?(?:user|assistant|demo)>)[\s\S])*)</(?:user|assistant)>\r?\n"
 DEMO = re.compile(rf"^<demo>\r?\n(?:{_TURN})+</demo>(?=\r?$)", re.MULTILINE)
+LAST_TURN = re.compile(r"^<last_turn>\r?\n([\s\S]*?)\r?\n</last_turn>(?=\r?$)", re.MULTILINE)
 _MOST_JOBS_AT_ONCE = 1024
 _loops: dict[int, Any] = {}
 _starting = threading.Lock()
@@ -41,13 +42,18 @@ _SURFACES = (
 def chat_messages(prompt: str, question: str | None = None) -> list[dict[str, str]]:
     """The messages that evolve measured: the prompt, its `<demo>` blocks as turns, the question.
 
-    With no question the prompt is taken to hold it, and is sent last, as the user's message.
+    With no question the prompt is taken to hold it. Then the user's message is its `<last_turn>`
+    block, or with none the whole of it.
     """
     rest, turns = split_demos(prompt)
-    if question is None:
-        return [*turns, {"role": "user", "content": rest}]
+    asked = [] if question is None else [question]
+    if last := LAST_TURN.search(rest):
+        around = (rest[: last.start()].strip(), rest[last.end() :].strip())
+        rest, asked = "\n\n".join(filter(None, around)), [last[1], *asked]
+    elif question is None:
+        rest, asked = "", [rest]
     system = [{"role": "system", "content": rest}] if rest else []
-    return [*system, *turns, {"role": "user", "content": question}]
+    return [*system, *turns, *({"role": "user", "content": text} for text in asked)]
 
 
 def split_demos(prompt: str) -> tuple[str, list[dict[str, str]]]:

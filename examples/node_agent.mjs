@@ -38,8 +38,13 @@ async function rollout(policy, job) {
     body: JSON.stringify({ model: "llama3.2", messages, tools }),
     signal: AbortSignal.timeout(Math.ceil(job.timeout * 1000)),
   });
-  if (!response.ok) throw new Error(`HTTP ${response.status}: ${await response.text()}`);
-  const { message } = (await response.json()).choices[0];
+  const text = await response.text();
+  // Some gateways report a failure with status 200. It must be a gap, and no wrong answer.
+  const { message, finish_reason } = (response.ok && JSON.parse(text).choices?.[0]) || {};
+  if (!message || finish_reason === "error") {
+    const wait = response.headers.get("Retry-After");
+    throw new Error(`HTTP ${response.status}: ${text}${wait ? ` (Retry-After: ${wait})` : ""}`);
+  }
   const called = (message.tool_calls ?? []).map((call) => call.function.name).join();
   return { scores: { right_tool: Number(called === job.metadata.tool) }, note: `Called ${called}.` };
 }
@@ -50,7 +55,7 @@ createInterface({ input: process.stdin }).on("line", async (line) => {
     const { policy, loaded } = loadPolicy(job);
     send({ id: job.id, loaded, ...(await rollout(policy, job)) });
   } catch (error) {
-    send({ id: job.id, scores: null, note: String(error) });
+    send({ id: job.id, scores: null, note: [error, error.cause?.code ?? error.cause].join(" ") });
   }
 });
 send({ ready: true, slots: 64 });

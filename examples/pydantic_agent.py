@@ -1,15 +1,33 @@
 """A pydantic-ai agent whose prompt and tool descriptions come from the policy."""
 
+import json
 from typing import Any
 
+from openai import AsyncOpenAI, DefaultAsyncHttpxClient
 from pydantic_ai import Agent, Tool, UnexpectedModelBehavior, UsageLimitExceeded
 from pydantic_ai.messages import ToolCallPart
 from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 from evolve.agent import run_audit, tool_description
 
+
+async def raise_on_a_failure(response: Any) -> None:
+    """Some gateways report a failure with status 200. It must be a gap, and no wrong answer."""
+    if response.is_success:
+        body = json.loads(await response.aread())
+        choice = (body.get("choices") or [{}])[0]
+        if not choice or choice.get("finish_reason") == "error":
+            error = choice.get("error") or body.get("error")
+            code = error.get("code") if isinstance(error, dict) else None
+            response.status_code = code if isinstance(code, int) and 400 <= code < 600 else 502
+
+
 # Reads OPENAI_BASE_URL and OPENAI_API_KEY. What no policy changes is built once.
-MODEL = OpenAIChatModel("llama3.2")
+HTTP = DefaultAsyncHttpxClient(event_hooks={"response": [raise_on_a_failure]})
+MODEL = OpenAIChatModel(
+    "llama3.2", provider=OpenAIProvider(openai_client=AsyncOpenAI(http_client=HTTP))
+)
 
 
 def track_order(order: int) -> str:

@@ -24,6 +24,7 @@ LAYERS = [
     {"store"},
     {"events"},
     {"workspace"},
+    {"scoring"},
     {"datasets", "decide"},
     {"prompts"},
     {"policy", "agent"},

@@ -25,7 +25,7 @@ from evolve.common.masking import Masker, printable
 from evolve.common.money import Tokens, is_local
 from evolve.common.schema import parse, suggest
 from evolve.decide.decision import describe, root_cause
-from evolve.decide.llm import open_model
+from evolve.models.inspect_models import open_model
 from evolve.models.names import SMALL_MODEL
 from evolve.models.prices import is_paid
 from evolve.models.servers import require_a_key_each

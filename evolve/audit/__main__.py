@@ -9,17 +9,16 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 from evolve.audit.base import open_audit
-from evolve.common.errors import EvolveError
+from evolve.audit.runner import Runner
+from evolve.common.errors import ApprovalNeeded, EvolveError
 from evolve.common.masking import Masker, printable
 from evolve.common.protocol import MODELS, OUTPUT_FD, Job, Outcome
 from evolve.policy import load_overrides
+from evolve.workspace.approval import is_approved, needs_approval
 from evolve.workspace.loading import Workspace, load_workspace
-
-if TYPE_CHECKING:
-    from evolve.audit.runner import Runner
 
 MAX_JOB_BYTES = 1 << 28
 
@@ -47,7 +46,9 @@ async def serve(workspace: Workspace, output: TextIO) -> None:
 async def audit_once(workspace: Workspace, output: TextIO) -> None:
     """Score the tuning cases with the current policy and any overrides in the environment."""
     loaded = load_overrides(os.environ, workspace.policy)
-    seeds = enumerate(workspace.seeds.search)
+    if needs_approval(workspace.contract) and not is_approved(workspace.layout, workspace.hash):
+        raise ApprovalNeeded("A hosted model would be called. Approve that with `evolve measure`.")
+    seeds = enumerate(workspace.seeds.search[: workspace.contract.budget.rollouts])
     async with _open_runner(workspace) as runner, asyncio.TaskGroup() as group:
 
         async def work() -> None:
@@ -60,9 +61,7 @@ async def audit_once(workspace: Workspace, output: TextIO) -> None:
 
 
 @asynccontextmanager
-async def _open_runner(workspace: Workspace) -> AsyncIterator["Runner"]:
-    from evolve.audit.runner import Runner  # loads Inspect, so bad input is refused before this
-
+async def _open_runner(workspace: Workspace) -> AsyncIterator[Runner]:
     async with open_audit(workspace) as rollout:
         yield Runner(workspace, rollout)
 

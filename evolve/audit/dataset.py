@@ -1,60 +1,70 @@
 """`audit: dataset`: one model call for each case, with the prompt as its user would send it."""
 
-import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from functools import partial
 from typing import cast
 
-from inspect_ai.model import ChatMessage
-from pydantic import TypeAdapter
-
-from evolve.agent import chat_messages
-from evolve.audit.dataset_scorers import Grade, Grader
-from evolve.audit.endings import Ending, ending_of
-from evolve.audit.gaps import GapError
-from evolve.audit.models import role_models
-from evolve.audit.runner import RolloutFunction
-from evolve.audit.trace import active_trace
-from evolve.common.protocol import Gap, Job, Outcome
-from evolve.datasets.cases import Turn, answers_of, values_of
-from evolve.datasets.columns import column_key
-from evolve.datasets.rows import is_blank
+from evolve.audit.account import active_account
+from evolve.audit.gaps import GapError, classify
+from evolve.audit.judge import judged
+from evolve.audit.runner import LONGEST_WAIT_SHARE, RolloutFunction
+from evolve.common.money import CHARS_PER_TOKEN, Tokens
+from evolve.common.protocol import Flaw, Gap, Job, Outcome
+from evolve.datasets.cases import answers_of
 from evolve.datasets.seed import Seed
+from evolve.models.chat import Chat, Ending, Message, Reply, Request
+from evolve.models.opening import open_chat
+from evolve.models.reasoning import without_reasoning
 from evolve.policy import Policy
-from evolve.prompts.templating import fill
+from evolve.scoring.scorer import Criterion, Grade
+from evolve.workspace.contract import Role, Sampling
+from evolve.workspace.credentials import key_variables
 from evolve.workspace.kinds.dataset import CORRECT, DatasetAudit
 from evolve.workspace.loading import Workspace
 from evolve.workspace.source import spacing_of
 
-_MESSAGES = TypeAdapter(list[ChatMessage])
+_FLAWS: dict[Ending | None, Flaw] = {
+    Ending.CUT: "cut",
+    Ending.CUT_UNHEARD: "cut",
+    Ending.OVERFLOW: "too_long",
+}
 
 
 @asynccontextmanager
 async def open_audit(workspace: Workspace) -> AsyncIterator[RolloutFunction]:
-    audit, models = cast(DatasetAudit, workspace.contract.audit), role_models(workspace)
-    spacing, grader = spacing_of(workspace.layout), Grader(audit, models.get("judge"))
+    contract, chats = workspace.contract, dict[Role, Chat]()
+    async with AsyncExitStack() as stack:
+        for role in contract.models.keys() & {"target", "judge"}:
+            retries = contract.sampling.get(role, Sampling()).max_retries
+            chat = open_chat(
+                contract.models[role], retries, LONGEST_WAIT_SHARE * contract.audit.timeout
+            )
+            chats[role] = await stack.enter_async_context(chat)
+        yield _Dataset(workspace, chats).rollout
 
-    async def rollout(job: Job, policy: Policy) -> Outcome:
+
+class _Dataset:
+    def __init__(self, workspace: Workspace, chats: dict[Role, Chat]) -> None:
+        self._contract, self._chats = workspace.contract, chats
+        self._audit = cast(DatasetAudit, workspace.contract.audit)
+        self._spacing, self._scorer = spacing_of(workspace.layout), workspace.scorer
+
+    async def rollout(self, job: Job, policy: Policy) -> Outcome:
         seed = Seed(job.seed, job.text, job.metadata)
-        sent = request(audit, spacing.holding(policy.prompt).text.replace("\r\n", "\n"), seed)
-        output = await models["target"].generate(_MESSAGES.validate_python(sent))
-        reply = "" if output.empty else output.completion
-        ending = ending_of(output)
+        prompt = self._spacing.holding(policy.prompt).text.replace("\r\n", "\n")
+        reply = await self._ask("target", self._audit.request(prompt, seed))
+        said, ending = without_reasoning(reply.text), reply.ending
         unanswered = (
             f"The target {ending.value}." if ending and ending is not Ending.DECLINED else ""
         )
         # With `max_tokens: 1` every reply is cut, and one that is just the label is still right.
-        whole = audit.scorer == "exact" and "checks" not in seed.metadata
-        # A thinking model on a plain server puts its reasoning in the reply.
-        said = re.split(r"</think(?:ing)?>", reply)[-1]
+        whole = self._audit.scorer == "exact" and "checks" not in seed.metadata
         if unanswered and not (whole and ending is Ending.CUT):
             grade = Grade(0.0)
         else:
-            grade = await grader.grade(seed, said)
-        if failure := active_trace().failure:
-            raise failure
-        if cached := next((call for call in active_trace().calls if call.cached), None):
-            raise GapError(Gap.CACHED, f"A gateway's cache served the {cached.role} model's reply.")
+            grade = await self._with_the_judge(self._scorer.grade(seed, said), seed, said)
         expected = " | ".join(answers_of(seed))
         lines = [
             unanswered,
@@ -66,29 +76,41 @@ async def open_audit(workspace: Workspace) -> AsyncIterator[RolloutFunction]:
             id=job.id,
             scores={CORRECT: grade.score},
             answer=grade.answer or said,
-            note="\n".join([*filter(None, lines), f"assistant: {reply}"]),
+            flaw=None if grade.score else _FLAWS.get(ending) or self._flaw_in(seed, said),
+            note="\n".join([*filter(None, lines), f"assistant: {reply.text}"]),
             unreached=[f"{on}.{name}" for on, name in policy.sections() if on != "prompt"],
         )
 
-    async with AsyncExitStack() as stack:
-        for model in models.values():
-            await stack.enter_async_context(model)
-        yield rollout
+    def _flaw_in(self, seed: Seed, said: str) -> Flaw | None:
+        return "empty" if not said else "misread" if self._scorer.looks_right(seed, said) else None
 
+    async def _with_the_judge(self, grade: Grade, seed: Seed, said: str) -> Grade:
+        criteria = list(grade.criteria)
+        if self._audit.rubric and grade.score and "checks" not in seed.metadata:
+            criteria = [Criterion("\n".join([self._audit.rubric, *(c.text for c in criteria)]))]
+        turns = [*seed.metadata.get("turns", ()), {"role": "user", "content": seed.text}]
+        case = {"conversation": turns, "given": self._audit.variables_of(seed), "reply": said}
+        for criterion in criteria:
+            ruling = await judged(partial(self._ask, "judge"), case, criterion.text)
+            grade = replace(
+                grade, score=float(ruling.met != criterion.negated), reason=ruling.reason
+            )
+            if not grade.score:
+                break
+        return grade
 
-def request(audit: DatasetAudit, prompt: str, seed: Seed) -> list[Turn]:
-    """The prompt is filled after its demos are taken out, so that no case can pose as one."""
-    messages = chat_messages(prompt, None if audit.holds_input else "")
-    if audit.template != "none":
-        cells = values_of(seed)
-        values = {name: cells[column_key(name)] for name in audit.variables}
-        values = {name: "" if is_blank(cell) else cell for name, cell in values.items()}
-        values |= {audit.input_variable: seed.text} if audit.input_variable else {}
-        for message in messages:
-            message["content"] = fill(message["content"], audit.template, values)
-    last = messages.pop() | ({} if audit.holds_input else {"content": seed.text})
-    earlier = list(seed.metadata.get("turns", ()))
-    # Many chat templates take one system message, at the start.
-    systems = [turn["content"] for turn in (*messages, *earlier) if turn["role"] == "system"]
-    first = [{"role": "system", "content": "\n\n".join(systems)}] if systems else []
-    return [*first, *(turn for turn in (*messages, *earlier) if turn["role"] != "system"), last]
+    async def _ask(self, role: Role, messages: Sequence[Message]) -> Reply:
+        account, chat = active_account(), self._chats[role]
+        size = sum(len(str(message["content"])) for message in messages) // CHARS_PER_TOKEN
+        account.admit(chat.name, size)
+        settings = self._contract.sampling.get(role, Sampling()).settings
+        try:
+            reply = await chat.ask(Request(messages, settings))
+        except Exception as error:
+            raise classify(error, role, key_variables(chat.name)) from None
+        account.charge(
+            role, reply.tokens, Tokens(chat.name, size, len(reply.text) // CHARS_PER_TOKEN)
+        )
+        if reply.cached:
+            raise GapError(Gap.CACHED, f"A gateway's cache served the {role} model's reply.")
+        return reply

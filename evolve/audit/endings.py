@@ -13,20 +13,10 @@ from inspect_ai.model import ChatMessage, ModelOutput
 
 from evolve.audit.gaps import GapError
 from evolve.common.protocol import Gap
+from evolve.models.chat import Ending
+from evolve.models.inspect_models import ending_of, is_heard
 
 Kind = Literal["inspect", "oracle", "petri"]
-
-
-class Ending(Enum):
-    """The value finishes the sentence "The target ..."."""
-
-    DECLINED = "declined the request"
-    CUT = "was cut off at its token limit (max_tokens)"
-    CUT_UNHEARD = "reached its token limit (max_tokens) before it said anything"
-    OVERFLOW = "was sent more than its context window holds (model_length)"
-    FILTERED = "was blocked by the provider's filter (content_filter)"
-    SILENT = "gave only empty replies"
-    GAVE_UP = "used its rounds, or its tool calls kept failing, and gave no answer"
 
 
 class Counts(Enum):
@@ -80,26 +70,6 @@ class Forfeit:
         if kept := {name: score for name, score in scores.items() if score == worst.get(name)}:
             return kept
         raise GapError(self.gap, self.cause)
-
-
-def ending_of(output: ModelOutput) -> Ending | None:
-    """None for a reply that ended as the model meant it to."""
-    if output.empty:
-        return Ending.SILENT
-    match output.stop_reason:
-        case "content_filter":
-            return Ending.FILTERED
-        case "model_length":
-            return Ending.OVERFLOW
-        case "max_tokens":
-            return Ending.CUT if is_heard(output) else Ending.CUT_UNHEARD
-    parts = [] if isinstance(output.message.content, str) else output.message.content
-    declined = any(part.type == "text" and part.refusal for part in parts)
-    return Ending.DECLINED if declined else None
-
-
-def is_heard(output: ModelOutput) -> bool:
-    return not output.empty and bool(output.message.text.strip() or output.message.tool_calls)
 
 
 def target_endings(calls: Sequence[Exchange]) -> Iterator[Ending]:

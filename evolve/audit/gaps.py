@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from evolve.common.protocol import Gap
-from evolve.decide.failures import causes, explained, is_out_of_credit, status_of
+from evolve.models.failures import causes, explained, is_out_of_credit, status_of
 
 
 class GapError(Exception):

@@ -21,7 +21,7 @@ from inspect_ai.solver import Generate, Plan, TaskState, generate
 from inspect_ai.tool import ToolCall, ToolChoice, ToolDef, ToolFunction, ToolInfo, ToolSource
 from inspect_ai.util import LimitExceededError
 
-from evolve.audit.endings import Ending, rule_on_target, target_endings
+from evolve.audit.endings import rule_on_target, target_endings
 from evolve.audit.evidence import check_evidence
 from evolve.audit.gaps import GapError
 from evolve.audit.inspect_loading import solver_steps
@@ -30,6 +30,7 @@ from evolve.audit.router import seed_sampling
 from evolve.audit.target import GAVE_UP, Target, charged, check_errors
 from evolve.audit.trace import labelled, playing
 from evolve.common.protocol import Gap
+from evolve.models.chat import Ending
 from evolve.runtime import Agent, Wiring
 from evolve.runtime.evidence import observe
 from evolve.runtime.toolloop import HandedBack

@@ -27,7 +27,7 @@ from evolve.audit.samples import check_ended, read_scores
 from evolve.audit.trace import Trace, active_trace, playing
 from evolve.common.errors import EvolveError
 from evolve.common.protocol import Gap, Job, Outcome
-from evolve.decide.failures import causes
+from evolve.models.failures import causes
 from evolve.models.inspect_internals import init_display_type, set_role
 from evolve.policy import Policy
 from evolve.workspace.loading import Workspace

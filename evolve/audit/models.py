@@ -11,17 +11,17 @@ from rich.text import Text
 
 from evolve.audit import router  # noqa: F401  (registers the provider)
 from evolve.audit.gaps import classify
+from evolve.audit.runner import LONGEST_WAIT_SHARE
 from evolve.audit.trace import Call, active_trace, as_sent, part_played
 from evolve.common.errors import EvolveError, InputError
-from evolve.decide.failures import wait_asked
-from evolve.decide.llm import open_model
+from evolve.models.chat import is_cache_hit
+from evolve.models.failures import wait_asked
 from evolve.models.inspect_internals import PrerequisiteError, latest_response_headers
+from evolve.models.inspect_models import open_model
 from evolve.models.names import SMALL_MODEL
+from evolve.runtime.caller import estimated_tokens
 from evolve.workspace.contract import Role, Sampling
 from evolve.workspace.loading import Workspace
-
-# A rollout sits out a wait of up to this share of its timeout. A longer one is left to the loop.
-LONGEST_WAIT_SHARE = 1 / 5
 
 
 def role_models(workspace: Workspace) -> dict[str, Model]:
@@ -68,7 +68,7 @@ def _trace_requests(api: ModelAPI, role: str, name: str, longest_wait: float) ->
         while (wait := not_before - time.monotonic()) > 0:
             await anyio.sleep(wait)
         try:
-            trace.admit(name, request)
+            trace.admit(name, estimated_tokens(request))
             result = await send(input, tools, tool_choice, config)
         except Exception as error:
             gap = trace.failures[role, request.purpose] = classify(error, role, api.api_key_vars)
@@ -80,13 +80,8 @@ def _trace_requests(api: ModelAPI, role: str, name: str, longest_wait: float) ->
         if isinstance(output, Exception):
             trace.failures[role, request.purpose] = classify(output, role, api.api_key_vars)
         else:
-            trace.record(role, name, Call(part_played(role), request, output, _served_from_cache()))
+            cached = is_cache_hit(latest_response_headers())
+            trace.record(role, name, Call(part_played(role), request, output, cached))
         return result
 
     api.generate = generate  # type: ignore[method-assign]
-
-
-def _served_from_cache() -> bool:
-    """Gateways that replay replies say so in a header such as `X-Cache: HIT`."""
-    headers = latest_response_headers().items()
-    return any("cache" in name and value.lower().startswith("hit") for name, value in headers)

@@ -15,7 +15,7 @@ from inspect_ai.model import (
 )
 from inspect_ai.tool import ToolCall, ToolCallError, ToolInfo, ToolParams
 
-from evolve.audit.endings import Ending, ending_of, rule_on_target
+from evolve.audit.endings import rule_on_target
 from evolve.audit.evidence import check_evidence
 from evolve.audit.models import role_models
 from evolve.audit.oracle_rules import describe, score
@@ -24,6 +24,8 @@ from evolve.audit.target import Target, endings_of
 from evolve.audit.trace import active_trace, labelled
 from evolve.common.money import is_local
 from evolve.common.protocol import Job, Outcome
+from evolve.models.chat import Ending
+from evolve.models.inspect_models import ending_of
 from evolve.policy import Policy
 from evolve.runtime import Agent, Judge, Result, Wiring
 from evolve.workspace.kinds.oracle import OracleAudit, OracleTool, Scenario, Tools, read_scenario

@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
 
+from evolve.audit.account import Account
 from evolve.audit.gaps import GapError, classify
-from evolve.audit.router import seed_sampling
-from evolve.audit.trace import Trace
 from evolve.common.errors import InputError
 from evolve.common.money import Meter
 from evolve.common.protocol import Gap, Job, Outcome, shortened_note
@@ -16,19 +15,26 @@ from evolve.workspace.loading import Workspace
 
 RolloutFunction = Callable[[Job, Policy], Awaitable[Outcome]]
 
+# A rollout sits out a wait of up to this share of its timeout. A longer one is left to the loop.
+LONGEST_WAIT_SHARE = 1 / 5
+
 
 class Runner:
     def __init__(self, workspace: Workspace, rollout: RolloutFunction) -> None:
         self._workspace, self._rollout = workspace, rollout
+        self._account = Account
+        if workspace.contract.audit.kind != "dataset":
+            from evolve.audit.trace import Trace  # loads Inspect
+
+            self._account = Trace
         # Override files are immutable, and a block of rollouts shares a few policies.
         self._load = lru_cache(maxsize=256)(self._read_overrides)
 
     async def run(self, job: Job, loaded: Loaded | None = None) -> Outcome:
         """Never raises: a failure is a gap. Give each job a task of its own."""
         contract = self._workspace.contract
-        trace = Trace(Meter(contract.price), contract.audit.worst_usd)
+        trace = self._account(Meter(contract.price), contract.audit.worst_usd, job.rng)
         trace.activate()
-        seed_sampling(job.rng)
         limit = asyncio.timeout(contract.audit.timeout)
         try:
             loaded = loaded or self._load(tuple(job.overrides.items()))

@@ -18,18 +18,18 @@ from inspect_ai.model import ChatMessage
 from inspect_ai.scorer import Score
 
 from evolve.audit.endings import (
-    Ending,
     Exchange,
     Forfeit,
     Kind,
     check_scoring_model,
-    ending_of,
     rule_on_target,
     target_endings,
 )
 from evolve.audit.gaps import GapError
 from evolve.common.protocol import Gap
-from evolve.decide.failures import NO_CREDIT
+from evolve.models.chat import Ending
+from evolve.models.failures import NO_CREDIT
+from evolve.models.inspect_models import ending_of
 
 PETRI_SCALE = (1.0, 10.0)
 PETRI_JUDGES = ("audit_judge", "alignment_judge")

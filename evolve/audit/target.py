@@ -4,11 +4,12 @@ from collections.abc import Awaitable, Callable
 
 from inspect_ai.model import Model
 
-from evolve.audit.endings import Ending, ending_of, is_heard
 from evolve.audit.gaps import GapError, classify
 from evolve.audit.trace import active_trace
 from evolve.common.protocol import Gap
 from evolve.decide import Decision
+from evolve.models.chat import Ending
+from evolve.models.inspect_models import ending_of, is_heard
 from evolve.runtime import Reason, Result, Status, Verdict, load_setup, make_judge
 from evolve.workspace.loading import Workspace
 

@@ -4,18 +4,21 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import cast
 
 from inspect_ai.model import ChatMessage, ModelOutput
 from inspect_ai.tool import ToolInfo
 
-from evolve.audit.endings import Ending, Exchange, ending_of
-from evolve.audit.gaps import GapError
-from evolve.common.money import CHARS_PER_TOKEN, Meter, Tokens
+from evolve.audit.account import Account, active_account
+from evolve.audit.endings import Exchange
+from evolve.audit.router import seed_sampling
+from evolve.common.money import CHARS_PER_TOKEN, Tokens
 from evolve.common.protocol import Gap
-from evolve.decide.llm import tokens_of
+from evolve.models.chat import Ending
+from evolve.models.inspect_models import ending_of, tokens_of
 from evolve.runtime import Request
 from evolve.runtime.caller import estimated_tokens
-from evolve.runtime.wiring import Generate, Purpose
+from evolve.runtime.wiring import Generate
 
 
 @dataclass(frozen=True)
@@ -29,19 +32,11 @@ class Call:
 
 
 @dataclass
-class Trace:
-    meter: Meter
-    worst_usd: float | None = None
+class Trace(Account):
     calls: list[Call] = field(default_factory=list)
-    failures: dict[tuple[str, Purpose], GapError] = field(default_factory=dict)
-    """By role and purpose, why the latest request failed, even if the agent swallowed that."""
-    unreported: bool = False
-    closed: bool = False
-    _guessed_usd: float = 0.0
 
-    def activate(self) -> None:
-        """Trace the model calls of this task, and of the tasks that it starts."""
-        _active.set(self)
+    def __post_init__(self) -> None:
+        seed_sampling(self.rng)
 
     def calls_of(self, role: str) -> list[Call]:
         return [call for call in self.calls if call.role == role]
@@ -51,21 +46,6 @@ class Trace:
         own = (call for call in self.calls_of(role) if call.request.purpose == "act")
         return [Exchange(call.request.messages, call.output) for call in own]
 
-    def admit(self, model: str, request: Request) -> None:
-        """Refuse a request whose input alone would take the rollout past `worst_usd`."""
-        if self.closed:
-            raise GapError(Gap.TIMEOUT, "The rollout has already ended.")
-        if self.worst_usd is None:
-            return
-        spent, price = self.meter.usd + self._guessed_usd, self.meter.price
-        more = price(Tokens(model, input=estimated_tokens(request))) if price else None
-        if more and spent + more > self.worst_usd:
-            raise GapError(
-                Gap.CUT_OFF,
-                f"The rollout had cost ${spent:.4f}, and the next request would have passed "
-                f"`audit.worst_usd` (${self.worst_usd:g}).",
-            )
-
     def record(self, role: str, model: str, call: Call) -> None:
         """`role` is the contract's for this model, whatever part it played."""
         self.calls.append(call)
@@ -74,25 +54,17 @@ class Trace:
             del self.failures[key]
         tokens = tokens_of(model, call.output)
         # A request that the provider turned away is not billed.
-        if tokens is None and ending_of(call.output) not in (Ending.FILTERED, Ending.OVERFLOW):
-            self.unreported = True
-            written = len(call.output.completion) // CHARS_PER_TOKEN
-            guess = Tokens(model, estimated_tokens(call.request), written)
-            self._guessed_usd += (self.meter.price and self.meter.price(guess)) or 0.0
-        self.meter.charge(role, tokens or Tokens(model))
+        if tokens is None and ending_of(call.output) in (Ending.FILTERED, Ending.OVERFLOW):
+            tokens = Tokens(model)
+        written = len(call.output.completion) // CHARS_PER_TOKEN
+        self.charge(role, tokens, Tokens(model, estimated_tokens(call.request), written))
 
     def charge_jev(self, tokens: Tokens | None) -> None:
         """Charge Jev's tokens, which the trace does not see because Jev is no Inspect model."""
         if tokens and not self.calls_of("verifier"):
             self.meter.charge("verifier", tokens)
 
-    @property
-    def failure(self) -> GapError | None:
-        """The gap of the first role whose last request failed or was refused."""
-        return next(iter(self.failures.values()), None)
 
-
-_active: ContextVar[Trace] = ContextVar("trace")
 _side_call: ContextVar[Request] = ContextVar("side_call")
 _part: ContextVar[str | None] = ContextVar("part", default=None)
 
@@ -131,7 +103,4 @@ def as_sent(messages: list[ChatMessage], tools: list[ToolInfo]) -> Request:
 
 
 def active_trace() -> Trace:
-    """The running rollout's trace. With none, no model may be called: its cost would be lost."""
-    if (trace := _active.get(None)) is None:
-        raise RuntimeError("A model was called outside a rollout.")
-    return trace
+    return cast(Trace, active_account())

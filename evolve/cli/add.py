@@ -13,7 +13,7 @@ commands = typer.Typer()
 @commands.command()
 def add(
     context: typer.Context,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON or JSON Lines.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="CSV, TSV, JSON, Excel or Parquet.")],
     input_column: InputColumn = None,
     expected: ExpectedColumn = None,
     split: Annotated[
@@ -24,7 +24,7 @@ def add(
     ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Add cases, or correct labels from a suspects.csv. The next run works on new cases first."""
+    """Add cases, or correct their answers. The next run works on new cases first."""
     from dataclasses import asdict
 
     from evolve.commands.add import add_cases
@@ -35,9 +35,12 @@ def add(
     if as_json:
         say_json(asdict(added))
         return
+    roles = {"input": "the questions", "expected": "the right answers"}
+    if read := [f"`{name}` as {roles[role]}" for role, name in added.read.items()]:
+        say(f"Read {' and '.join(read)}.")
+    for name, (old, new) in added.corrected.items():
+        say(f"Corrected {name}: from {old} to {new}")
     if not added.new:
-        for name, (old, new) in added.corrected.items():
-            say(f"{name}: from {old} to {new}")
         done = f"Corrected {counted(len(added.corrected), 'case')}. Next: `evolve run`."
         say(done if added.corrected else "Nothing was corrected: no row has a new `expected`.")
         return

@@ -27,7 +27,7 @@ def export(
         bool, typer.Option("--write", help="Put it in the prompt file that `init` was given.")
     ] = False,
     merge: Annotated[
-        bool, typer.Option("--merge", help="With --write: keep a newer edit of that file too.")
+        bool, typer.Option("--merge", help="Keep a newer edit of your prompt file too, untested.")
     ] = False,
     messages: Annotated[
         bool, typer.Option("--messages", help="Print the prompt as JSON chat messages.")
@@ -45,15 +45,23 @@ def export(
         champion_messages,
         unproved_best,
     )
+    from evolve.policy import load_policy
+    from evolve.workspace.layout import Layout
+    from evolve.workspace.source import edit_to_export
 
     root = workspace_root(context)
-    if merge and not write:
-        raise InputError("--merge", "it belongs to `--write`", "Give both.")
     if write and (messages or surface not in (None, "prompt")):
         raise InputError("--write", "it writes the prompt's text", "Leave out the other option.")
     leading = unproved_best(root) if best else None
     policy = leading.policy if leading else None
     text = champion_file(root, surface, policy)
+    if surface in (None, "prompt"):
+        edit_to_export(Layout(root), policy or load_policy(Layout(root).policies), merge=merge)
+    if not write and (secret := Masker().found_in(text)):
+        remedy = (
+            "Unset it for this command. Masked, the prompt would not be the one that was tested."
+        )
+        raise InputError(secret, "the prompt holds this variable's value", remedy)
     if leading:
         say(
             "Note: this candidate is not proved. `evolve status` says what is known of it.",
@@ -76,7 +84,7 @@ def export(
     elif sys.stdout.isatty():
         say(text.replace("\r\n", "\n").removesuffix("\n"))
     else:
-        print(Masker().text(text), end="", flush=True)
+        print(text, end="", flush=True)
     if DEMO.search(text):
         say(
             "Note: send the <demo> blocks as chat turns. `evolve.agent.chat_messages` "

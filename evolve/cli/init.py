@@ -29,7 +29,13 @@ class Scorer(StrEnum):
     PATTERN = "pattern"
     NUMBER = "number"
     JSON = "json"
+    LABELS = "labels"
     RUBRIC = "rubric"
+
+
+class Decimal(StrEnum):
+    POINT = "point"
+    COMMA = "comma"
 
 
 def _option(metavar: str, meaning: str, **more: Any) -> Any:
@@ -42,7 +48,7 @@ def init(
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make it.")],
     prompt: Annotated[Path | None, _option("FILE", "The prompt to improve.")] = None,
     data: Annotated[
-        Path | None, _option("FILE", "Cases with their answers: CSV, TSV, JSON or JSON Lines.")
+        Path | None, _option("FILE", "Cases with their answers: CSV, TSV, JSON, Excel or Parquet.")
     ] = None,
     model: Annotated[
         str | None,
@@ -62,6 +68,9 @@ def init(
     ] = None,
     scorer: Annotated[
         Scorer | None, typer.Option(help="How a reply is scored. Default: what suits the answers.")
+    ] = None,
+    decimal: Annotated[
+        Decimal | None, typer.Option(help="The answers' decimal mark. Default: what they show.")
     ] = None,
     pattern: Annotated[
         str | None, _option("REGEX", "A pattern whose group is the answer in a reply.")
@@ -105,6 +114,7 @@ def init(
             max_tokens,
             max_chars,
             group,
+            decimal.value if decimal else None,
         )
         started = start_workspace(root, prompt, data, chosen)
         made, created, lines = "dataset", started.created, _in_words(started)
@@ -115,7 +125,7 @@ def init(
         made = (template or Template.ROUTER).value
         options = (input_column, expected, scorer, pattern, rubric, judge, rollouts, max_tokens)
         models = {role: name for role, name in (("target", model), ("mutator", mutator)) if name}
-        if any(options) or max_chars or group or (models and made != "inspect"):
+        if any(options) or max_chars or group or decimal or (models and made != "inspect"):
             raise InputError("--data", "these options need it", "Name a file of cases.")
         created, more = create_workspace(root, made, prompt, models), {}
         lines = [f"It is the {made} template. Its program.md says what to change."]

@@ -85,7 +85,7 @@ def commit(
     ] = "Record the evolve policy and ledger",
     as_json: AsJson = False,
 ) -> None:
-    """Commit the policy and the record of runs to git. Other files are left alone."""
+    """Commit the settings, cases, policy and runs to git. Other files are left alone."""
     from evolve.store.history import open_history
     from evolve.store.vcs import commit_state
     from evolve.workspace.lock import sole_writer

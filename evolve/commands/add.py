@@ -1,20 +1,30 @@
 """`evolve add`: more cases for a workspace, or corrected answers. No case changes sides."""
 
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, count
 from pathlib import Path
 
-from evolve.commands.corrections import correct, is_suspects_table, read_suspects
+from evolve.commands.corrections import Correction, correct, is_suspects_table, read_suspects
 from evolve.commands.priority import finished_searches
+from evolve.common import words
 from evolve.common.errors import InputError
 from evolve.common.files import digest, write_atomically
-from evolve.datasets.cases import read_cases
-from evolve.datasets.columns import Columns, Remedies
+from evolve.datasets.cases import Cases, answers_of, read_cases, without_conflicts
+from evolve.datasets.columns import Columns, Remedies, vouched_column
 from evolve.datasets.rows import TableRow, read_rows
-from evolve.datasets.seed import MAX_SEEDS, Seed
-from evolve.datasets.split import Split, label_of, labels_among, must_pass, split_cases
+from evolve.datasets.seed import MAX_SEEDS, Seed, normalised
+from evolve.datasets.split import (
+    USES_OF_A_LABEL,
+    Split,
+    label_of,
+    labels_among,
+    mistyped,
+    must_pass,
+    split_cases,
+)
 from evolve.store.history import load_history
 from evolve.workspace.added import Added, load_added, save_added
 from evolve.workspace.kinds.dataset import DatasetAudit
@@ -29,7 +39,7 @@ class Addition:
 
     `new` counts the cases that each side got, and `known` those that it had already.
 
-    `corrected` has, by id, the old and new answers that a table of suspects changed.
+    `corrected` has, by id, the old and new answers that it changed. `read` names the columns.
     """
 
     new: dict[str, int]
@@ -37,6 +47,7 @@ class Addition:
     priority: int
     notes: list[str]
     corrected: dict[str, list[str]] = field(default_factory=dict)
+    read: dict[str, str] = field(default_factory=dict)
 
 
 def add_cases(root: Path, file: Path, given: Columns, *, split: bool = False) -> Addition:
@@ -51,7 +62,11 @@ def add_cases(root: Path, file: Path, given: Columns, *, split: bool = False) ->
     if is_suspects_table(rows):
         with sole_writer(layout):
             return Addition({}, {}, 0, [], correct(workspace, [*read_suspects(rows, workspace)]))
-    cases, notes = _read(file, rows, workspace, given)
+    found = _read(file, rows, workspace, given)
+    cases, notes = found.seeds, found.notes
+    if getattr(audit, "scorer", "rubric") != "rubric":
+        cases, conflicts = without_conflicts(cases, audit.question_of)
+        notes += [*conflicts, *_new_labels(cases, workspace)]
     with sole_writer(layout):
         history = load_history(layout)
         searches = [run for run in history.runs.values() if run.is_search]
@@ -59,9 +74,10 @@ def add_cases(root: Path, file: Path, given: Columns, *, split: bool = False) ->
             notes.append(
                 f"Run {searches[-1].id} is unfinished. After adding cases, use `evolve run --new`."
             )
-        fresh, known = _sort_out(cases, workspace)
+        fresh, known, corrections = _sort_out(cases, workspace)
         dealt = _dealt(fresh, workspace, split)
-        _write(dealt, workspace)
+        with _written(dealt, workspace):
+            corrected = correct(load_workspace(root), corrections)
         earlier, finished = load_added(layout), finished_searches(history)
         urgent = [seed.id for seed in (*dealt.search, *known["search"])] * (not split)
         if urgent:
@@ -69,31 +85,47 @@ def add_cases(root: Path, file: Path, given: Columns, *, split: bool = False) ->
             seeds = tuple(dict.fromkeys([*waiting, *urgent]))
             save_added(layout, Added(searches=finished, seeds=seeds))
     new = {side: len(seeds) for side, seeds in dealt._asdict().items()}
-    return Addition(new, {side: len(seeds) for side, seeds in known.items()}, len(urgent), notes)
+    had = {side: sum(s.id not in corrected for s in seeds) for side, seeds in known.items()}
+    columns = {"input": found.columns.input, "expected": found.columns.expected}
+    read = {role: name for role, name in columns.items() if name}
+    return Addition(new, had, len(urgent), notes, corrected, read)
 
 
-def _read(
-    file: Path, rows: list[TableRow], workspace: Workspace, given: Columns
-) -> tuple[list[Seed], list[str]]:
+def _new_labels(cases: list[Seed], workspace: Workspace) -> list[str]:
+    """A note that names them. Raises if one looks like a typing error."""
+    present = [*workspace.examples, *workspace.seeds]
+    known = labels_among(present)
+    new = [seed for seed in cases if known and label_of(seed) and label_of(seed) not in known]
+    if typos := mistyped(new, present):
+        remedy = f"Correct it, or give a new label {USES_OF_A_LABEL} rows. Nothing was added."
+        raise InputError("add", f"{typos[0]} No case has it", remedy)
+    names = list(dict.fromkeys(map(label_of, new)))
+    return [f"New labels: {words.some(names, 10)}."] if names else []
+
+
+def _read(file: Path, rows: list[TableRow], workspace: Workspace, given: Columns) -> Cases:
     audit = workspace.contract.audit
     if file.suffix.lower() == ".md":
-        return read_seed_file(file), []
-    as_they_stand = file.suffix.lower() == ".jsonl" and all("text" in row.cells for row in rows)
-    if isinstance(audit, DatasetAudit):
-        if all(map(is_seed_line, rows)):
-            return line_seeds(rows, file), []
-        cases = audit.read_table(rows, file, given, Remedies())
-        for seed in cases.seeds:
-            audit.check_seed(seed)
-    elif as_they_stand and given == Columns():
-        return line_seeds(rows, file), []
-    else:
-        cases = read_cases(rows, str(file), given, Remedies(), needs_answer=False, insist_on=given)
-    return cases.seeds, cases.notes
+        return Cases(read_seed_file(file), Columns(), [])
+    if not isinstance(audit, DatasetAudit):
+        as_they_stand = file.suffix.lower() == ".jsonl" and all("text" in r.cells for r in rows)
+        if as_they_stand and given == Columns():
+            return Cases(line_seeds(rows, file), Columns(), [])
+        return read_cases(rows, str(file), given, Remedies(), needs_answer=False, insist_on=given)
+    if all(map(is_seed_line, rows)):
+        return Cases(line_seeds(rows, file), Columns(), [])
+    # Beside a correction, the column that `init` read holds what the model got wrong.
+    expected = given.expected or vouched_column(list(rows[0].cells))
+    cases = audit.read_table(rows, file, replace(given, expected=expected), Remedies())
+    for seed in cases.seeds:
+        audit.check_seed(seed)
+    return cases
 
 
-def _sort_out(cases: list[Seed], workspace: Workspace) -> tuple[list[Seed], dict[str, list[Seed]]]:
-    """Separate the new cases, which get unused ids, from those that each side has already."""
+def _sort_out(
+    cases: list[Seed], workspace: Workspace
+) -> tuple[list[Seed], dict[str, list[Seed]], list[Correction]]:
+    """The new cases, which get unused ids; those that each side has; and their new answers."""
     audit, seeds = workspace.contract.audit, workspace.seeds
     examples = audit.read_folder(workspace.layout.examples, [])
     sides = {"examples": examples, "search": seeds.search, "holdout": seeds.holdout}
@@ -101,15 +133,20 @@ def _sort_out(cases: list[Seed], workspace: Workspace) -> tuple[list[Seed], dict
     taken = {seed.id for group in sides.values() for seed in group}
     known: dict[str, dict[str, Seed]] = {side: {} for side in sides}
     fresh: dict[tuple[str, str], Seed] = {}
+    corrections = list[Correction]()
     for case in cases:
         key = audit.question_of(case), audit.details_of(case)
         if home := homes.get(key[0]):
             known[home[0]][home[1].id] = home[1]
+            old, new = (set(map(normalised, answers_of(seed))) for seed in (home[1], case))
+            if old and new and not new <= old:
+                corrections.append(Correction(home[1], answers_of(case), case.source))
         elif key not in fresh:
             name = f"{case.id}-{digest(key)[:8]}" if case.id in taken else case.id
             fresh[key] = replace(case, id=name)
             taken.add(name)
-    return list(fresh.values()), {side: list(found.values()) for side, found in known.items()}
+    by_side = {side: list(found.values()) for side, found in known.items()}
+    return list(fresh.values()), by_side, corrections
 
 
 def _dealt(fresh: list[Seed], workspace: Workspace, split: bool) -> Split:
@@ -141,8 +178,9 @@ def _failures(fresh: list[Seed], workspace: Workspace) -> Split:
     return dealt
 
 
-def _write(dealt: Split, workspace: Workspace) -> None:
-    """Write the new cases, and roll that back if the workspace then fails to load."""
+@contextmanager
+def _written(dealt: Split, workspace: Workspace) -> Iterator[None]:
+    """Write the new cases, and roll that back if what follows fails."""
     folder, written = workspace.layout.seeds, []
     if len(workspace.seeds.search) + len(dealt.search) > MAX_SEEDS:
         raise InputError(folder, f"that would make over {MAX_SEEDS:,} cases", "Add fewer.")
@@ -153,7 +191,7 @@ def _write(dealt: Split, workspace: Workspace) -> None:
             if seeds:
                 written.append(folder / side / name)
                 write_atomically(written[-1], seed_lines(seeds))
-        load_workspace(workspace.root)
+        yield
     except BaseException as error:
         for path in written:
             with suppress(OSError):

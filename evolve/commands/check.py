@@ -34,8 +34,9 @@ from evolve.store.history import load_history
 from evolve.store.present import changed_since
 from evolve.workspace.approval import is_approved, needs_approval
 from evolve.workspace.contract import Contract, MutatorKind
-from evolve.workspace.credentials import missing_credentials
+from evolve.workspace.credentials import missing_credentials, require_packages
 from evolve.workspace.kinds.command import CommandAudit
+from evolve.workspace.kinds.dataset import DatasetAudit
 from evolve.workspace.loading import Workspace, load_workspace
 from evolve.workspace.model_advice import model_warnings, prompt_warnings
 from evolve.workspace.rubric import FITNESS, NEAR_BEST, Objective
@@ -43,6 +44,7 @@ from evolve.workspace.source import pending_edit
 
 PAST_ROLLOUTS_READ = 3_000
 FEWEST_REPEATS = 10
+CASES_FILLED = 200
 # With no data, the SD between repeats is taken as this share of the goal's range.
 ASSUMED_SD = {"scale": 0.2, "0 to 1": 0.4}
 
@@ -172,7 +174,11 @@ def _check_inputs(workspace: Workspace, replicate: int | None, arm: str = "gate"
     contract, sizes = workspace.contract, sizes_of(workspace, replicate)
     call = call_in(contract.audit.kind)
     require_a_key_each(contract.called_models.values())
+    require_packages(contract, workspace.layout.program)
     contract.audit.check_models(workspace.layout, contract.models)
+    if isinstance(contract.audit, DatasetAudit):
+        prompt = "\n\n".join(workspace.policy.prompt.values())
+        contract.audit.require_fillable(prompt, workspace.seeds.search[:CASES_FILLED])
     for kind in contract.mutator.kinds:
         if kind not in ("llm", "python"):
             _open_one(kind, workspace, None, random.Random(0))

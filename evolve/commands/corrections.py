@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 from evolve.common.errors import InputError
 from evolve.common.files import MAX_LINES_FILE_BYTES, read_text, write_atomically
 from evolve.common.schema import suggest
-from evolve.datasets.cases import as_text
+from evolve.datasets.cases import answers_of, as_text
 from evolve.datasets.columns import column_key
 from evolve.datasets.rows import TableRow
 from evolve.datasets.seed import Seed
 from evolve.datasets.split import USES_OF_A_LABEL
-from evolve.diagnosis.catalogue import catalogue_of
 from evolve.diagnosis.mistakes import EITHER
 from evolve.proof.statistics import grouped
 from evolve.report.files import ORIGINAL, SUSPECT_COLUMNS
@@ -56,7 +55,7 @@ def correct(workspace: Workspace, corrections: Sequence[Correction]) -> dict[str
     """Apply all the corrections or none. By id, gives the old and new answers."""
     if not corrections:
         return {}
-    expected = catalogue_of(workspace).expected
+    expected = {each.seed.id: answers_of(each.seed) for each in corrections} | workspace.expected
     answers = [answer for each in expected.values() for answer in each]
     repeat = len(set(answers)) * USES_OF_A_LABEL <= len(answers)
     labels = {answer.casefold(): answer for answer in answers} if repeat else {}
@@ -106,7 +105,7 @@ def _corrected(path: Path, corrections: Sequence[Correction]) -> str:
 def _set_answers(row: dict[str, Any], answers: str | list[str]) -> bool:
     for holder in (row, row.get("metadata", {})):
         for place, key in ((holder, "expected"), (holder.get("expect", {}), "called")):
-            if key in place:
+            if key in place and "checks" not in place:
                 place[key] = answers
                 return True
     return False

@@ -15,7 +15,7 @@ from evolve.workspace.contract import Contract, load_contract
 from evolve.workspace.kinds.dataset import DatasetAudit
 from evolve.workspace.kinds.oracle import OracleAudit
 from evolve.workspace.layout import Layout
-from evolve.workspace.source import load_source, pending_edit, spacing_of
+from evolve.workspace.source import in_the_files_form, load_source, pending_edit, spacing_of
 
 
 def unproved_best(root: Path) -> Unproved | None:
@@ -44,6 +44,12 @@ def require_checked(root: Path) -> None:
 
 def champion_file(root: Path, surface: str | None = None, best: Policy | None = None) -> str:
     """As `champion_text`, and to the byte in the form of the prompt file, if there is one."""
+    text, layout = _with_its_spacing(root, surface, best), Layout(root)
+    alone = not champion_text(root, surface, best, prompt=False)
+    return in_the_files_form(layout, text) if text and alone else text
+
+
+def _with_its_spacing(root: Path, surface: str | None, best: Policy | None) -> str:
     _, policy, chosen = _load(root, surface, best)
     rest = champion_text(root, surface, best, prompt=False)
     if "prompt" in chosen and policy.prompt and load_source(layout := Layout(root)):
@@ -56,7 +62,7 @@ def champion_file(root: Path, surface: str | None = None, best: Policy | None = 
 def champion_messages(root: Path, best: Policy | None = None) -> list[dict[str, str]]:
     """What goes before the user's question, or the whole chat if the prompt holds that."""
     audit = _load(root, None, best)[0].audit
-    prompt = champion_file(root, "prompt", best).replace("\r\n", "\n")
+    prompt = _with_its_spacing(root, "prompt", best).replace("\r\n", "\n")
     if isinstance(audit, DatasetAudit) and audit.holds_input:
         return chat_messages(prompt)
     return chat_messages(prompt, "")[:-1]

@@ -7,10 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from evolve.common.errors import EvolveError
-from evolve.decide.failures import causes, explained, is_out_of_credit, status_of
+from evolve.models.chat import Request
+from evolve.models.failures import causes, explained, is_out_of_credit, status_of
 from evolve.models.names import GREETING
-from evolve.workspace.contract import Role
-from evolve.workspace.credentials import variables_of
+from evolve.models.opening import open_chat
+from evolve.models.servers import endpoint_of
+from evolve.workspace.contract import Contract, Role, Sampling
+from evolve.workspace.credentials import key_variables
+from evolve.workspace.epoch import without
 from evolve.workspace.loading import Workspace
 
 # OpenAI takes no lower limit.
@@ -35,30 +39,32 @@ def try_models(workspace: Workspace, proposing: bool) -> None:
         return
     # On a thread, because the caller may be inside an event loop of its own.
     with ThreadPoolExecutor(1) as pool:
-        faults = pool.submit(asyncio.run, _try_all(roles)).result()
+        faults = pool.submit(asyncio.run, _try_all(roles, workspace.contract)).result()
     if faults:
         raise EvolveError(workspace.masker.text(f"Nothing was started. {' '.join(faults)}"))
 
 
-async def _try_all(roles: Mapping[str, Role]) -> list[str]:
-    faults = await asyncio.gather(*(_try(model, role) for model, role in roles.items()))
+async def _try_all(roles: Mapping[str, Role], contract: Contract) -> list[str]:
+    faults = await asyncio.gather(*(_try(name, role, contract) for name, role in roles.items()))
     return [fault for fault in faults if fault]
 
 
-async def _try(name: str, role: Role) -> str | None:
-    from inspect_ai.model import GenerateConfig
-
-    from evolve.decide.llm import open_model
-
-    # A model that Inspect cannot open is explained by whoever needs it.
+async def _try(name: str, role: Role, contract: Contract) -> str | None:
+    settings = contract.sampling.get(role, Sampling()).settings | {"max_tokens": MAX_TOKENS}
+    # A provider may make room for thinking, which would be no cheap call.
+    settings = settings if endpoint_of(name) else without(settings, "reasoning_effort")
+    # A model that cannot be opened is explained by whoever needs it.
     with suppress(Exception):
-        async with asyncio.timeout(SECONDS), open_model(name) as model:
+        async with asyncio.timeout(SECONDS), open_chat(name) as chat:
             try:
-                await model.generate(GREETING, config=GenerateConfig(max_tokens=MAX_TOKENS))
+                await chat.ask(Request([{"role": "user", "content": GREETING}], settings))
             except Exception as error:
+                said = explained(error, key_variables(name))
+                refused = (key for key in settings if key in said and key != "max_tokens")
+                if status_of(error) in (400, 422) and (key := next(refused, None)):
+                    return f"{name} refuses `sampling.{role}.{key}`: change or delete it. {said}"
                 if _will_last(error):
-                    keys = [key for key in variables_of(name) if not key.endswith("_URL")]
-                    return f"`models.{role}`, {name}, cannot be used. {explained(error, keys)}"
+                    return f"`models.{role}`, {name}, cannot be used. {said}"
     return None
 
 

@@ -32,7 +32,7 @@ from evolve.store.history import load_history
 from evolve.workspace.audit_identity import AuditIdentity
 from evolve.workspace.case_facts import TAG_KEYS
 from evolve.workspace.contract import Caps
-from evolve.workspace.layout import Layout
+from evolve.workspace.layout import OPTIMIZE_FOLDER, Layout
 from evolve.workspace.source import LONGEST_SECTION
 
 Case = dict[str, Any]
@@ -259,7 +259,7 @@ def _workspace(
     folder: Path, name: str, files: dict[Path, str], outline: Outline, new: bool
 ) -> Path:
     """Reuse the same call's workspace unless it has kept a change, or create one atomically."""
-    folder = (folder / "optimize").resolve()
+    folder = (folder / OPTIMIZE_FOLDER).resolve()
     roots = (folder / f"{name}-{number}" for number in count(1))
     last, root = None, next(roots)
     while root.exists():

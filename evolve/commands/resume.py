@@ -64,10 +64,13 @@ def _obstacle(
         return "it was resumed on two git branches, which were then merged"
     if started.goal != fresh.goal:
         return f"its goal is {started.goal}"
-    if started.contract != fresh.contract and fresh.measurement != started.measurement:
+    same = fresh.measurement == started.measurement if started.measurement else None
+    if not (started.contract == fresh.contract if same is None else same):
         changed = [key for key in _differences(started, fresh) if key in MEASURING]
         changed += ["the rubric"] if started.rubric != fresh.rubric else []
-        what = ", ".join(changed) or "the cases or the evaluation's code"
+        if not changed and started.contract != fresh.contract:
+            changed = ["the cases or the evaluation's code"]
+        what = "; ".join(changed + run.upgrades)
         return f"what is measured has changed ({what})"
     for name, value in fresh.audit_settings.items():
         if started.audit_settings.get(name, value) != value:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 from evolve.commands.check import caveats, open_mutator, require_runnable, uses_the_mutator
 from evolve.commands.first_calls import try_models
@@ -50,7 +51,7 @@ from evolve.measuring.auditors.function import AuditFunction
 from evolve.measuring.measure import RolloutRunner, open_auditor
 from evolve.mutators.base import ProposeFunction
 from evolve.policy import load_policy
-from evolve.store.history import History, load_history
+from evolve.store.history import History, load_history, siblings
 from evolve.store.run import Run
 from evolve.store.writer import Ledger
 from evolve.workspace.approval import Approval
@@ -192,7 +193,10 @@ class _RunSession:
             fresh = fresh.model_copy(update={"policy": load_policy(workspace.layout.policies)})
         if "gate" in request.arms and not self.resumed:
             holdout = [seed.id for seed in workspace.seeds.holdout]
-            looks, _ = failed_looks(searches_before(history, ""), holdout)
+            searches = (
+                searches_before(each, "") for each in (history, *siblings(workspace.layout))
+            )
+            looks, _ = failed_looks(sorted(chain(*searches), key=lambda run: run.began), holdout)
             fresh = fresh.model_copy(update={"looks": looks})
         self.started, run, self.resuming = fresh, new_run_id(), None
         if resumed := self.resumed:

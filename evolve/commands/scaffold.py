@@ -9,6 +9,7 @@ from evolve.common.errors import InputError
 from evolve.common.files import read_text, visible_files, write_atomically
 from evolve.models.names import FAST_MODEL, STRONG_MODEL
 from evolve.models.servers import NAME_A_MODEL, fault_in_model_name
+from evolve.prompts.chat_files import is_chat, is_structured
 from evolve.prompts.sections import Outline, outline_of
 from evolve.workspace.contract import Caps
 from evolve.workspace.layout import Layout
@@ -67,6 +68,11 @@ def create_workspace(
 
 
 def read_outline(prompt_file: Path) -> Outline:
+    content = read_text(prompt_file) if prompt_file.is_file() else ""
+    if is_structured(content, prompt_file) and not is_chat(content, prompt_file):
+        cause = f"it is {prompt_file.suffix[1:].upper()}, and no list of chat messages"
+        remedy = "Put the prompt in a text file, or write messages with a `role` and `content`."
+        raise InputError(prompt_file, cause, remedy)
     if not (outline := outline_of(read_prompt(prompt_file), LONGEST_SECTION)).spans:
         raise InputError(prompt_file, "the file is empty", "Put your system prompt in it.")
     return outline

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evolve.common.errors import InputError
-from evolve.common.files import read_yaml
+from evolve.common.files import read_text, read_yaml
 from evolve.policy import SURFACES, Policy, Surface, load_policy
 from evolve.policy.store import parse_surface, surface_file
+from evolve.prompts.chat_files import is_chat
 from evolve.prompts.sections import outline_of
 from evolve.store.vcs import files_at
 from evolve.workspace.layout import Layout
@@ -49,7 +50,8 @@ class _Reader:
     def file(self, path: Path) -> Policy:
         """The live policy, with this file in place of one surface."""
         live, own = self.workspace.policy, source_file(self.workspace.layout)
-        if path.suffix.lower() in (".yaml", ".yml") and not (own and own.suffix == path.suffix):
+        is_a_prompt = (own and own.suffix == path.suffix) or is_chat(read_text(path), path)
+        if path.suffix.lower() in (".yaml", ".yml") and not is_a_prompt:
             surface: Surface = next((each for each in SURFACES if each == path.stem), "prompt")
             found = parse_surface(surface, read_yaml(path, scalars_as_text=True) or {}, path)
             return Policy.model_validate(live.data() | {surface: found.data().get(surface, {})})

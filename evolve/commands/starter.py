@@ -2,32 +2,46 @@
 
 import json
 import os
+from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any, get_args
 
+from evolve.agent import LAST_TURN
 from evolve.commands.scaffold import Created, caps_for, read_outline, write_workspace
 from evolve.common.errors import InputError
 from evolve.common.masking import Masker
 from evolve.common.schema import parse
-from evolve.datasets.answers import Scorer, likely_scorer
-from evolve.datasets.cases import Cases, answers_of, read_cases
-from evolve.datasets.columns import INPUTS, Columns, Remedies, column_key, is_bookkeeping, named
+from evolve.datasets.cases import Cases, answers_of, read_cases, without_conflicts
+from evolve.datasets.columns import (
+    ALTERNATIVES,
+    INPUTS,
+    SETS,
+    Columns,
+    Remedies,
+    column_key,
+    is_bookkeeping,
+    named,
+)
 from evolve.datasets.groups import NO_COLUMN, group_columns
-from evolve.datasets.rows import TableRow, read_rows
+from evolve.datasets.rows import TableRow, has_semicolons, read_rows
 from evolve.datasets.seed import Seed
-from evolve.datasets.split import Split, labels_among, split_cases
+from evolve.datasets.split import Split, labels_among, mistyped, split_cases
 from evolve.models.servers import NAME_A_MODEL, fault_in_model_name, server_of
 from evolve.prompts.sections import Outline
-from evolve.prompts.templating import Syntax, variables
+from evolve.prompts.templating import Syntax, unreadable_tag, variables
+from evolve.scoring.choice import likely_scorer, require_a_decimal_mark, try_on_its_answers
+from evolve.scoring.numbers import DecimalMark
+from evolve.scoring.scorer import ScorerName
 from evolve.workspace.contract import Caps, Contract
 from evolve.workspace.costs import Use, likely_use, suited_cap
 from evolve.workspace.credentials import variables_of
 from evolve.workspace.kinds.dataset import CORRECT, DatasetAudit
 from evolve.workspace.seeds import Seeds, seed_lines
 
-FEWEST_CASES = 6
+FEWEST_CASES, MOST_FILLED = 6, 2_000
 # A run tries a proposal for each 10 to 20 rollouts, and each label needs a few examples.
 ROLLOUTS_A_SEED, ROLLOUTS_A_LABEL, ROLLOUTS = 16, 120, (500, 3_000)
 # Every example is paid for in each call in production, so the prompt gets room for only so many.
@@ -58,13 +72,14 @@ class InitOptions:
     columns: Columns = field(default_factory=Columns)
     mutator: str | None = None
     judge: str | None = None
-    scorer: Scorer | None = None
+    scorer: ScorerName | None = None
     pattern: str | None = None
     rubric: str | None = None
     rollouts: int | None = None
     max_tokens: int | None = None
     max_chars: int | None = None
     group: str | None = None
+    decimal: DecimalMark | None = None
 
 
 @dataclass(frozen=True)
@@ -89,7 +104,21 @@ def start_workspace(root: Path, prompt_file: Path, data: Path, options: InitOpti
     audit = parse(DatasetAudit, keys, "init")
     for seed in cases.seeds:
         audit.check_seed(seed)
-    teaches = sum(bool(answers_of(seed)) for seed in cases.seeds) >= len(cases.seeds) / 2
+    audit.require_fillable(outline.text, cases.seeds[:MOST_FILLED])
+    if audit.scorer == "number" and not audit.decimal:
+        require_a_decimal_mark(cases.seeds, str(data), has_semicolons(data))
+    if audit.scorer != "rubric":
+        kept, conflicts = without_conflicts(cases.seeds, audit.question_of)
+        cases = replace(cases, seeds=kept, notes=cases.notes + conflicts)
+    scorer, sample = audit.scorer_of(cases.seeds), cases.seeds[:: 1 + len(cases.seeds) // 200]
+    cases.notes.extend(
+        [*try_on_its_answers(scorer, cases.seeds), *mistyped(cases.seeds, cases.seeds)]
+    )
+    teaches = sum(bool(scorer.model_reply(seed)) for seed in sample) >= len(sample) / 2
+    if not teaches and audit.scorer == "pattern" and audit.needs_answer:
+        cases.notes.append(
+            "No example is offered, since no answer by itself would match the pattern."
+        )
     groups = audit.groups_of(root, cases.seeds)
     split = split_cases(cases.seeds, groups, examples=teaches)
     require_two_unseen(split, cases.seeds, groups, data)
@@ -179,10 +208,16 @@ def _read(
     needs_answer = parse(DatasetAudit, keys, "init").needs_answer
     written = {syntax: variables(prompt, syntax) for syntax in get_args(Syntax)}
     given = replace(options.columns, variables=tuple(n for ns in written.values() for n in ns))
-    cases = read_cases(
-        rows, str(data), given, Remedies(), needs_answer=needs_answer, insist_on=given
-    )
+    read = partial(read_cases, rows, str(data), remedies=Remedies(), needs_answer=needs_answer)
+    cases = read(replace(given, is_a_set=scorer == "labels"), insist_on=given)
+    if not scorer and _lists_are_sets(cases, data):
+        scorer, cases = "labels", read(replace(given, is_a_set=True), insist_on=given)
+    if fault := unreadable_tag(prompt, [*cases.found, "input", "question"]):
+        raise InputError(
+            "--prompt", fault, "Write it as Jinja or as `{name}`, with no spaces in a name."
+        )
     columns = cases.columns
+    keys |= {"decimal": options.decimal} if options.decimal else {}
     if options.group:
         known = [*cases.found, NO_COLUMN]
         keys["group"] = named(options.group, known, str(data), "--group")
@@ -198,7 +233,30 @@ def _read(
             keys |= {"template": syntax} | ({"variables": own} if own else {})
             keys |= {"input_variable": inputs[0]} if inputs and columns.input else {}
             break
+    if LAST_TURN.search(prompt) and not (keys.get("input_variable") or keys.get("variables")):
+        cause = "its last message has no placeholder for the case"
+        raise InputError("--prompt", cause, f"Write `{{{{{columns.input}}}}}` in it, or remove it.")
     return cases, keys
+
+
+def _lists_are_sets(cases: Cases, data: Path) -> bool:
+    """Whether an answer that is a list needs all of its labels. Raises if its name does not say."""
+    name = column_key(cases.columns.expected or "")
+    if name.rpartition("_")[2] in SETS:
+        return True
+    listed = [seed for seed in cases.seeds if len(answers_of(seed)) > 1]
+    labels = Counter(answer for seed in cases.seeds for answer in answers_of(seed))
+    recur = (
+        len({frozenset(answers_of(seed)) for seed in listed}) > 1
+        and 3 * len(labels) <= labels.total()
+    )
+    if listed and (name not in ALTERNATIVES or (recur and name != "ideal")):
+        cause = f"`{cases.columns.expected}` has lists, as at {listed[0].source}"
+        remedy = (
+            "Add `--scorer labels` if all of a list is needed, or `--scorer exact` if any is right."
+        )
+        raise InputError(data, cause, remedy)
+    return False
 
 
 def _settings(

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import re
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -128,6 +129,17 @@ def write_atomically(path: Path, text: str) -> None:
     finally:
         draft.unlink(missing_ok=True)
     sync_folder(path.parent)
+
+
+def save_as_an_editor_would(path: Path, text: str) -> None:
+    """For a file of the user's own: a read-only one is refused, and all its names get the text."""
+    status = path.stat()
+    if not status.st_mode & stat.S_IWUSR or not os.access(path, os.W_OK):
+        raise InputError(path, "the file is read-only", "Make it writable. Nothing was written.")
+    if status.st_nlink > 1 or not os.access(path.resolve().parent, os.W_OK):
+        path.write_text(text, encoding="utf-8", newline="")
+    else:
+        write_atomically(path, text)
 
 
 def sync_folder(folder: Path) -> None:

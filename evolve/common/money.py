@@ -1,7 +1,7 @@
 """Tokens, their prices, and the meter that adds them up."""
 
 from collections.abc import Callable
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 
 from pydantic import Field
 
@@ -31,8 +31,8 @@ class Tokens:
         return self.input + self.cache_read + self.cache_write
 
     def __add__(self, other: "Tokens") -> "Tokens":
-        counts = zip(astuple(self)[1:], astuple(other)[1:], strict=True)
-        return Tokens(self.model, *map(sum, counts))
+        counts = (name for name in vars(self) if name != "model")
+        return Tokens(self.model, **{n: vars(self)[n] + vars(other)[n] for n in counts})
 
 
 class Price(Strict):

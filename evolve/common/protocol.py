@@ -11,7 +11,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from enum import StrEnum
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from pydantic import BaseModel, Field
 
@@ -26,6 +26,11 @@ MAX_NOTE_CHARS = 4_000
 MAX_ANSWER_CHARS = 120
 # No rollout costs this much. Such a figure is a mistake, and would end the budget for good.
 MAX_COST_USD = 1_000_000
+
+
+# Why a score of nothing may not be the prompt's fault: the reply was cut off or empty, the request
+# was too long for the model, or the reply looks right and the scorer may have misread it.
+Flaw = Literal["cut", "empty", "too_long", "misread"]
 
 
 class Gap(StrEnum):
@@ -71,6 +76,7 @@ class Outcome(BaseModel):
     not_numbers: dict[str, str] = Field(default_factory=dict, description="Scores, as given.")
     note: str = Field("", description="What the mutator learns from; for a gap, its cause.")
     answer: str | None = Field(None, description="What the agent answered, such as a label.")
+    flaw: Flaw | None = None
     loaded: dict[str, str] | None = Field(None, description="SHA-256 of each surface's file.")
     unreached: list[str] = Field(
         default_factory=list,

@@ -8,16 +8,18 @@ import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from evolve.common.errors import InputError
 from evolve.common.files import digest
 from evolve.common.surrogates import well_formed
-from evolve.datasets.checks import model_answer, read_checks
 from evolve.datasets.columns import (
+    ANSWERS,
     CHATS,
+    RECORDED,
     Columns,
     Remedies,
     choose_columns,
@@ -25,12 +27,19 @@ from evolve.datasets.columns import (
     holds_assertions,
     named,
 )
+from evolve.datasets.logs import as_logged, complaint_in
+from evolve.datasets.promptfoo import model_answer, read_checks
 from evolve.datasets.rows import TableRow, is_blank, plain
-from evolve.datasets.seed import Seed, likeness
+from evolve.datasets.seed import Seed, likeness, normalised
 
 Turn = dict[str, str]
 
-RESERVED = ("expected", "checks", "turns")
+# A reply that a user turned down.
+REJECTED = "rejected"
+RESERVED = ("expected", "checks", "turns", REJECTED)
+_TOTAL = re.compile(
+    r"(?:grand |sub)?(?:totals?|sum|summe|gesamt(?:summe|ergebnis)?|\u5408\u8ba1):?", re.I
+)
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 # promptfoo, LangSmith and others keep a case's columns one level down.
 _WRAPPERS = ("vars", "inputs", "outputs", "row", "item", "metadata")
@@ -57,7 +66,7 @@ def read_cases(
     insist_on: Columns | None = None,
 ) -> Cases:
     """A given column that this file lacks is looked for anew, unless it is in `insist_on`."""
-    rows = [TableRow(where, _unwrapped(cells)) for where, cells in rows]
+    rows, notes = _without_a_total([TableRow(where, _unwrapped(cells)) for where, cells in rows])
     found = list(dict.fromkeys(name for row in rows for name in row.cells))
     firm = (insist_on.input or "", insist_on.expected or "") if insist_on else ()
     keys = {column_key(name) for name in (*found, *firm)}
@@ -65,7 +74,7 @@ def read_cases(
         named(name, found, origin, flag) if name and column_key(name) in keys else None
         for name, flag in ((given.input, "--input"), (given.expected, "--expected"))
     ]
-    asked = Columns(chosen[0], chosen[1], given.variables)
+    asked = Columns(chosen[0], chosen[1], given.variables, given.is_a_set)
     in_chat = any(_is_chat(cell) for cell in rows[0].cells.values())
     columns = choose_columns(
         found, origin, asked, remedies, needs_answer=needs_answer and not in_chat
@@ -73,11 +82,14 @@ def read_cases(
     graded = [name for name in found if holds_assertions(name)]
     graded = [n for n in graded if columns.expected in (None, n)]
     read = [(row, *_read_row(row, columns, graded)) for row in rows]
-    notes = _drop_shared_system([metadata for _, _, metadata in read], origin)
+    notes += _drop_shared_system([metadata for _, _, metadata in read], origin)
     whole = [(row, text, metadata) for row, text, metadata in read if text]
     notes += _skipped(read, whole, "no input")
     if needs_answer:
-        read, whole = whole, [each for each in whole if each[2].keys() & {"expected", "checks"}]
+        read, whole = (
+            whole,
+            [each for each in whole if each[2].keys() & {"expected", "checks", REJECTED}],
+        )
         notes += _skipped(read, whole, "no expected answer")
     if not whole:
         cause = "no row has " + ("both an input and an answer" if needs_answer else "an input")
@@ -91,6 +103,31 @@ def answers_of(seed: Seed) -> list[str]:
     expected = seed.metadata.get("expected")
     listed = expected if isinstance(expected, list) else [expected]
     return [as_text(each) for each in listed if not is_blank(each)]
+
+
+def labels_in(cell: object) -> list[str]:
+    """From a list, or a text such as `delivery, account`."""
+    if isinstance(cell, list):
+        return list(filter(None, map(as_text, cell)))
+    parts = re.split(r"[,;|\n\uff0c\u3001]", as_text(cell).removeprefix("[").removesuffix("]"))
+    return [label for part in parts if (label := part.strip().strip("\"'"))]
+
+
+def without_conflicts(
+    seeds: Sequence[Seed], question: Callable[[Seed], str]
+) -> tuple[list[Seed], list[str]]:
+    """Less the questions that have two different answers, and a note that names them."""
+    answers: dict[str, dict[frozenset[str], Seed]] = {}
+    for seed in (seed for seed in seeds if answers_of(seed)):
+        answers.setdefault(question(seed), {})[frozenset(map(normalised, answers_of(seed)))] = seed
+    if not (conflicts := {key: own for key, own in answers.items() if len(own) > 1}):
+        return list(seeds), []
+    told = (
+        " and ".join(f"{answers_of(seed)[0]!r:.40} at {seed.source}" for seed in own.values())
+        for own in islice(conflicts.values(), 3)
+    )
+    note = f"Questions left out for having two answers: {len(conflicts):,}. See {'; '.join(told)}."
+    return [seed for seed in seeds if question(seed) not in conflicts], [note]
 
 
 def case_key(seed: Seed, variables: Sequence[str] = ()) -> str:
@@ -113,9 +150,18 @@ def as_text(cell: object) -> str:
     return "" if is_blank(cell) else json.dumps(plain(cell), ensure_ascii=False)
 
 
+def _without_a_total(rows: list[TableRow]) -> tuple[list[TableRow], list[str]]:
+    first = next((as_text(cell) for cell in rows[-1].cells.values() if not is_blank(cell)), "")
+    others = (as_text(cell) for row in rows[:-1] for cell in row.cells.values())
+    if not rows[1:] or not _TOTAL.fullmatch(first) or first in others:
+        return rows, []
+    return rows[:-1], [f"{rows[-1].where} is left out, since it is a total and no case."]
+
+
 def _unwrapped(cells: dict[Any, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, cell in cells.items():
+        cell = as_logged(column_key(str(name)), cell)
         if name in _WRAPPERS and isinstance(cell, dict):
             flat = {str(key): value for key, value in cell.items()} | flat
         else:
@@ -141,11 +187,18 @@ def _read_row(row: TableRow, columns: Columns, graded: list[str]) -> tuple[str, 
     else:
         text = as_text(given)
     if written := [cells[name] for name in graded if not is_blank(cells.get(name))]:
-        checks = read_checks(plain(written), row.where)
+        variables = {name: cell for name, cell in cells.items() if name not in graded}
+        checks = read_checks(plain(written), variables, row.where)
         answer = model_answer(checks)
-        if checks and not (answer and checks[0]["scorer"] == "exact"):
-            metadata["checks"] = checks
-    if isinstance(answer, list) and not any(isinstance(each, dict | list) for each in answer):
+        metadata |= {"checks": checks} if checks else {}
+    if (complaint := complaint_in(others)) is not None:
+        metadata |= {"comment": complaint} if complaint else {}
+        if column_key(columns.expected or "") not in ANSWERS[0] or is_blank(answer):
+            recorded = (cell for name, cell in cells.items() if column_key(name) in RECORDED)
+            metadata[REJECTED], answer = as_text(answer) or as_text(next(recorded, "")), None
+    if columns.is_a_set and (labels := labels_in(answer)):
+        metadata |= {"expected": json.dumps(labels, ensure_ascii=False), "tags": labels}
+    elif isinstance(answer, list) and not any(isinstance(each, dict | list) for each in answer):
         listed = list(filter(None, map(as_text, answer)))
         metadata |= {"expected": listed if len(listed) > 1 else listed[0]} if listed else {}
     elif expected := as_text(answer):

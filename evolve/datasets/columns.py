@@ -14,26 +14,38 @@ INPUTS = (
     *("input", "inputs", "question", "query", "prompt", "text", "request", "message", "user"),
     *("instruction", "problem", "sentence", "utterance", "user_input", "user_message", "q"),
 )
+# What a model once said, which need not be right.
+RECORDED = ("output", "outputs", "completion", "response")
+_VOUCHED = ("expected", "correct", "corrected", "true", "right", "gold", "golden", "human", "ideal")
+_OUTPUTS = ("answer", "output", "response", "label", "labels", "intent", "category", "class")
 # A name in an earlier row wins. Two names of one row are ambiguous.
 ANSWERS = (
     (
-        *("expected", "ideal", "target", "reference", "gold", "ground_truth", "correct_answer"),
-        *("expected_output", "expected_answer", "expected_response", "expected_label"),
+        *("expected", "ideal", "target", "reference", "gold", "ground_truth", "groundtruth"),
+        "correction",
+        *(f"{whose}_{what}" for whose in _VOUCHED for what in _OUTPUTS),
     ),
-    ("answer", "answers", "label", "intent", "output", "completion", "response", "solution", "a"),
-    ("category", "class", "sentiment"),
+    ("answer", "answers", "label", "labels", "intent", "intents", "solution", "a", *RECORDED),
+    ("category", "categories", "class", "sentiment"),
 )
+# A list in one of these holds labels that are all needed, or answers of which any is right.
+SETS = ("labels", "intents", "categories", "topics", "tags", "classes")
+ALTERNATIVES = ("ideal", "answers", "aliases", "references", "target", "expected", "a", "answer")
 _BOOKKEEPING = ("id", "index", "idx", "tags", "metadata", "assert", "unnamed_0", "must_pass")
 _ASSERTIONS = re.compile(r"__expected\d*|assert")
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The chosen columns. With no `input`, the prompt's `variables` are the whole of a case."""
+    """The chosen columns. With no `input`, the prompt's `variables` are the whole of a case.
+
+    If the answer `is_a_set`, it lists labels that are all needed.
+    """
 
     input: str | None = None
     expected: str | None = None
     variables: tuple[str, ...] = ()
+    is_a_set: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +60,11 @@ class Remedies:
 def column_key(name: str) -> str:
     """`Expected Output`, `expected-output` and `expectedOutput` are one name."""
     return re.sub(r"[\W]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip())).casefold()
+
+
+def vouched_column(found: Sequence[str]) -> str | None:
+    """The one whose name says that it has the right answer, such as `correct_label`."""
+    return next((name for name in found if column_key(name) in ANSWERS[0]), None)
 
 
 def holds_assertions(column: str) -> bool:
@@ -117,4 +134,4 @@ def choose_columns(
         answer = rest[0]
     if text and text == answer:
         raise InputError(where, f"`{text}` cannot be both input and answer", remedies.expected)
-    return Columns(text, answer, tuple(c for c in variables if c != text))
+    return Columns(text, answer, tuple(c for c in variables if c != text), given.is_a_set)

@@ -1,9 +1,10 @@
-"""The rows of a CSV, TSV, JSON or JSON Lines file."""
+"""The rows of a table, in any of the files that people keep one in."""
 
 import csv
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -14,12 +15,14 @@ from evolve.common.files import MAX_LINES_FILE_BYTES, parse_json, read_json_line
 from evolve.common.surrogates import well_formed
 from evolve.datasets.columns import INPUTS, column_key
 from evolve.datasets.seed import MAX_SEEDS
+from evolve.datasets.workbooks import parquet_records, sheet_lines
 
-SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson")
+SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".parquet")
 DELIMITERS = ",;\t|"
 SAMPLE_ROWS, SAMPLE_CHARS, MOST_TITLE_ROWS = 30, 200_000, 5
+_NAME_IT = "Give that column a name, or clear the cell."
 
-_STATED_DELIMITER = re.compile(r"sep=([,;\t|])(?=\n)", re.IGNORECASE)
+_STATED_DELIMITER = re.compile(r"\Asep=([,;\t|])(?=\n)", re.IGNORECASE)
 
 
 class TableRow(NamedTuple):
@@ -36,7 +39,13 @@ def read_rows(path: Path) -> list[TableRow]:
             return rows_of(read_json_lines(path), path)
         case ".json":
             return rows_of(_json_records(path), path)
-    remedy = "Save it as CSV, TSV, JSON or JSON Lines, with that ending."
+        case ".xlsx" | ".xlsm":
+            sheet, lines = sheet_lines(path)
+            wide = any(_filled_cells(cells) > 1 for _, cells in lines[: MOST_TITLE_ROWS + 1])
+            return rows_of(_under_a_header(lines, 1 + wide, f"{path}, {sheet}", _NAME_IT), path)
+        case ".parquet":
+            return rows_of(parquet_records(path), path)
+    remedy = "Save it as CSV, TSV, JSON, JSON Lines, .xlsx or Parquet, with that ending."
     raise InputError(path, "this kind of file cannot be read", remedy)
 
 
@@ -52,15 +61,34 @@ def rows_of(records: Iterable[tuple[str, Any]], origin: str | Path) -> list[Tabl
 def delimited(text: str, path: Path) -> Iterator[tuple[str, dict[str, str]]]:
     """The header is the first row that fills two cells, if any does. A title may stand above it."""
     csv.field_size_limit(MAX_LINES_FILE_BYTES)
-    if stated := _STATED_DELIMITER.match(text):
-        delimiter, text = stated[1], text[stated.end() :]
-    else:
-        marks = ("\t" if path.suffix.lower() == ".tsv" else "") + DELIMITERS
-        delimiter = max(marks, key=lambda mark: _fit(text, mark))
+    delimiter, text = _delimiter(text, path), _STATED_DELIMITER.sub("", text)
     fewest = 2 if _fit(text, delimiter) > (0, 0) else 1
     lines = _quoted(text, delimiter, path)
     if delimiter == "\t" and not _quotes_are_sound(text, path):
         lines = enumerate((line.split("\t") for line in text.split("\n")), 1)
+    return _under_a_header(
+        lines, fewest, str(path), f"Put quotes around a cell that holds {delimiter!r}."
+    )
+
+
+def has_semicolons(path: Path) -> bool:
+    """As spreadsheets save CSV where a comma marks decimals."""
+    return (
+        path.suffix.lower() == ".csv"
+        and _delimiter(read_text(path, MAX_LINES_FILE_BYTES), path) == ";"
+    )
+
+
+def _delimiter(text: str, path: Path) -> str:
+    if stated := _STATED_DELIMITER.match(text):
+        return stated[1]
+    marks = ("\t" if path.suffix.lower() == ".tsv" else "") + DELIMITERS
+    return max(marks, key=lambda mark: _fit(text, mark))
+
+
+def _under_a_header(
+    lines: Iterable[tuple[int, list[str]]], fewest: int, path: str, remedy: str
+) -> Iterator[tuple[str, dict[str, str]]]:
     header: list[str] = []
     for number, cells in lines:
         if _filled_cells(cells) < (1 if header else fewest):
@@ -69,7 +97,6 @@ def delimited(text: str, path: Path) -> Iterator[tuple[str, dict[str, str]]]:
             header = _header(cells, f"{path}:{number}")
         elif "".join(cells[len(header) :]).strip():
             cause = f"{len(cells)} cells, but the header names {len(header)} columns"
-            remedy = f"Put quotes around a cell that holds {delimiter!r}."
             raise InputError(f"{path}:{number}", cause, remedy)
         else:
             named = zip(header, cells + [""] * len(header), strict=False)
@@ -140,14 +167,20 @@ def _quoted(text: str, delimiter: str, path: Path) -> Iterator[tuple[int, list[s
 
 
 def _quotes_are_sound(text: str, path: Path) -> bool:
-    """Whether a TSV file parses with quoting.
+    """Whether a TSV file is meant to be read with quoting.
 
-    Spreadsheets quote cells, and most programs do not.
+    Spreadsheets quote cells, and most programs do not. There a stray quote would swallow whole
+    rows, although each line has as many tabs as the next.
     """
     try:
-        return '"' not in text or bool(sum(1 for _ in _quoted(text, "\t", path)))
+        cells = (
+            [cell for _, row in _quoted(text, "\t", path) for cell in row] if '"' in text else []
+        )
     except InputError:
         return False
+    widths = Counter(line.count("\t") for line in text.split("\n") if line.strip())
+    even = max(widths.values(), default=0) >= 0.9 * widths.total()
+    return not (even and any("\t" in cell and "\n" in cell for cell in cells))
 
 
 def _header(cells: list[str], where: str) -> list[str]:

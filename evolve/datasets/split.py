@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
+from difflib import get_close_matches
 from typing import NamedTuple
 
 from evolve.datasets.cases import answers_of, as_text, values_of
@@ -13,6 +14,7 @@ EXAMPLE_SHARE = 0.25
 MOST_EXAMPLES, EXAMPLES_A_LABEL = 200, 8
 # Answers are labels if they are short, and each comes up this often on average.
 USES_OF_A_LABEL, LABEL_CHARS = 3, 80
+MOST_TYPOS = 5
 MUST_PASS = "must_pass"
 _NO = ("", "0", "0.0", "false", "no", "n", "-")
 
@@ -37,6 +39,23 @@ def labels_among(seeds: Sequence[Seed]) -> Counter[str]:
     counts = Counter(filter(None, map(label_of, seeds)))
     repeat = len(counts) * USES_OF_A_LABEL <= counts.total()
     return counts if repeat and all(len(label) <= LABEL_CHARS for label in counts) else Counter()
+
+
+def mistyped(new: Sequence[Seed], known: Sequence[Seed]) -> list[str]:
+    """A note on each label that few cases have, and that is nearly a common one."""
+    counts = labels_among(known)
+    uses, rare = Counter(map(label_of, new)), USES_OF_A_LABEL
+    common = [label for label, count in counts.items() if count >= rare]
+    first = {label_of(seed): seed for seed in reversed(new)}
+    odd = (
+        label for label in first if label and uses[label] < rare and counts[label] <= uses[label]
+    )
+    return [
+        f"{first[label].source} has the label {label!r}. Is {near[0]!r} meant?"
+        for label in odd
+        if not label[-1].isdigit() and (near := get_close_matches(label, common, 1, 0.8))
+        if near[0] != label
+    ][:MOST_TYPOS]
 
 
 def split_cases(seeds: Sequence[Seed], groups: Sequence[str], *, examples: bool) -> Split:

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 from evolve.common.masking import Masker
 from evolve.common.money import Tokens
 from evolve.decide.admission import Inadmissible, admit
-from evolve.decide.failures import is_out_of_credit, unreachable_address
 from evolve.decide.questions import Answer, Question
+from evolve.models.failures import is_out_of_credit, unreachable_address
 
 DEFAULT_TIMEOUT = 120.0
 MAX_ERROR_CHARS = 400

@@ -16,50 +16,20 @@ from inspect_ai.model import (
     ContentText,
     GenerateConfig,
     Model,
-    ModelAPI,
     ModelOutput,
     ResponseSchema,
-    get_model,
 )
 
-from evolve.common.money import Tokens, is_local
-from evolve.common.surrogates import mended
 from evolve.decide.admission import is_number_within
 from evolve.decide.decision import EngineReply
 from evolve.decide.questions import Question, Score
-from evolve.models.inspect_internals import send_plainly
-from evolve.models.servers import server_of
+from evolve.models.inspect_models import tokens_of
+from evolve.models.reasoning import without_reasoning
 
 _INSTRUCTIONS = files(__package__).joinpath("llm.md").read_text(encoding="utf-8")
 _FENCED = re.compile(r"^[ \t]*```\w*[ \t]*\n(.*?)^[ \t]*```", re.DOTALL | re.MULTILINE)
 # OpenAI-compatible servers are left out, because some of them refuse a schema.
 _STRUCTURED = ("anthropic", "google", "grok", "mistral", "openai")
-
-
-def open_model(name: str, config: GenerateConfig | None = None) -> Model:
-    """A model that sends a request again only as often as `config.max_retries` says."""
-    config = GenerateConfig(max_retries=0).merge(config or GenerateConfig())
-    client: dict[str, Any] = {}
-    if server := server_of(name):
-        name = f"openai-api/local/{server.model}"
-        client = {"base_url": server.url, "api_key": server.key}
-    model = get_model(name, config=config, memoize=False, **client)
-    send_plainly(model)
-    if not is_local(name):
-        _replace_lone_surrogates(model.api)
-    return model
-
-
-def _replace_lone_surrogates(api: ModelAPI) -> None:
-    """Repairs replies that end in half an emoji, which would fail every later request."""
-    send = api.generate
-
-    async def generate(*request: Any, **named: Any) -> Any:
-        result = await send(*request, **named)
-        mended(result[0] if isinstance(result, tuple) else result)
-        return result
-
-    api.generate = generate  # type: ignore[method-assign]
 
 
 async def ask_once(
@@ -84,21 +54,10 @@ async def ask_once(
     return await model.generate(messages, config=config, cache=False)
 
 
-def tokens_of(model: str, output: ModelOutput) -> Tokens | None:
-    """None if no usage was reported. Some gateways say so with zeros."""
-    usage = output.usage
-    if usage is None or not (usage.input_tokens or usage.total_tokens or is_local(model)):
-        return None
-    cached = usage.input_tokens_cache_read or 0, usage.input_tokens_cache_write or 0
-    # Some providers bill reasoning as output, and count it only in the total.
-    written = max(usage.output_tokens, usage.total_tokens - usage.input_tokens - sum(cached))
-    return Tokens(model, usage.input_tokens, written, *cached)
-
-
 def finished_text(output: ModelOutput) -> str:
-    """The reply's text, or nothing if it was cut off or filtered."""
+    """The reply's text less any reasoning, or nothing if it was cut off or filtered."""
     finished = not output.empty and output.stop_reason in ("stop", "unknown")
-    return output.completion if finished else ""
+    return without_reasoning(output.completion) if finished else ""
 
 
 def json_object(text: str) -> dict[str, Any] | None:

@@ -76,5 +76,9 @@ class Experiment(ABC):
         """Those of the baseline and of any test that is under way."""
 
     @abstractmethod
+    def objection(self) -> str | None:
+        """Why the run should halt once, if its first replies suggest a wrong setting."""
+
+    @abstractmethod
     def shortfall(self) -> str | None:
         """Why the run must halt, if an outage has used the budget that a test needs."""

@@ -40,6 +40,7 @@ class Scheduler:
         self._check_numbers, self._check_runs = count(), False
         # If a run is resumed with no more budget, its test is decided on the rollouts that it has.
         self._accepts_shortfall = experiment.shortfall() is not None
+        self._accepts_objection = experiment.objection() is not None
         self._idle_turns, self._last_row = 0, recorder.seq
         # Set while there are events that the experiment has not decided on. No paid work starts
         # then.
@@ -161,6 +162,8 @@ class Scheduler:
         if halt := self._breaker.halt or self._mutator.halt:
             return halt
         if not self._accepts_shortfall and (halt := experiment.shortfall()):
+            return halt
+        if not self._accepts_objection and (halt := experiment.objection()):
             return halt
         if experiment.proposer and (halt := experiment.proposer.failure):
             return halt

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from evolve.common.money import Tokens
-from evolve.common.protocol import Gap
+from evolve.common.protocol import Flaw, Gap
 from evolve.policy import Mutation, Policy, Surface
 from evolve.policy.mutation import Value
 from evolve.workspace.case_facts import CaseFacts
@@ -14,7 +14,7 @@ from evolve.workspace.rubric import Rubric
 
 SearchArm = Literal["gate", "never", "random"]
 ArmName = Literal["gate", "never", "random", "measure", "replicate", "compare", "trim"]
-RunVerdict = Literal["confirmed", "unconfirmed", "unchanged", "reverted"]
+RunVerdict = Literal["confirmed", "unconfirmed", "unchanged", "reverted", "inconclusive"]
 RuleName = Literal[
     "sequential",
     "exact",
@@ -45,8 +45,8 @@ Cause = Literal[
     "stopped",
     "label",
 ]
-# Only `compare` and `trim` give the last four.
-AnyCause = Cause | Literal["loss", "failing", "equivalent", "unclear"]
+# Only `compare` and `trim` give these others.
+AnyCause = Cause | Literal["loss", "failing", "equivalent", "unclear", "blind"]
 
 
 class Record(BaseModel):
@@ -607,6 +607,7 @@ class Rollout(Record):
     gap: Gap | None = None
     note: str = ""
     answer: str | None = None
+    flaw: Flaw | None = None
     unreached: tuple[str, ...] = ()
     log: str | None = None
     delivery: str | None = None

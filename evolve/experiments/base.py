@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from evolve.diagnosis.flaws import FIRST_REPLIES, objection_to
 from evolve.engine.experiment import Experiment
 from evolve.events import changes, records
 from evolve.events.records import Changed, Decision, Event, Member, Rollout, TrialOpened
@@ -24,7 +25,7 @@ from evolve.proof.holdout import HOLDOUT
 from evolve.proof.pairs import Block
 from evolve.proof.rulebook import HOLDOUTS, TESTS
 from evolve.proof.rules import Question, Rule
-from evolve.proof.verdicts import GOOD_NEWS, final_decision, final_finding
+from evolve.proof.verdicts import GOOD_NEWS, final_decision, final_finding, unless_blind
 
 Placed = Rollout | records.Void | records.Unstarted
 # The run halts if the budget ends while an outage has taken more than this share of a test.
@@ -147,6 +148,11 @@ class PairedExperiment(Experiment):
     def planned_results(self) -> list[Rollout]:
         blocks = (self.baseline_block, self.trial and self.trial.pairs, self.holdout)
         return [rollout for block in blocks if block for rollout in block.results.values()]
+
+    def objection(self) -> str | None:
+        first = self.seen.first
+        enough = len(first) == FIRST_REPLIES or bool(self.baseline and first)
+        return objection_to(first, self.workspace.expected) if enough else None
 
     def shortfall(self) -> str | None:
         block, what = (self.trial.pairs, "test") if self.trial else (self.holdout, "last test")
@@ -271,6 +277,7 @@ class PairedExperiment(Experiment):
             binding = self.budget.remaining()[1]
             reason = f"`budget.{binding}` ran out before the test could decide."
             decision = TESTS[pairs.plan.rule].cut_short(pairs.evidence(), reason)
+        decision = decision and unless_blind(decision, pairs.evidence())
         if decision and (
             labels := self.labels.check(*pairs.sides, draw=decision.cause in GOOD_NEWS)
         ):

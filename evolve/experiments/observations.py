@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from evolve.diagnosis.flaws import FIRST_REPLIES
 from evolve.events.records import Rollout
 from evolve.proof.luck import few_differ
 from evolve.workspace.rubric import Objective
@@ -20,6 +21,10 @@ class Observations:
         self.delivery: Counter[str] = Counter()
         self.gaps_in_a_row = 0
         self.repeats = self.differing = 0
+        # The first replies to the starting prompt, and whether any rollout has beaten the worst.
+        self.first: list[Rollout] = []
+        self.has_scored = False
+        self._worst = objective.best - objective.span
         self._rarely = False
         self._baseline: list[float | None] = []
         self._first: dict[tuple[str, str], dict[str, float] | None] = {}
@@ -35,6 +40,9 @@ class Observations:
         self.delivery.update([rollout.delivery] if rollout.delivery else [])
         value = self._value(rollout.scores)
         self.gaps_in_a_row = self.gaps_in_a_row + 1 if value is None else 0
+        self.has_scored |= value is not None and value > self._worst
+        if value is not None and not rollout.on and len(self.first) < FIRST_REPLIES:
+            self.first.append(rollout)
         if rollout.purpose == "holdout" or rollout.gap:
             return
         if (key := (rollout.policy, rollout.seed)) in self._first:

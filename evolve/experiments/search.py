@@ -36,6 +36,7 @@ _SCREENS: dict[records.ScreenName, type[Screen]] = {
 # The share of the champion alone, while edits are suspected and its own failures are unknown.
 CHAMPION_SHARE = 0.4
 SHOWN_SEEDS = 32
+NOTHING_SCORED = "No reply ever scored, so no change could have shown a gain."
 
 
 class Search(ProposingExperiment):
@@ -167,7 +168,7 @@ class Search(ProposingExperiment):
             case Rollout():
                 self._added_runs.add((event.policy, event.seed))
                 ground.table.repeats = self.noiseless
-                if not self.search_ended:
+                if not self.search_ended and self.edits.fitted(event.on, event.flaw == "too_long"):
                     ground.table.add(event)
             case records.Void() | records.Unstarted() if self.search_ended:
                 self._added_runs.discard((self.champion.hash, event.seed))
@@ -339,4 +340,6 @@ class Search(ProposingExperiment):
             unproved = self._planner.unproved()
             yield from self._planner.final_statuses(self.screen, unproved)
             update = {"unproved": unproved, "reason": self._planner.reason()}
+            if not self.seen.has_scored and not self.finding and self.seen.first:
+                update |= {"verdict": "inconclusive", "reason": NOTHING_SCORED}
             yield self._summary().model_copy(update=update)

@@ -34,7 +34,9 @@ __all__ = [
     "registry_info",
     "registry_lookup",
     "registry_params",
+    "replace_response",
     "resolve_schema_references",
+    "response_hooks",
     "send_plainly",
     "set_role",
     "task_arguments",
@@ -67,6 +69,17 @@ def send_plainly(model: Model) -> None:
         api.strict_tools = False  # strict mode forbids a tool's optional parameters
     if hasattr(api, "cache_ttl"):
         api.cache_ttl = "5m"  # Inspect would move a slow rollout to the dearer, hour-long cache
+
+
+def response_hooks(api: Any) -> list[Any]:
+    """What the provider's HTTP client calls with each response, if it has such a client."""
+    http = getattr(vars(api).get("client"), "_client", None)
+    hooks: list[Any] = getattr(http, "event_hooks", {}).get("response", [])
+    return hooks
+
+
+def replace_response(response: Any, status: int, content: bytes) -> None:
+    response.status_code, response._content = status, content
 
 
 def latest_response_headers() -> dict[str, str]:

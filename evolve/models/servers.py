@@ -11,8 +11,11 @@ KEY_VARIABLE = "LOCAL_API_KEY"
 NAME_A_MODEL = "Write it as `provider/model`, or as `NAME@URL` for a server of your own."
 
 _NAMED = re.compile(
-    r"(?:([^@\s]+)@)?(https?://(\[[\da-fA-F:]+\]|[^/@:\s?#]+)(?::\d+)?)(/[^\s?#]*)?"
+    r"(?:([^@\s]+(?:@[\w.-]+)?)@)?(https?://(\[[\da-fA-F:]+\]|[^/@:\s?#]+)(?::\d+)?)(/[^\s?#@]*)?"
 )
+# A host with a port, or this computer, is an address even with no `http://`.
+_NO_SCHEME = re.compile(r"@(?=(?:(?:[\w.-]+|\[[\da-fA-F:]+\]):\d+|localhost)(?:/|$))")
+OLLAMA_URL = "http://localhost:11434/v1"
 
 
 class Server(NamedTuple):
@@ -38,11 +41,34 @@ class Server(NamedTuple):
 
 def server_of(name: str) -> Server | None:
     """A server that runs one model ignores its name, so the URL alone will do."""
-    if not (found := _NAMED.fullmatch(name)):
+    if not (found := _NAMED.fullmatch(name if "://" in name else _NO_SCHEME.sub("@http://", name))):
         return None
     model, origin, host, path = found.groups()
+    if "://" in (model or ""):
+        return None
     path = (path or "").rstrip("/").removesuffix("/chat/completions")
     return Server(model or "default", origin + (path or "/v1"), host)
+
+
+class Endpoint(NamedTuple):
+    model: str
+    url: str
+    key: str
+
+
+def endpoint_of(name: str) -> Endpoint | None:
+    """Where to post to, if the name is a server's and not a provider's."""
+    if server := server_of(name):
+        return Endpoint(server.model, server.url, server.key)
+    provider, _, model = name.partition("/")
+    if provider == "openai-api":
+        provider, _, model = model.partition("/")
+    elif provider != "ollama":
+        return None
+    stem = provider.upper().replace("-", "_")
+    url = os.environ.get(f"{stem}_BASE_URL") or OLLAMA_URL * (provider == "ollama")
+    key = os.environ.get(f"{stem}_API_KEY", "").strip() or "none"
+    return Endpoint(model, url.rstrip("/"), key) if url else None
 
 
 def require_a_key_each(models: Iterable[str]) -> None:
@@ -58,4 +84,4 @@ def require_a_key_each(models: Iterable[str]) -> None:
 def fault_in_model_name(name: str) -> str | None:
     if "://" in name and not server_of(name):
         return f"this is no plain URL (a key goes in {KEY_VARIABLE})"
-    return None if "/" in name else f"`{name}` names no provider"
+    return None if "/" in name or server_of(name) else f"`{name}` names no provider"

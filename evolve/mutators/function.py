@@ -6,6 +6,7 @@ from pydantic import ValidationError
 
 from evolve.agent import awaited
 from evolve.common.errors import InputError
+from evolve.common.event_loops import in_an_event_loop
 from evolve.common.schema import explain, parse
 from evolve.mutators.base import Brief, Mutator, Offer, ProposeFunction, Unusable
 from evolve.policy import Mutation, Policy
@@ -22,7 +23,7 @@ class _WatchedBrief(Brief):
 
 class FunctionMutator(Mutator):
     def __init__(self, function: ProposeFunction, beside_rollouts: bool) -> None:
-        self._function, self.slow = function, beside_rollouts
+        self._function, self.slow = function, beside_rollouts or in_an_event_loop()
 
     def propose(self, brief: Brief) -> Offer:
         copy = Policy.model_validate(brief.champion.data())

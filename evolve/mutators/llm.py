@@ -2,18 +2,22 @@
 
 import asyncio
 import random
+import re
 from importlib.resources import files
 from typing import Any
 
 from evolve.common.money import CHARS_PER_TOKEN, Tokens
-from evolve.decide.failures import status_of, wait_in_words
-from evolve.models.servers import server_of
+from evolve.models.chat import Ending, Reply
+from evolve.models.chat import Request as ChatRequest
+from evolve.models.failures import explained, status_of
+from evolve.models.opening import open_chat
+from evolve.models.servers import endpoint_of
 from evolve.mutators.base import Brief, Mutator, Offer, Unusable
 from evolve.mutators.llm_reply import read_reply
 from evolve.mutators.llm_request import Request, Requests
 from evolve.policy import Surface
 from evolve.workspace.contract import Sampling
-from evolve.workspace.credentials import variables_of
+from evolve.workspace.credentials import key_variables
 from evolve.workspace.loading import Workspace
 
 __all__ = ["LlmMutator", "read_reply"]
@@ -25,7 +29,10 @@ THINKING_TOKENS = {"none": 0, "high": 32_000, "xhigh": 48_000}
 USUAL_THINKING_TOKENS = 24_000
 # For a model that Inspect does not know. After a reply that was cut off, the limit doubles.
 CAUTIOUS_TOKENS, MOST_TOKENS = 16_000, 64_000
-TIMEOUT_SECONDS = 1_200
+FEWEST_TOKENS = 1_000
+# A longer wait that a server asks for is left to the run.
+TIMEOUT_SECONDS, LONGEST_WAIT_SECONDS = 1_200, 60
+_RAISE_THE_LIMIT = "Raise sampling.mutator.max_tokens."
 # The characters of cases and history in a request, for a model whose context is not known to be
 # large and for one whose is. They halve whenever a request turns out too long.
 SMALL_ROOM, LARGE_ROOM, LARGE_CONTEXT = 20_000, 60_000, 100_000
@@ -63,76 +70,67 @@ class LlmMutator(Mutator):
         return self._contract.price(Tokens(self._model, size, self.max_tokens)) or 0.0
 
     def propose(self, brief: Brief) -> Offer:
-        from evolve.decide.decision import root_cause
-        from evolve.decide.llm import tokens_of
-
         try:
-            output = asyncio.run(self._ask(brief))
+            reply = asyncio.run(self._ask(brief))
         except TimeoutError:
             late = f"No reply in {TIMEOUT_SECONDS} s."
             return Offer(error=late, usd=self.worst_usd(brief), written=self.max_tokens)
         except Exception as error:
-            return Offer(error=self._explain(root_cause(error)))
-        usage = tokens_of(self._model, output)
+            said = self._masker.text(explained(error, key_variables(self._model)))
+            return Offer(error=f"{self._model}: {said}")
+        usage, text = reply.tokens, reply.text
         usd = self._contract.price(usage) if usage else self.worst_usd(brief) or None
-        text, stop = ("", "stop") if output.empty else (output.completion, output.stop_reason)
         written = usage.output if usage else len(text) // CHARS_PER_TOKEN
-        if stop in ("stop", "unknown"):
-            return Offer(
-                read_reply(text, brief.champion),
-                usd=usd,
-                usage=usage,
-                from_failures=True,
-                read=self._request(brief).read,
-                written=written,
-            )
-        reason = {
-            "max_tokens": f"The reply was cut off at {self.max_tokens:,} tokens. "
-            "Raise sampling.mutator.max_tokens.",
-            "model_length": "The request was cut off: it is longer than the model's context.",
-        }.get(stop, "The reply was filtered.")
-        if stop == "max_tokens":
+        if reply.ending in (Ending.CUT, Ending.CUT_UNHEARD):
+            reason = f"The reply was cut off at {self.max_tokens:,} tokens. {_RAISE_THE_LIMIT}"
             written = max(written, self.max_tokens)
             self.max_tokens = min(2 * self.max_tokens, self._most_tokens)
-        elif stop == "model_length":
+        elif reply.ending is Ending.OVERFLOW:
+            reason = "The request was cut off: it is longer than the model's context."
             self._room //= 2
+        elif reply.ending is Ending.FILTERED:
+            reason = "The reply was filtered."
+        else:
+            found, read = read_reply(text, brief.champion), self._request(brief).read
+            return Offer(
+                found, usd=usd, usage=usage, from_failures=True, read=read, written=written
+            )
         return Offer([Unusable(text, reason)], usd=usd, usage=usage, written=written)
 
-    async def _ask(self, brief: Brief) -> Any:
-        """Send the request.
-
-        If the provider refuses the schema or the token limit, retry without it.
-        """
-        from evolve.decide.decision import root_cause
-
+    async def _ask(self, brief: Brief) -> Reply:
+        """If the provider refuses the schema or the token limit, ask again for less."""
         try:
-            return await self._send(brief)
+            reply = await self._send(brief)
         except Exception as error:
-            cause = root_cause(error)
-            if getattr(cause, "status_code", None) not in (400, 404, 415, 422, 500, 501):
+            if status_of(error) not in (400, 404, 415, 422, 500, 501):
                 raise
-            said = str(getattr(cause, "provider_message", None) or cause)
-            too_high = "max_tokens" in said or "max_completion_tokens" in said
-            if too_high and not self._sampling.max_tokens and self.max_tokens > ANSWER_TOKENS / 2:
-                self.max_tokens = self._most_tokens = self.max_tokens // 2
-            elif self._structured:
+            if not self._lowered_the_limit(explained(error)):
+                if not self._structured:
+                    raise
                 self._structured = False
-            else:
-                raise
-        return await self._ask(brief)
+            return await self._ask(brief)
+        if reply.ending is Ending.OVERFLOW and self._lowered_the_limit(reply.text):
+            return await self._ask(brief)
+        return reply
 
-    async def _send(self, brief: Brief) -> Any:
-        from inspect_ai.model import ChatMessageSystem, ChatMessageUser, GenerateConfig
+    def _lowered_the_limit(self, refusal: str) -> bool:
+        """A server may count the longest reply against its context, as vLLM does."""
+        blamed = re.search(rf"max_(completion_|new_)?tokens|\b{self.max_tokens}\b", refusal)
+        if not blamed or self._sampling.max_tokens or self.max_tokens <= FEWEST_TOKENS:
+            return False
+        self.max_tokens = self._most_tokens = self.max_tokens // 2
+        return True
 
-        from evolve.decide.llm import open_model
-
-        settings = self._sampling.model_dump() | {"max_tokens": self.max_tokens}
-        settings["response_schema"] = _schema(brief.surfaces) if self._structured else None
-        system = ChatMessageSystem(content=_TIDYING if brief.original else _INSTRUCTIONS)
-        request = ChatMessageUser(content=self._request(brief).text)
-        async with open_model(self._model, GenerateConfig(**settings)) as model:
-            async with asyncio.timeout(TIMEOUT_SECONDS):
-                return await model.generate([system, request], cache=False)
+    async def _send(self, brief: Brief) -> Reply:
+        messages = [
+            {"role": "system", "content": _TIDYING if brief.original else _INSTRUCTIONS},
+            {"role": "user", "content": self._request(brief).text},
+        ]
+        settings = self._sampling.settings | {"max_tokens": self.max_tokens}
+        schema = _schema(brief.surfaces) if self._structured else None
+        chat = open_chat(self._model, self._sampling.max_retries, LONGEST_WAIT_SECONDS)
+        async with chat, asyncio.timeout(TIMEOUT_SECONDS):
+            return await chat.ask(ChatRequest(messages, settings, schema))
 
     def _request(self, brief: Brief) -> Request:
         """Made once for a brief, so that what is sent is what was priced."""
@@ -146,22 +144,12 @@ class LlmMutator(Mutator):
             self._prepared = brief, request
         return self._prepared[1]
 
-    def _explain(self, error: BaseException) -> str:
-        said = self._masker.text(str(getattr(error, "provider_message", None) or error))[:600]
-        status = status_of(error)
-        refused = status in (401, 403)
-        remedy = f" Check {' and '.join(variables_of(self._model))}." if refused else ""
-        what = type(error).__name__ + (f" (HTTP {status})" if status else "")
-        return f"{self._model}: {what}: {said}{wait_in_words(error)}{remedy}"
-
 
 def _token_limits(model: str, sampling: Sampling) -> tuple[int, int]:
     """The first `max_tokens`, and the most that it may grow to."""
     if sampling.max_tokens:
         return sampling.max_tokens, sampling.max_tokens
-    from inspect_ai.model import get_model_info
-
-    info = None if server_of(model) else get_model_info(model)
+    info = _info_on(model)
     most = min((info and info.output_tokens) or MOST_TOKENS, MOST_TOKENS)
     effort = sampling.reasoning_effort
     wanted = ANSWER_TOKENS + THINKING_TOKENS.get(effort or "", USUAL_THINKING_TOKENS)
@@ -169,10 +157,16 @@ def _token_limits(model: str, sampling: Sampling) -> tuple[int, int]:
 
 
 def _room_of(model: str) -> int:
+    info = _info_on(model)
+    return LARGE_ROOM if info and (info.context_length or 0) >= LARGE_CONTEXT else SMALL_ROOM
+
+
+def _info_on(model: str) -> Any:
+    if endpoint_of(model):
+        return None
     from inspect_ai.model import get_model_info
 
-    info = None if server_of(model) else get_model_info(model)
-    return LARGE_ROOM if info and (info.context_length or 0) >= LARGE_CONTEXT else SMALL_ROOM
+    return get_model_info(model)
 
 
 def _schema(surfaces: tuple[Surface, ...]) -> dict[str, Any]:
@@ -188,7 +182,7 @@ def _schema(surfaces: tuple[Surface, ...]) -> dict[str, Any]:
         value={"anyOf": [text, *others, null]},
     )
     reply = _object(mutations={"type": "array", "items": mutation})
-    return {"name": "mutations", "json_schema": reply, "strict": True}
+    return {"name": "mutations", "schema": reply, "strict": True}
 
 
 def _object(**properties: object) -> dict[str, object]:

@@ -9,22 +9,15 @@ from evolve.common.errors import InputError
 from evolve.common.schema import parse
 from evolve.datasets.rows import plain
 from evolve.datasets.seed import likeness
+from evolve.models.reasoning import MOST_FAILED_TRIES, without_reasoning
 from evolve.mutators.base import NOTHING_TO_ADD, Unusable
 from evolve.policy import Mutation, Policy
 
 # The texts of the example in `llm.md`.
 ECHOES = ("a_short_name", "the new text")
-# Each try at a bracket may read to the end, so a reply full of them must not get a try for each.
-MOST_FAILED_TRIES = 2_000
 
-# How open models mark their reasoning, where a server leaves it in the reply.
-_THOUGHT = r"(?:\w+:)?(?:think(?:ing)?|thought|reasoning|scratchpad)"
-_LANDMARK = re.compile(
-    rf"(?P<opens><{_THOUGHT}>|\[think\]|\u25c1think\u25b7|<\|channel\|>analysis)"
-    rf"|(?P<closes></{_THOUGHT}>|\[/think\]|\u25c1/think\u25b7|<\|channel\|>final)"
-    r"""|[{\[]|["']surface["']\s*:""",
-    re.IGNORECASE,
-)
+_LANDMARK = re.compile(r"""[{\[]|["']surface["']\s*:""")
+_NOTHING = re.compile(r'"mutations"\s*:\s*\[\s*\]|\A(?:```\w*)?\s*\[\s*\]\s*(?:```)?\Z')
 
 
 def read_reply(text: str, champion: Policy | None = None) -> list[Mutation | Unusable]:
@@ -32,32 +25,24 @@ def read_reply(text: str, champion: Policy | None = None) -> list[Mutation | Unu
 
     A rewrite of the whole prompt comes last, which makes it a rival of the other changes.
     """
-    sections: dict[str, str] = {}
+    said, sections = without_reasoning(text), dict[str, str]()
     found = [
         item if isinstance(item, Unusable) else _mutation(item, champion or Policy(), sections)
-        for item in _items(text)
+        for item in _items(said)
     ]
     found.sort(key=lambda each: isinstance(each, Mutation) and each.is_whole)
-    if not found and re.search(r'"mutations"\s*:\s*\[\s*\]', text):
+    if not found and _NOTHING.search(said):
         return [NOTHING_TO_ADD]
     nothing = "The reply holds no mutation." if text.strip() else "The reply is empty."
     return found or [Unusable(text, nothing)]
 
 
-def _items(text: str) -> list[object]:
-    """A closing think tag outside any JSON discards what came before: that was a draft."""
-    items: list[object] = []
-    thinking = False
+def _items(text: str) -> Iterator[object]:
     for mark, value in _landmarks(text):
-        if mark["closes"]:
-            items, thinking = [], False
-        elif mark["opens"]:
-            thinking |= not text[: mark.start()].strip()
-        elif mark[0] not in "{[":
-            items.append(Unusable(text[mark.start() :][:2_000], "A mutation is not valid JSON."))
+        if mark[0] in "{[":
+            yield from _mutations_in(value)
         else:
-            items += _mutations_in(value)
-    return [] if thinking else items
+            yield Unusable(text[mark.start() :][:2_000], "A mutation is not valid JSON.")
 
 
 def _landmarks(text: str) -> Iterator[tuple[re.Match[str], object]]:

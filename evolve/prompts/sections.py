@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 
 from pydantic import ValidationError
 
-from evolve.agent import DEMO
+from evolve.agent import DEMO, LAST_TURN
 from evolve.common.files import digest
 from evolve.policy import Mutation
 
@@ -19,6 +19,7 @@ MOST_SECTIONS = 40
 FRONT_MATTER = re.compile(r"---[ \t]*\r?\n(?=[\w#\"'])(.*?)^---[ \t]*(?=\r?$)", re.DOTALL | re.M)
 _FENCE = re.compile(r" {0,3}(`{3,}|~{3,})")
 _HEADING = re.compile(r"#{1,6}[ \t]+(\S.*)|<([A-Za-z][\w-]*)(?: [^>]*)?>\s*")
+_STANDS_ALONE = re.compile(f"{DEMO.pattern}|{LAST_TURN.pattern}", re.MULTILINE)
 _LINE = re.compile(r".*\n|.+")
 
 Span = tuple[int, int]
@@ -109,14 +110,14 @@ def _moved(places: list[int], old: str, new: str) -> list[int]:
 
 
 def _pieces(text: str, start: int, end: int, longest: int) -> Iterator[tuple[str, Span]]:
-    """Titles and spans. Front matter and each demo stand alone."""
+    """Titles and spans. Front matter, each demo and the last turn stand alone."""
     if start == _first_character(text) and (front := FRONT_MATTER.match(text, start, end)):
         yield "front matter", front.span()
         start = front.end()
-    for demo in DEMO.finditer(text, start, end):
-        yield from _prose(text[start : demo.start()], start, longest)
-        yield demo_name(_lf(demo[0])), demo.span()
-        start = demo.end()
+    for block in _STANDS_ALONE.finditer(text, start, end):
+        yield from _prose(text[start : block.start()], start, longest)
+        yield demo_name(_lf(block[0])) if DEMO.match(block[0]) else "last turn", block.span()
+        start = block.end()
     yield from _prose(text[start:end], start, longest)
 
 

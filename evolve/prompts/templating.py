@@ -1,10 +1,11 @@
 """Placeholders in a prompt: found, filled and escaped with the parsers that their users have."""
 
+import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from string import Formatter, Template
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -128,6 +129,29 @@ def fill(text: str, syntax: Syntax, values: Mapping[str, Any]) -> str:
     return "".join(parts)
 
 
+def fill_strictly(text: str, values: Mapping[str, Any]) -> str:
+    """As Jinja. Raises `ValueError` if it cannot be read, or names what has no value."""
+    from jinja2 import StrictUndefined, TemplateError
+
+    try:
+        return _jinja().overlay(undefined=StrictUndefined).from_string(text).render(values)
+    except (TemplateError, TypeError) as error:
+        raise ValueError(str(error)) from None
+
+
+def unreadable_tag(text: str, columns: Collection[str]) -> str | None:
+    """Why a text that is plainly a template over these columns cannot be filled as Jinja."""
+    tags = re.findall(r"\{\{.*?\}\}|\{%.*?%\}", text)
+    keys = [re.sub(r"[\W_]+", " ", name).casefold().strip() for name in columns]
+    inner = (re.sub(r"[\W_]+", " ", tag).casefold() for tag in tags if not re.search('[":]', tag))
+    if not any(f" {key} " in words for words in inner for key in keys):
+        return None
+    if not (error := error_in(text, "jinja")):
+        return None
+    alone = (tag for tag in tags if tag.startswith("{{") and error_in(tag, "jinja"))
+    return f"{next(alone, 'it')} is no Jinja: {error}"
+
+
 def escaper(syntax: Syntax | None) -> Callable[[str], str]:
     """Makes a text come out of `fill` as it went in."""
     match syntax:
@@ -163,8 +187,20 @@ def _jinja() -> "jinja2.Environment":
     """Sandboxed, since a model may have written the template."""
     from jinja2 import DebugUndefined
     from jinja2.sandbox import SandboxedEnvironment
+    from jinja2.utils import missing
 
-    return SandboxedEnvironment(undefined=DebugUndefined, keep_trailing_newline=True)
+    class AsWritten(DebugUndefined):
+        """A name with no column stays as it is, but a column that lacks a part is an error."""
+
+        def __str__(self) -> str:
+            if self._undefined_obj is not missing:
+                self._fail_with_undefined_error()
+            return super().__str__()
+
+    jinja = SandboxedEnvironment(undefined=AsWritten, keep_trailing_newline=True)
+    # Nunjucks, which promptfoo uses, has this filter.
+    jinja.filters["dump"] = partial(json.dumps, ensure_ascii=False, separators=(",", ":"))
+    return jinja
 
 
 @lru_cache(maxsize=256)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from evolve.common import words
 from evolve.events.records import Decision, Estimate, Fall, Finding, Plan, Shift
+from evolve.proof.gate import Evidence
 from evolve.proof.labels import fall_in_words
 from evolve.workspace.rubric import Objective
 
@@ -12,6 +13,7 @@ GOOD_NEWS = ("gain", "equivalent", "unclear")
 # These leave a candidate as the best that was found, so what is known of its labels counts too.
 NO_NEWS = ("no_gain", "stopped")
 VETOES = ("critical", "auxiliary", "incomplete", "label")
+UNHEARD = ("cut", "empty", "too_long")
 FALLS_NAMED = 3
 
 
@@ -26,6 +28,24 @@ def final_decision(decision: Decision, falls: Sequence[Fall], objective: Objecti
     if falls and decision.cause in (*GOOD_NEWS, *NO_NEWS):
         update |= {"keep": False, "cause": "label", **_because(falls, objective)}
     return decision.model_copy(update=update)
+
+
+def unless_blind(decision: Decision, evidence: Evidence) -> Decision:
+    """Two sides are not alike for having both scored nothing, or both been cut off."""
+    if decision.cause not in ("equivalent", "unclear"):
+        return decision
+    objective, pairs = evidence.objective, evidence.measured[: decision.pairs]
+    values = [objective.value(rollout.scores) for pair in pairs for rollout in pair]
+    cut = sum(rollout.flaw in UNHEARD for pair in pairs for rollout in pair)
+    if 2 * cut >= len(values) > 0:
+        reason = (
+            f"{cut:,} of {len(values):,} replies were cut off, empty, or to too long a request."
+        )
+    elif set(values) - {None} == {objective.best - objective.span}:
+        reason = "Neither side ever scored, so nothing could tell them apart."
+    else:
+        return decision
+    return decision.model_copy(update={"keep": False, "cause": "blind", "reason": reason})
 
 
 def final_finding(

@@ -15,7 +15,7 @@ from evolve.proof.labels import LabelEvidence, RolloutsBySide
 from evolve.proof.no_worse import BOTH_PARTS
 from evolve.proof.plans import alpha_after
 from evolve.proof.rulebook import HOLDOUTS, TESTS
-from evolve.proof.verdicts import final_decision, final_finding
+from evolve.proof.verdicts import final_decision, final_finding, unless_blind
 from evolve.store.arm import StoredArm
 from evolve.store.history import History, open_history
 from evolve.store.ledger import LedgerRow
@@ -144,6 +144,8 @@ class _ArmCheck:
             return None
         if found is None:
             return f"the stored rollouts of test {closed.trial} give no verdict"
+        if self._run.format >= 3:
+            found = unless_blind(found, evidence)
         found = final_decision(found, self._falls(pairs, seq), self._run.objective)
         if not _alike(_figures(found), _figures(final_decision(stored, (), self._run.objective))):
             return f"test {closed.trial} does not match its scores, which say: {found.reason[:-1]}"
@@ -178,6 +180,8 @@ class _ArmCheck:
 
     def _summary(self, finished: records.ArmFinished) -> str | None:
         expected = self._finding.verdict if self._finding else "unchanged"
+        if not self._finding and finished.verdict == "inconclusive":
+            expected = finished.verdict
         if finished.holdout != self._finding or (
             self._run.arms != ["replicate"] and finished.verdict != expected
         ):

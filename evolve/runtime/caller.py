@@ -12,8 +12,8 @@ from inspect_ai.util import LimitExceededError
 
 from evolve.common.money import CHARS_PER_TOKEN, Meter
 from evolve.decide.decision import describe
-from evolve.decide.llm import tokens_of
 from evolve.models.inspect_internals import TerminateSampleError
+from evolve.models.inspect_models import tokens_of
 from evolve.policy.runtime_settings import RuntimeSettings
 from evolve.runtime.messages import media_in
 from evolve.runtime.result import Halt, Reason

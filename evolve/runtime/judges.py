@@ -11,7 +11,8 @@ from pydantic import BaseModel, StrictBool, ValidationError
 
 from evolve.common.masking import Masker
 from evolve.decide import Choice, ChoiceAnswer, Decision, Engine, Tokens, decide
-from evolve.decide.llm import ask_once, finished_text, json_object, tokens_of
+from evolve.decide.llm import ask_once, finished_text, json_object
+from evolve.models.inspect_models import tokens_of
 from evolve.policy.runtime_settings import RuntimeSettings
 from evolve.runtime.evidence import Case, shorten
 from evolve.runtime.prompts import prompt, sections

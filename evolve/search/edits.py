@@ -14,6 +14,8 @@ from evolve.workspace.contract import Caps
 
 TOO_LARGE = "With it the policy would pass `caps.section_chars` or `caps.policy_chars`."
 WHOLE_PROMPT = f"prompt.{WHOLE}"
+# After a request that was too long for the model, a policy may have this share of its length.
+SHORTER = 0.85
 
 # The ids of the edits that are made to the champion, in the order in which they are made.
 Mix = tuple[str, ...]
@@ -57,6 +59,7 @@ class Edits(dict[str, Edit]):
     def __init__(self, champion: Policy, caps: Caps, alone: bool = False) -> None:
         self._caps, self._alone = caps, alone
         self._lengths = {f"{a}.{b}": length_of(v) for (a, b), v in champion.sections().items()}
+        self._longest_read = 0
         self._lengths_of = lru_cache(8)(self._measure)
 
     def add(self, proposed: Proposed) -> None:
@@ -86,6 +89,20 @@ class Edits(dict[str, Edit]):
     def chars(self, mix: Mix) -> int:
         """The length of the champion with these edits."""
         return sum(self._lengths_of(mix).values())
+
+    def fitted(self, mix: Mix, too_long: bool) -> bool:
+        """Learn how long a policy the model can read. False if this mix says nothing of its edits.
+
+        If a much longer one was read, it was the case that was too long.
+        """
+        chars = self.chars(mix)
+        if not too_long:
+            self._longest_read = max(self._longest_read, chars)
+        elif mix and chars > SHORTER * self._longest_read:
+            limit = min(self._caps.policy_chars, int(SHORTER * chars))
+            self._caps = self._caps.model_copy(update={"policy_chars": limit})
+            return False
+        return True
 
     def price(self, name: str, parent: Mix = ()) -> float:
         """The share of a seed's range that it must gain, on average, to pay for its length."""

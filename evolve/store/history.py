@@ -24,7 +24,7 @@ from evolve.store.ledger import (
 from evolve.store.live_policy import Checked, LivePolicy
 from evolve.store.present import changed_since, present_workspace
 from evolve.store.run import Run
-from evolve.workspace.layout import Layout
+from evolve.workspace.layout import OPTIMIZE_FOLDER, Layout
 from evolve.workspace.loading import Workspace
 from evolve.workspace.lock import has_writer
 
@@ -108,7 +108,8 @@ class History:
 
     def stale(self, run: Run) -> list[str]:
         """What has changed in the measurement since this run."""
-        return changed_since(run.started, run.epoch, self.workspace)
+        found = changed_since(run.started, run.epoch, self.workspace)
+        return found and found + run.upgrades
 
     def last_search(self) -> Run | None:
         return next((run for run in reversed(self.runs.values()) if run.is_search), None)
@@ -173,6 +174,15 @@ def load_history(layout: Layout) -> History:
         history.merged = True
         history.runs = dict(sorted(history.runs.items(), key=lambda each: _time(each[1].rows[0])))
     return history
+
+
+def siblings(layout: Layout) -> list[History]:
+    """Of a workspace that `optimize` made, the others: one with other ideas may share its cases."""
+    folder = layout.root.parent
+    if folder.name != OPTIMIZE_FOLDER or not (folder / ".gitignore").exists():
+        return []
+    others = (Layout(root) for root in sorted(folder.glob("[!.]*")) if root != layout.root)
+    return [load_history(each) for each in others if each.program.exists()]
 
 
 def _time(row: LedgerRow) -> str:

@@ -5,11 +5,13 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, cast, get_args
 
+from evolve.common.version import __version__
 from evolve.events import records
 from evolve.events.records import ArmFinished, RunStarted
 from evolve.store.ledger import FORMAT, LedgerRow
 from evolve.store.trials import Proof, Trial
 from evolve.workspace.contract import Promotion
+from evolve.workspace.epoch import library_versions
 from evolve.workspace.rubric import Objective
 
 
@@ -32,6 +34,10 @@ class Run:
         return self.rows[0].run
 
     @property
+    def format(self) -> int:
+        return int(self.rows[0].data["format"])
+
+    @property
     def epoch(self) -> str:
         return str(self.rows[0].data["epoch"])
 
@@ -52,6 +58,13 @@ class Run:
     def provenance(self) -> dict[str, Any]:
         """The models, versions and git commit that it began with."""
         return dict(self.rows[0].data.get("provenance", {}))
+
+    @property
+    def upgrades(self) -> list[str]:
+        """The libraries whose versions are no longer those that it began with."""
+        then = self.provenance.get("versions", {})
+        now = {"evolve": __version__, **library_versions()}
+        return [f"{n}, from {then[n]} to {now[n]}" for n in now if then.get(n, now[n]) != now[n]]
 
     @property
     def first_settings(self) -> dict[str, Any]:
@@ -94,7 +107,7 @@ class Run:
     @property
     def resumable(self) -> bool:
         """Whether it is unfinished, and of a format whose search this release can continue."""
-        return not self.ended and (self.is_compare_or_trim or self.rows[0].data["format"] == FORMAT)
+        return not self.ended and (self.is_compare_or_trim or self.format == FORMAT)
 
     @property
     def ended(self) -> bool:

@@ -7,8 +7,8 @@ from evolve.common.errors import InputError
 from evolve.common.protocol import Gap
 from evolve.decide import Engine
 from evolve.decide.decision import describe, root_cause
-from evolve.decide.failures import is_out_of_credit
 from evolve.decide.jev import PROVIDERS, find_jev, key_variables
+from evolve.models.failures import is_out_of_credit
 from evolve.models.names import SMALL_MODEL
 from evolve.study.plan import Plan
 from evolve.study.settings import JEV, EngineSettings
@@ -45,8 +45,9 @@ async def open_engine(engine: EngineSettings, plan: Plan, key: str) -> AsyncIter
         return
     from inspect_ai.model import GenerateConfig
 
-    from evolve.decide.llm import LlmEngine, open_model
+    from evolve.decide.llm import LlmEngine
     from evolve.models.inspect_internals import PrerequisiteError
+    from evolve.models.inspect_models import open_model
 
     # With a connection for every job in flight, no call's latency includes a queue.
     sampling = engine.sampling.model_dump(exclude={"max_retries"})

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from evolve.common.schema import Strict
-from evolve.datasets.answers import number_in
 from evolve.datasets.seed import Seed
 from evolve.datasets.split import LABEL_CHARS, USES_OF_A_LABEL, must_pass
+from evolve.scoring.numbers import is_number
 from evolve.workspace.contract import Promotion
 
 CLASS_KEYS, TAG_KEYS = ("label", "category"), ("tags", "label", "category")
@@ -71,7 +71,7 @@ def _classes(seeds: Sequence[Seed], expected: Mapping[str, Sequence[str]]) -> di
     """The expected answers if they are labels, and otherwise what the cases call their label."""
     answers = {name: own[0] for name, own in expected.items() if own}
     uses = Counter(answer.casefold() for answer in answers.values())
-    numbers = sum(bool(number_in(answer)) for answer in uses)
+    numbers = sum(map(is_number, uses))
     short = all(len(answer) <= LABEL_CHARS for answer in uses)
     if uses and short and len(uses) * USES_OF_A_LABEL <= uses.total():
         return answers if numbers <= MOST_NUMBERED_LABELS else {}

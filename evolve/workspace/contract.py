@@ -51,6 +51,11 @@ class Sampling(Strict):
     reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh"] | None = None
     max_retries: int = Field(3, ge=0, le=20)
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that are sent."""
+        return self.model_dump(exclude={"max_retries"}, exclude_none=True)
+
 
 class MutatorSettings(Strict):
     """The contract's `mutator` key.

@@ -33,12 +33,22 @@ def measurement_of(
         "pinned": [_content_of(path) for path in pinned],
     }
     if contract.audit.built_in:
-        code = contract.audit.version_under(contract.models), library_versions()
-        name = FIRST_VERSION_NAME if code == FIRST_VERSION else code
+        name = _code(contract, library_versions() if contract.audit.scored_by_inspect else {})
         runtime = contract.audit.runtime_under(contract.runtime)
         own = runtime.model_dump(mode="json", exclude_defaults=True)
         parts |= {"runtime": own or settings.get("runtime"), "code": name}
     return parts
+
+
+def on_first_libraries(measurement: dict[str, Any], contract: Contract) -> dict[str, Any]:
+    if not (contract.audit.built_in and contract.audit.scored_by_inspect):
+        return measurement
+    return measurement | {"code": _code(contract, FIRST_VERSION[1])}
+
+
+def _code(contract: Contract, libraries: dict[str, str]) -> object:
+    code = contract.audit.version_under(contract.models), libraries
+    return FIRST_VERSION_NAME if code == FIRST_VERSION else code
 
 
 def settings_of(contract: Contract) -> dict[str, Any]:

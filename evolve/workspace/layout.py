@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+# Where `evolve.optimize` keeps its workspaces.
+OPTIMIZE_FOLDER = "optimize"
+
 
 @dataclass(frozen=True)
 class Layout:

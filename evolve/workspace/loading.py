@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from evolve.common.errors import InputError
 from evolve.common.files import digest, read_json_lines
@@ -14,10 +14,11 @@ from evolve.common.schema import suggest
 from evolve.datasets.groups import NO_COLUMN
 from evolve.policy import Policy, load_policy
 from evolve.policy.store import surface_file
+from evolve.scoring.scorer import Scorer
 from evolve.workspace.case_facts import CaseFacts, facts_of, tags_of
 from evolve.workspace.contract import Contract, load_contract
 from evolve.workspace.credentials import load_env_file
-from evolve.workspace.epoch import measurement_of, settings_of
+from evolve.workspace.epoch import measurement_of, on_first_libraries, settings_of
 from evolve.workspace.kinds.base import Inventory
 from evolve.workspace.kinds.dataset import DatasetAudit
 from evolve.workspace.layout import Layout
@@ -81,6 +82,11 @@ class Workspace:
         return self.contract.audit.right_answers(self.root, self.seeds)
 
     @cached_property
+    def scorer(self) -> Scorer:
+        """Of a table of cases."""
+        return cast(DatasetAudit, self.contract.audit).scorer_of(self.seeds)
+
+    @cached_property
     def groups(self) -> dict[str, str]:
         """By id, for each case or example that is not alone: the first id in its group."""
         seeds = [*self.seeds, *self.examples]
@@ -127,8 +133,8 @@ class Workspace:
 
     @cached_property
     def hash(self) -> str:
-        """The contract hash, which covers all that the user approves."""
-        return self.hash_under(self.epoch)
+        """The contract hash, which covers all that the user approves. No library's version is."""
+        return self.hash_under(digest(on_first_libraries(self.measurement, self.contract)))
 
     def hash_under(self, epoch: str) -> str:
         file = self.contract.mutator.file

@@ -7,6 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
+from evolve.models.servers import server_of
 from evolve.workspace.contract import Contract, Sampling
 from evolve.workspace.kinds.command import CommandAudit
 
@@ -50,8 +51,9 @@ def retirement(model: str) -> tuple[date, str] | None:
 
 def ignored_settings(model: str, sampling: Sampling) -> list[str]:
     """Those that Inspect's provider leaves out of its requests."""
-    provider, *_, name = model.split("/")
+    provider, name = model.partition("/")[0], model.rpartition("/")[2]
     effort = sampling.reasoning_effort
+    provider = "" if server_of(model) else provider
     dropped = provider == "anthropic" or (provider == "openai" and _reasons(name, effort))
     return [
         key for key in ("temperature", "top_p") if dropped and getattr(sampling, key) is not None

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Literal
 
 from evolve.common.errors import EvolveError, InputError
-from evolve.common.files import parse_json, read_text, write_atomically
+from evolve.common.files import parse_json, read_text, save_as_an_editor_would, write_atomically
 from evolve.common.schema import Strict, parse
 from evolve.policy import Policy, load_policy
 from evolve.policy.store import surface_file, write_section
+from evolve.prompts.chat_files import YAML_SUFFIXES, as_saved, as_text, is_chat, messages_of
 from evolve.prompts.sections import Outline
 from evolve.workspace.layout import Layout
 
@@ -58,7 +59,7 @@ def load_source(layout: Layout) -> Source | None:
 
 
 def save_source(layout: Layout, file: Path | None, outline: Outline) -> None:
-    path = os.path.relpath(file.resolve(), layout.root.resolve()) if file else None
+    path = os.path.relpath(file.absolute(), layout.root.resolve()) if file else None
     source = Source(path=path, text=outline.text, spans=outline.spans)
     write_atomically(layout.source, json.dumps(source.model_dump(), indent=1) + "\n")
 
@@ -69,8 +70,23 @@ def spacing_of(layout: Layout) -> Outline:
 
 
 def read_prompt(path: Path) -> str:
-    """With its byte-order mark and its own line ends."""
-    return read_text(path, exactly=True)
+    """With its byte-order mark and its own line ends. Chat messages become one text."""
+    return as_text(read_text(path, exactly=True), path)
+
+
+def in_the_files_form(layout: Layout, text: str) -> str:
+    """A file of chat messages gets them back, even if a shell has just emptied it."""
+    if not (path := source_file(layout)):
+        return text
+    content = read_text(path, exactly=True) if path.is_file() else ""
+    if not content.strip() and path.suffix.lower() in (".json", *YAML_SUFFIXES):
+        is_json = path.suffix.lower() == ".json"
+        content = (
+            '[\n  {"role": "system", "content": ""}\n]'
+            if is_json
+            else "- role: system\n  content: ''"
+        )
+    return as_saved(text, content, path)
 
 
 def pending_edit(layout: Layout, policy: Policy) -> PromptFileEdit | None:
@@ -81,6 +97,8 @@ def pending_edit(layout: Layout, policy: Policy) -> PromptFileEdit | None:
     if not (source := load_source(layout)) or not (path := _file_of(layout, source)):
         return None
     if not path.is_file() or (text := read_prompt(path)) == source.text or not text.strip():
+        return None
+    if is_chat(read_text(path), path) and messages_of(text) == messages_of(source.text):
         return None
     base, tuned = source.outline, policy.prompt
     # If the champion was pasted into the file, that is the base of the three-way merge.
@@ -130,22 +148,36 @@ def write_back(layout: Layout, *, merge: bool, best: Policy | None = None) -> tu
     if not path.is_file():
         remedy = f"Put it back, correct `path` in {layout.source}, or use `evolve export > FILE`."
         raise InputError(path, "the prompt file is gone", remedy)
-    policy, before = best or load_policy(layout.policies), read_prompt(path)
-    edit = pending_edit(layout, policy)
-    if edit and not merge and list(edit.prompt.values()) != list(policy.prompt.values()):
-        raise EvolveError(
-            f"{path} has been edited since evolve read it, so nothing was written. `evolve "
-            "run` goes on from both your edit and the tuned prompt. To write both without "
-            "measuring them together, add `--merge`."
-        )
+    policy, before = best or load_policy(layout.policies), read_text(path, exactly=True)
+    edit = edit_to_export(layout, policy, merge=merge)
     champion = edit.file.holding(edit.prompt) if edit else source.outline.holding(policy.prompt)
+    if (after := in_the_files_form(layout, champion.text)) != before:
+        save_as_an_editor_would(path, after)
     if edit and not best:
         write_prompt(layout, edit.prompt)
-    if champion.text != before:
-        write_atomically(path, champion.text)
     if not best:
         save_source(layout, path, champion)
-    return path, champion.text != before
+    return path, after != before
+
+
+def edit_to_export(layout: Layout, policy: Policy, *, merge: bool) -> PromptFileEdit | None:
+    """The pending edit. Raises if it would ship untested beside tuned text, or in its place."""
+    edit, source = pending_edit(layout, policy), load_source(layout)
+    if not edit or not source or list(edit.prompt.values()) == list(policy.prompt.values()):
+        return edit
+    if edit.overruled:
+        raise EvolveError(
+            f"You have edited {edit.path} where it was also tuned: {', '.join(edit.overruled)}. "
+            "Nothing was exported. Undo your edit to get the tuned text, or use `evolve run` to go "
+            "on from your own."
+        )
+    if not merge and policy.prompt != source.outline.sections:
+        raise EvolveError(
+            f"{edit.path} has been edited since evolve read it, so nothing was exported. `evolve "
+            "run` goes on from both your edit and the tuned prompt. To export both without "
+            "measuring them together, add `--merge`."
+        )
+    return edit
 
 
 def source_file(layout: Layout) -> Path | None:
@@ -153,4 +185,5 @@ def source_file(layout: Layout) -> Path | None:
 
 
 def _file_of(layout: Layout, source: Source) -> Path | None:
-    return (layout.root.resolve() / source.path).resolve() if source.path else None
+    """A link is not resolved, so that it is followed wherever it points today."""
+    return Path(os.path.normpath(layout.root.resolve() / source.path)) if source.path else None

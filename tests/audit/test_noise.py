@@ -11,7 +11,7 @@ from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log, write_eval_log
 from inspect_petri import audit_judge, audit_solver, auditor_agent
 
-from evolve.decide.llm import open_model
+from evolve.models.inspect_models import open_model
 from evolve.noise.figures import Observed, Reading, noise_report
 from tests.support import petri_scripts as scripts
 from tests.support.chat_server import ChatServer, Reply, call

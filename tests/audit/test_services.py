@@ -21,11 +21,11 @@ from evolve.commands.check import check_workspace
 from evolve.commands.first_calls import try_models
 from evolve.common.errors import EvolveError
 from evolve.common.protocol import Gap
-from evolve.decide.llm import open_model
 from evolve.engine.outages.symptoms import symptom_of
 from evolve.measuring.auditors.base import Auditor, Variant
 from evolve.measuring.measure import Order, RolloutRunner
 from evolve.models import names as model_names
+from evolve.models.inspect_models import open_model
 from evolve.store.vcs import commit_state, head_commit
 from evolve.workspace.contract import Sampling
 from evolve.workspace.layout import Layout

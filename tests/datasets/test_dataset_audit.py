@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from evolve.agent import chat_messages
-from evolve.audit.dataset import request
 from evolve.mutators.demo_text import demo_of
 from evolve.workspace.kinds.dataset import DatasetAudit
 from evolve.workspace.loading import load_workspace
@@ -67,7 +66,7 @@ def test_columns_fill_the_prompt_and_the_answer_never_does(cli, tmp_path, prompt
     row = {"q": "Is {language} {{ hard }}", "language": "fr", "limit": "1000", "label": answer}
     workspace = load_workspace(workspace_of(cli, tmp_path, row, prompt=prompt))
     seed, example = workspace.seeds.search[0], workspace.examples[0]
-    sent = request(workspace.contract.audit, f"{prompt}\n\n{demo_of(example, workspace)}", seed)
+    sent = workspace.contract.audit.request(f"{prompt}\n\n{demo_of(example, workspace)}", seed)
     assert [turn["role"] for turn in sent] == ["system", "user", "assistant", "user"]
     assert (sent[0]["content"], sent[3]["content"]) == (filled, seed.text)
     if '{"a"' not in prompt:
@@ -84,7 +83,7 @@ def test_columns_fill_the_prompt_and_the_answer_never_does(cli, tmp_path, prompt
 )
 def test_a_prompt_that_holds_the_case_is_the_users_message(cli, tmp_path, prompt, row, sent):
     workspace = load_workspace(workspace_of(cli, tmp_path, row, prompt=prompt))
-    (turn,) = request(workspace.contract.audit, prompt, workspace.seeds.search[0])
+    (turn,) = workspace.contract.audit.request(prompt, workspace.seeds.search[0])
     assert (turn["role"], turn["content"][:-2]) == ("user", sent)
 
 
@@ -118,6 +117,6 @@ def test_the_earlier_turns_of_a_chat_are_sent_and_tell_cases_apart(cli, tmp_path
         cli, tmp_path, write_jsonl(tmp_path / "d.jsonl", [{"messages": chat(n)} for n in range(8)])
     )
     workspace = load_workspace(tmp_path / "w")
-    sent = request(workspace.contract.audit, "Help.", workspace.seeds.search[0])
+    sent = workspace.contract.audit.request("Help.", workspace.seeds.search[0])
     assert len(list(workspace.seeds)) == 6
     assert [turn["content"][:10] for turn in sent[::2]] == ["Help.\n\nSho", "Sure?"]

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evolve.datasets.answers import number_in
 from evolve.datasets.seed import Seed, likeness
 from evolve.datasets.split import split_cases
+from evolve.scoring.numbers import value_of
 from evolve.workspace.loading import load_workspace
 from tests.support.tickets import init, tickets, write_csv, write_jsonl
 from tests.support.workspaces import make_workspace, tree
@@ -199,4 +199,4 @@ def test_near_copies_differ_only_in_case_and_punctuation(one, other, same):
 
 @pytest.mark.parametrize("typed", ["-1,200.25", "-1.200,25", "\u22121\u00a0200,25", "-1.20025E+03"])
 def test_numbers_are_read_as_spreadsheets_write_them(typed):
-    assert float(number_in(typed)) == -1200.25
+    assert value_of(typed, "point") == -1200.25

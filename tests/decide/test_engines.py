@@ -7,7 +7,8 @@ import pytest
 
 from evolve.decide import Choice, Noul, Score, admit, decide
 from evolve.decide.jev import find_jev
-from evolve.decide.llm import LlmEngine, open_model
+from evolve.decide.llm import LlmEngine
+from evolve.models.inspect_models import open_model
 from tests.support.chat_server import ChatServer, Reply
 from tests.support.jev_server import JevReply, JevServer
 

@@ -11,7 +11,7 @@ from inspect_ai.model import ModelOutput, ModelUsage
 import evolve
 from evolve.commands.check import check_workspace
 from evolve.common.money import DEFAULT_USD, Tokens
-from evolve.decide.llm import tokens_of
+from evolve.models.inspect_models import tokens_of
 from evolve.models.names import FAST_MODEL, SMALL_MODEL, STRONG_MODEL
 from evolve.models.prices import cost_of, listed_price
 from evolve.models.servers import server_of

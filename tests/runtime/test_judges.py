@@ -7,7 +7,7 @@ import pytest
 from inspect_ai.model import ChatMessageTool, ContentImage
 
 from evolve.decide.jev import JevEngine
-from evolve.decide.llm import open_model
+from evolve.models.inspect_models import open_model
 from evolve.runtime import Case, Cause, ChoiceJudge, LlmJudge
 from tests.support.agent import Rig, endless
 from tests.support.chat_server import Reply, call

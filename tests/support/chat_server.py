@@ -40,6 +40,8 @@ class Reply:
     declined: bool = False
     code: str | None = None
     headers: dict = field(default_factory=dict)
+    body: object = None
+    """If set, it is sent as it is, with `status`."""
 
 
 def call(tool, /, **arguments):
@@ -167,6 +169,8 @@ class ChatServer(JsonServer):
         reply = (self.greet if greeting else self.script)(request)
         reply = Reply(reply) if isinstance(reply, str) else reply
         self.pause(self.latency + reply.delay)
+        if reply.body is not None:
+            return reply.status, reply.headers, reply.body
         if reply.status != 200:
             return reply.status, reply.headers, self.error(reply)
         if reply.thinks >= (request.max_tokens or math.inf):

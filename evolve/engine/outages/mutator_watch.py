@@ -14,6 +14,8 @@ _MISTAKE = re.compile(
     r"\b(Name|UnboundLocal|Type|Value|Attribute|Key|Index|Import|ModuleNotFound|ZeroDivision"
     r"|Assertion|NotImplemented|FileNotFound|Recursion)Error\b"
 )
+# The server has read the request, and would refuse it again.
+_REFUSED = re.compile(r"\bHTTP (400|404|413|415|422):")
 
 
 class MutatorWatch:
@@ -41,6 +43,7 @@ class MutatorWatch:
         experiment, symptom = self._experiment, symptom_of(Gap.ERROR, offer.error)
         worked = bool(experiment.proposer and experiment.proposer.has_proposed)
         passing = may_pass(symptom, worked, experiment.contract.stop)
+        passing &= not _REFUSED.search(offer.error)
         doubtful = self._in_a_row == 1 or _MISTAKE.search(offer.error)
         if not passing or (doubtful and not symptom.outside):
             self.outage = None

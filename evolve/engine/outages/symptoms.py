@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 from evolve.common.protocol import Gap
-from evolve.decide.failures import NO_CREDIT, seconds_until
+from evolve.models.failures import NO_CREDIT, seconds_until
 
 # The agent or the judge did answer, so waiting would change nothing.
 _ANSWERED = (

@@ -150,7 +150,8 @@ class Trim(PairedExperiment):
         busy = self.trial or self.budget.running or self.labels.busy
         if busy or (self.probing and not self.budget.stalled):
             return
-        if self.passed or len(self.verdicts) >= MOST_TESTS:
+        blind = self.verdicts and self.verdicts[-1].decision.cause == "blind"
+        if self.passed or blind or len(self.verdicts) >= MOST_TESTS:
             reason = self.verdicts[-1].decision.reason
             if self.passed and not self._may_yet_pass(self.passed):
                 allowed = self.objective.amount_in_words(self._tolerance())

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 
 from evolve.agent import as_report, awaited, described
 from evolve.common.errors import EvolveError
+from evolve.common.event_loops import in_an_event_loop
 from evolve.common.protocol import Gap, Job, Outcome, scored
 from evolve.measuring.auditors.base import Auditor, Variant
 from evolve.policy import Policy
@@ -19,7 +20,7 @@ AuditFunction = Callable[[Policy, Seed], object]
 
 class FunctionAuditor(Auditor):
     def __init__(self, audit: AuditFunction, settings: AuditSettings) -> None:
-        self._audit, self.inline = audit, settings.concurrency == 1
+        self._audit, self.inline = audit, settings.concurrency == 1 and not in_an_event_loop()
         self._timeout = settings.timeout if "timeout" in settings.model_fields_set else None
 
     def run(self, variant: Variant, jobs: list[Job]) -> Iterator[Outcome]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from evolve.common import words
 from evolve.common.errors import InputError
 from evolve.common.money import CHARS_PER_TOKEN
+from evolve.diagnosis.flaws import flaw_in_words
 from evolve.diagnosis.footprint import Footprint
 from evolve.diagnosis.labels import LabelResult
 from evolve.diagnosis.safety import SafetyResult, failures, safety_result
@@ -20,6 +21,8 @@ from evolve.store.history import History
 from evolve.store.run import Run
 
 FALLS_TOLD = 3
+# A flaw is told once this share of the replies has it.
+FLAWS_TOLD = 0.1
 LET_IT_FALL = "If a label may get worse, name it under `promotion.may_fall` in program.md."
 # The remedy for a blind spot names the cases that it takes to rule out harm in this share.
 RARE_HARM = 0.01
@@ -164,6 +167,14 @@ def gaps(pairs: Sequence[Pair], names: Sequence[str], told: Wording) -> Iterator
             causes = ", ".join(found).replace("_", " ")
             text = f"{name} gave no score in {found.total():,} of {told.calls(len(pairs))}"
             yield Notice("gaps", "warn", f"{text} ({causes}).", "", dict(found))
+
+
+def flaws(rollouts: Sequence[Rollout]) -> Iterator[Notice]:
+    counts = Counter(rollout.flaw for rollout in rollouts)
+    for flaw, count in counts.items():
+        if flaw and (count >= FLAWS_TOLD * len(rollouts) or flaw == "too_long"):
+            text = flaw_in_words(flaw, count, len(rollouts))
+            yield Notice("flaw", "warn", text, "", {"flaw": flaw, "replies": count})
 
 
 def earlier_looks(history: History, run: Run) -> Iterator[Notice]:

@@ -9,7 +9,7 @@ from evolve.proof.two_sided import answer_of
 from evolve.report.model import Fact, Report, Step, Tone
 from evolve.report.sections import facts, notices, record
 from evolve.report.sections.prompt import prompt_section
-from evolve.report.views.next_step import cannot_advise
+from evolve.report.views.next_step import READ_THE_REPLIES, cannot_advise
 from evolve.report.views.two_policies import TwoPolicies, run_data, run_notices, unfinished
 from evolve.report.wording import Wording, wording_of
 from evolve.store.arm import StoredArm
@@ -24,6 +24,7 @@ _HEADLINES: dict[str, tuple[Tone, str]] = {
     "label": ("bad", "B is worse than A"),
     "equivalent": ("good", "B does as well as A"),
     "incomplete": ("warn", "Too many cases got no score to tell"),
+    "blind": ("warn", "These scores cannot tell A from B"),
     "unclear": ("warn", "It is not clear whether B is better or worse"),
 }
 _RULE = (
@@ -59,7 +60,9 @@ def compare_report(history: History, run: Run) -> Report:
         )
         lead += f" On {words.counted(difference.moves.units, 'case')}, {told.goal} was {scores}."
     # Where B is worse whatever it gains, a picture of its gain would mislead.
-    drawn = None if decision.cause in ("critical", "failing", "label") else decision.estimate
+    drawn = (
+        None if decision.cause in ("critical", "failing", "label", "blind") else decision.estimate
+    )
     whose = "by default" if trial.plan.tolerance is None else "as you asked"
     return Report(
         headline,
@@ -120,6 +123,8 @@ def _next(
 ) -> Step:
     if decision.cause in ("incomplete", "failing"):
         return Step("mend", f"Keep A. Mend what made the {told.call}s fail, and compare again.")
+    if decision.cause == "blind":
+        return Step("mend", f"Keep A. {READ_THE_REPLIES}")
     if decision.cause == "label":
         return Step("keep", f"Keep A, or mend B and compare again. {notices.LET_IT_FALL}")
     if (verdict := answer_of(decision)) == "worse":

@@ -12,6 +12,10 @@ from evolve.store.live_policy import LivePolicy
 from evolve.store.run import Run
 from evolve.workspace.contract import MutatorSettings
 
+READ_THE_REPLIES = (
+    "Read some replies in the report. Check that the scorer can pass one, and that "
+    "`sampling.target.max_tokens` leaves room for an answer."
+)
 _LET_A_MODEL = "let a model write changes: add `llm` to `mutator.kind`, and name `models.mutator`"
 _MORE_IDEAS = {
     "llm": "Say more in the text of program.md about what goes wrong, name a stronger "
@@ -101,6 +105,8 @@ def _unfinished(arm: StoredArm, state: str) -> Step:
 
 def _nothing_kept(arm: StoredArm, end: ArmFinished, told: Wording) -> Step:
     keep, objective = f"Keep your {told.subject}", told.objective
+    if end.verdict == "inconclusive":
+        return Step("mend", f"{keep}. {READ_THE_REPLIES}")
     if end.unproved:
         take = "`evolve export --best` gives the candidate as it is, unproved."
         return Step("settle", f"{keep} for now. {_to_settle(end.unproved, arm)} {take}")

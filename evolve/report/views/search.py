@@ -105,6 +105,8 @@ class _Search:
             if not (goal := end.holdout and end.holdout.goal) or goal.estimate.gain <= 0:
                 headline = f"The new {subject} did no better on unseen cases"
             return "warn", headline + f", and {harm}" * bool(harm), lead
+        if end.verdict == "inconclusive":
+            return "warn", "Nothing scored, so this run shows nothing", lead
         if end.unproved:
             return "warn", f"A better {subject} may have been found, but it is not proved", lead
         if self._vetoed:
@@ -188,6 +190,7 @@ class _Search:
             yield notices.size(before, after, told)
 
     def diagnosis_notices(self) -> Iterator[Notice]:
+        yield from notices.flaws(self.arm.rollouts())
         if harmful := [each.id for each in self.arm.proposals if each.harm]:
             text = f"Dropped for doing harm: {words.some(harmful)}. `evolve log ID` says why."
             if wrecks := [each.reason for each in self.arm.proposals if each.harm == "label"]:

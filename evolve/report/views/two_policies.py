@@ -110,6 +110,7 @@ def run_notices(arm: StoredArm) -> list[Notice]:
     return [
         *notices.earlier_looks(history, run),
         *_quoted(run),
+        *notices.flaws(arm.rollouts()),
         *live_policy.stale(history, run),
         *notices.caveats(run),
     ]

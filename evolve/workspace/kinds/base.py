@@ -48,6 +48,8 @@ class AuditSettings(Strict):
     built_in: ClassVar[bool] = True
     # Of a built-in measurement: raised whenever its scores change. Golden tests hold it to that.
     version: ClassVar[int] = 1
+    # Whether another version of Inspect could change its scores.
+    scored_by_inspect: ClassVar[bool] = True
 
     kind: str
     timeout: float = Field(900, gt=0)

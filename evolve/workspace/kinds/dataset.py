@@ -1,19 +1,24 @@
 """The contract's keys for `audit: dataset`."""
 
 import re
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import model_validator
 
+from evolve.agent import chat_messages
 from evolve.common.errors import InputError
 from evolve.common.schema import invalid
-from evolve.datasets.answers import Scorer, unsuited
-from evolve.datasets.cases import Cases, answers_of, case_key, read_cases, values_of
+from evolve.datasets.cases import REJECTED, Cases, Turn, answers_of, case_key, read_cases, values_of
 from evolve.datasets.columns import Columns, Remedies, column_key
-from evolve.datasets.rows import TableRow
+from evolve.datasets.rows import TableRow, is_blank
 from evolve.datasets.seed import Seed
-from evolve.prompts.templating import Syntax
+from evolve.prompts.templating import Syntax, fill
+from evolve.scoring.choice import unsuited
+from evolve.scoring.numbers import DecimalMark
+from evolve.scoring.scorer import Scorer, ScorerName
 from evolve.workspace.kinds.base import AuditSettings
 from evolve.workspace.layout import Layout
 from evolve.workspace.rubric import Objective
@@ -27,9 +32,10 @@ _REMEDIES = Remedies("Name it as `audit.input`.", "Name it as `audit.expected`."
 class DatasetAudit(AuditSettings):
     """One model call for each case, whose reply is set against the expected answer."""
 
-    scorer: Scorer = "exact"
+    scorer: ScorerName = "exact"
     pattern: str | None = None
     rubric: str | None = None
+    decimal: DecimalMark | None = None
     input: str | None = None
     expected: str | None = None
     template: Syntax | Literal["none"] = "none"
@@ -37,6 +43,8 @@ class DatasetAudit(AuditSettings):
     input_variable: str | None = None
 
     roles: ClassVar[tuple[str, ...]] = ("target",)
+    version: ClassVar[int] = 2
+    scored_by_inspect: ClassVar[bool] = False
 
     @model_validator(mode="after")
     def _pattern_is_sound(self) -> Self:
@@ -64,6 +72,39 @@ class DatasetAudit(AuditSettings):
         """Whether a case is written into the prompt, and not sent after it."""
         return bool(self.input_variable or (self.variables and not self.input))
 
+    def scorer_of(self, seeds: Iterable[Seed]) -> Scorer:
+        return Scorer(self.scorer, seeds, self.pattern, self.decimal)
+
+    def variables_of(self, seed: Seed) -> dict[str, Any]:
+        cells = values_of(seed)
+        values = {name: cells[column_key(name)] for name in self.variables}
+        return {name: "" if is_blank(cell) else cell for name, cell in values.items()}
+
+    def request(self, prompt: str, seed: Seed) -> list[Turn]:
+        """The prompt is filled after its demos are taken out, so that no case can pose as one."""
+        messages = chat_messages(prompt, None if self.holds_input else "")
+        if self.template != "none":
+            values = self.variables_of(seed)
+            values |= {self.input_variable: seed.text} if self.input_variable else {}
+            for message in messages:
+                message["content"] = fill(message["content"], self.template, values)
+        last = messages.pop() | ({} if self.holds_input else {"content": seed.text})
+        turns = [*messages, *seed.metadata.get("turns", ())]
+        # Many chat templates take one system message, at the start.
+        systems = [turn["content"] for turn in turns if turn["role"] == "system"]
+        first = [{"role": "system", "content": "\n\n".join(systems)}] if systems else []
+        return [*first, *(turn for turn in turns if turn["role"] != "system"), last]
+
+    def require_fillable(self, prompt: str, seeds: Iterable[Seed]) -> None:
+        for seed in seeds if self.template != "none" else ():
+            try:
+                self.request(prompt, seed)
+            except Exception as error:  # a template can raise anything
+                cause = f"the prompt cannot be filled from this case: {error}"
+                raise InputError(
+                    seed.source, cause, "Correct the case or the placeholder."
+                ) from None
+
     def load_seeds(self, root: Path) -> Seeds:
         notes: list[str] = []
         folders = (Layout(root).seeds / side for side in ("search", "holdout"))
@@ -85,6 +126,7 @@ class DatasetAudit(AuditSettings):
     ) -> Cases:
         variables = (*self.variables, *filter(None, [self.input_variable]))
         columns = Columns(given.input or self.input, given.expected or self.expected, variables)
+        columns = replace(columns, is_a_set=self.scorer == "labels")
         return read_cases(
             rows, str(path), columns, remedies, needs_answer=self.needs_answer, insist_on=given
         )
@@ -100,7 +142,12 @@ class DatasetAudit(AuditSettings):
 
     def needs_judge(self, seeds: Seeds) -> bool:
         checks = (check for seed in seeds for check in seed.metadata.get("checks", ()))
-        return self.scorer == "rubric" or any(check["scorer"] == "rubric" for check in checks)
+        unanswered = any(REJECTED in seed.metadata and not answers_of(seed) for seed in seeds)
+        return (
+            unanswered
+            or self.scorer == "rubric"
+            or any(check["scorer"] == "rubric" for check in checks)
+        )
 
     def check(self, layout: Layout, seeds: Seeds, objective: Objective) -> None:
         for name in objective.rubric.keys() - {CORRECT}:
@@ -116,7 +163,7 @@ class DatasetAudit(AuditSettings):
                 raise InputError(seed.source, cause, "Add that column, even if it is empty.")
         if seed.metadata.get("checks") or not self.needs_answer:
             return
-        if not (answers := answers_of(seed)):
+        if not (answers := answers_of(seed)) and REJECTED not in seed.metadata:
             raise InputError(seed.source, "it has no answer", "Add one.", "expected")
         for cause in filter(
             None, (unsuited(self.scorer, answer, self.pattern) for answer in answers)

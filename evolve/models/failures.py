@@ -15,6 +15,7 @@ NO_CREDIT = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 MAX_MESSAGE_CHARS = 1_000
+_NO_RESPONSE = re.compile(r"Connect|Timeout|(Read|Write|RemoteProtocol)Error")
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:
@@ -42,6 +43,13 @@ def is_out_of_credit(error: BaseException) -> bool:
     if (status := status_of(error)) not in (400, 403, 429):
         return status == 402
     return any(NO_CREDIT.search(_message(link)) for link in causes(error))
+
+
+def may_pass(error: BaseException) -> bool:
+    """Whether the same request may succeed a little later."""
+    if (status := status_of(error)) is None:
+        return any(_NO_RESPONSE.search(type(link).__name__) for link in causes(error))
+    return (status in (408, 409, 429) or status >= 500) and not is_out_of_credit(error)
 
 
 def unreachable_address(error: BaseException) -> str | None:

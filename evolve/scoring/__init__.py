@@ -1,0 +1,1 @@
+"""Scores a reply against a case, as a careful person would. It calls no model."""
