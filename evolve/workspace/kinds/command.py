@@ -7,9 +7,11 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
+from evolve.common.files import visible_files
 from evolve.common.schema import invalid
 from evolve.policy import Surface
 from evolve.workspace.kinds.base import AuditSettings
+from evolve.workspace.kinds.imports import imported_by, module_files
 
 Argument = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) is int else v)]
 Variable = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
@@ -41,13 +43,33 @@ class CommandAudit(AuditSettings):
         return self.batch if "batch" in self.model_fields_set else JOBS_A_WORKER
 
     def pinned(self, root: Path) -> list[Path]:
-        """Also the program, if it is in the workspace, and the scripts that its arguments name."""
+        """Also the scripts that `run` names, and the workspace's files that they import."""
+        scripts = self._scripts(root)
+        named = super().pinned(root) + [script for script, _ in scripts]
+        packages = [(file, root) for name in self._modules() for file in _packages(root, name)]
+        imported = {file for file, _ in packages}
+        imported.update(*(imported_by(file, folder, root) for file, folder in scripts + packages))
+        # Listing a file twice would change the hash of a workspace that pins its imports already.
+        covered = {*named, *(file for path in named for file in visible_files(path))}
+        return named + sorted(imported - covered)
+
+    def _scripts(self, root: Path) -> list[tuple[Path, Path]]:
+        """Each with the folder that Python puts first on its path."""
         program, *arguments = self.run
-        named = [root / name for name in arguments if SCRIPT.search(name) and len(name) < 256]
-        for flag, module in pairwise(self.run):
-            if flag == "-m":
-                stem = root / module.replace(".", "/")
-                named += [stem.with_name(f"{stem.name}.py"), stem / "__main__.py"]
-        if (root / program).resolve().is_relative_to(root):
-            named.append(root / program)
-        return super().pinned(root) + [path for path in named if path.is_file()]
+        files = [root / name for name in arguments if SCRIPT.search(name) and len(name) < 256]
+        scripts = [(file, file.resolve().parent) for file in files]
+        for module in self._modules():
+            stem = root / module.replace(".", "/")
+            scripts += [(stem.with_name(f"{stem.name}.py"), root), (stem / "__main__.py", root)]
+        if (resolved := (root / program).resolve()).is_relative_to(root):
+            scripts.append((root / program, resolved.parent))
+        return [(script, folder) for script, folder in scripts if script.is_file()]
+
+    def _modules(self) -> list[str]:
+        return [module for flag, module in pairwise(self.run) if flag == "-m"]
+
+
+def _packages(root: Path, module: str) -> list[Path]:
+    """The `__init__.py` files that `python -m` runs first, less the empty ones."""
+    files = module_files(root, module.split("."))
+    return [file for file in files if file.name == "__init__.py" and file.stat().st_size]
