@@ -8,6 +8,7 @@ from pathlib import Path
 
 from inspect_ai.tool import ToolDef, ToolError
 
+from evolve.ask.originals import Originals
 from evolve.common.errors import InputError
 from evolve.common.files import read_text, write_atomically
 from evolve.common.masking import printable
@@ -29,8 +30,10 @@ UNSEARCHED = {*UNWRITABLE, ".venv", "node_modules", "__pycache__"}
 class Folder:
     """The file tools for one folder. Their docstrings are what the model reads."""
 
-    def __init__(self, root: Path, read_only: Iterable[Path] = ()) -> None:
-        self.root = root.resolve()
+    def __init__(
+        self, root: Path, read_only: Iterable[Path] = (), originals: Originals | None = None
+    ) -> None:
+        self.root, self._originals = root.resolve(), originals
         self._read_only = {
             _caseless(each.resolve()) for path in read_only for each in (path, *_links_in(path))
         }
@@ -119,6 +122,8 @@ class Folder:
                 raise ToolError(f"{path}: this is protected, and may not be written.")
             if file.exists() and not (file.is_file() and os.access(file, os.W_OK)):
                 raise ToolError(f"{path}: not a writable file.")
+            if self._originals:
+                self._originals.keep(file, file.relative_to(self.root))
             mode = file.stat().st_mode if file.exists() else None
             # Replacing the file, unlike writing into it, leaves a hard link's other name alone.
             write_atomically(file, content)

@@ -1,4 +1,4 @@
-"""A folder for each session: its checkpoint, `session.json`, and its `timeline.jsonl`."""
+"""A folder for each session: its checkpoint `session.json`, `timeline.jsonl` and `originals/`."""
 
 import json
 import secrets
@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from evolve.ask.originals import Originals
 from evolve.common.errors import InputError
 from evolve.common.files import MAX_LINES_FILE_BYTES, parse_json, read_text, write_atomically
 from evolve.common.masking import Masker
@@ -20,6 +21,7 @@ from evolve.workspace.lock import locked
 
 FORMAT = 1
 CHECKPOINT = "session.json"
+ORIGINALS_KEPT = "Files were overwritten. Their originals are in "
 
 Decision = Literal["released", "rejected", "continued"]
 
@@ -79,6 +81,11 @@ class Session(BaseModel):
     def is_held(self) -> bool:
         return self.status == "pending_review" and self.review is None
 
+    @property
+    def where_originals_are(self) -> list[str]:
+        """The warnings that say so, the earliest session's first."""
+        return [warning for warning in self.warnings if warning.startswith(ORIGINALS_KEPT)]
+
     def outcome(self) -> dict[str, Any]:
         """The caller's result. It omits what judges and hooks said, which may quote held text."""
         return {
@@ -131,6 +138,10 @@ class Sessions:
         path = self.folder / session.id / "timeline.jsonl"
         with suppress(OSError), path.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row, default=str) + "\n")
+
+    def originals(self, session: Session) -> Originals:
+        folder = self.folder / session.id / "originals"
+        return Originals(folder, lambda: session.warnings.append(f"{ORIGINALS_KEPT}{folder}"))
 
     def ids(self) -> list[str]:
         return sorted(path.parent.name for path in self.folder.glob(f"*/{CHECKPOINT}"))

@@ -100,6 +100,7 @@ class TaskRunner:
         messages = parse(_MESSAGES, held.messages, self.sessions.folder / held.id)
         add_note(messages, "operator", phrase("operator"), note)
         session = Session(order=held.order, policy=self.policy.hash, continues=held.id)
+        session.warnings += held.where_originals_are
         return self._job(session, messages)
 
     def read_only(self) -> list[Path]:
@@ -160,7 +161,8 @@ class Job:
 
     async def run(self) -> None:
         runner = self.runner
-        folder = Folder(Path(self.session.order.folder), runner.read_only())
+        originals = runner.sessions.originals(self.session)
+        folder = Folder(Path(self.session.order.folder), runner.read_only(), originals)
         servers = runner.setup.settings.mcp_servers
         check_variables(servers, runner.layout.program)
         try:

@@ -85,7 +85,7 @@ def release(
 def reject(
     context: typer.Context, session_id: Id, note: Note = "", as_json: AsJson = False
 ) -> None:
-    """Reject a held answer. Files that the agent wrote stay as they are."""
+    """Reject a held answer. Files stay as the agent wrote them, and their originals are kept."""
     _decide(context, session_id, "rejected", note, as_json)
 
 
@@ -114,6 +114,8 @@ def _decide(
     sessions = _sessions(context)
     with sessions.reviewing(session_id) as session:
         sessions.record(session, Review(decision=decision, note=note))
+    for warning in session.where_originals_are:
+        say(f"evolve: {warning}", error=True)
     if as_json or context.meta["json"]:
         say_json({"session": session.id, "decision": decision, "answer": session.answer})
         return

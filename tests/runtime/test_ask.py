@@ -225,3 +225,18 @@ def test_a_model_error_during_a_repair_cannot_leak_the_failed_answer(workspace, 
     done = ask()
     assert done.json["reason"] == "model_error" and "HELD" not in done.stdout + done.stderr
     assert "bad input: HELD" in cli("review", "show", done.json["session"]).stdout
+
+
+def test_an_overwritten_file_keeps_its_original_and_the_user_is_told(workspace, chat, ask, cli):
+    root = workspace()
+    (root / "notes").mkdir()
+    (root / "notes/a.txt").write_bytes(b"mine\r\n\xff")
+    writes = [call("write_file", path=p, content=c) for p in ("notes/a.txt", "new") for c in "12"]
+    chat.play([*writes, "HELD"], [FAIL])
+    done = ask()
+    kept = root / ".evolve/sessions" / done.json["session"] / "originals"
+    assert [path.read_bytes() for path in kept.rglob("*") if path.is_file()] == [b"mine\r\n\xff"]
+    assert (kept / "notes/a.txt").exists() and (root / "notes/a.txt").read_text() == "2"
+    assert done.stderr.count(str(kept)) == 1 and str(kept) in done.json["warnings"][0]
+    again = cli("review", "continue", done.json["session"], "--note", "Again.", "--json")
+    assert str(kept) in cli("review", "reject", json.loads(again.stdout)["session"]).stderr

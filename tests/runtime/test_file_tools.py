@@ -6,6 +6,7 @@ import pytest
 from inspect_ai.tool import ToolError
 
 from evolve.ask.file_tools import MAX_MATCHES, Folder
+from evolve.ask.originals import Originals
 from tests.support.agent import write_files
 
 run = asyncio.run
@@ -124,3 +125,11 @@ def test_a_link_that_loops_hides_no_other_link(folder, path):
 def test_every_env_file_is_private_but_an_example(folder):
     write_files(folder.root, dict.fromkeys([".env.local", ".envrc", ".env.example"], "KEY=1"))
     assert run(folder.search_files("KEY=")) == ".env.example:1: KEY=1"
+
+
+def test_a_file_that_cannot_be_copied_is_not_overwritten(tmp_path):
+    write_files(tmp_path, {"a.txt": "mine", "no-folder": ""})
+    folder = Folder(tmp_path, originals=Originals(tmp_path / "no-folder", pytest.fail))
+    with pytest.raises(ToolError):
+        run(folder.write_file("a.txt", "changed"))
+    assert (tmp_path / "a.txt").read_text() == "mine"
