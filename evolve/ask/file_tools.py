@@ -31,12 +31,14 @@ class Folder:
     """The file tools for one folder. Their docstrings are what the model reads."""
 
     def __init__(
-        self, root: Path, read_only: Iterable[Path] = (), originals: Originals | None = None
+        self,
+        root: Path,
+        read_only: Iterable[Path] = (),
+        private: Iterable[Path] = (),
+        originals: Originals | None = None,
     ) -> None:
         self.root, self._originals = root.resolve(), originals
-        self._read_only = {
-            _caseless(each.resolve()) for path in read_only for each in (path, *_links_in(path))
-        }
+        self._read_only, self._private = _places(read_only), _places(private)
 
     def tools(self) -> list[ToolDef]:
         methods = (self.read_file, self.list_files, self.search_files, self.write_file)
@@ -117,8 +119,7 @@ class Folder:
         """
         with _as_tool_error(path):
             file = self._inside(path)
-            protected = any(_caseless(file).is_relative_to(each) for each in self._read_only)
-            if protected or UNWRITABLE.intersection(_caseless(file).parts):
+            if _is_within(file, self._read_only) or UNWRITABLE.intersection(_caseless(file).parts):
                 raise ToolError(f"{path}: this is protected, and may not be written.")
             if file.exists() and not (file.is_file() and os.access(file, os.W_OK)):
                 raise ToolError(f"{path}: not a writable file.")
@@ -138,7 +139,7 @@ class Folder:
         # At a link that loops, `resolve` gives up and leaves the later links in place.
         if any(each.is_symlink() for each in (resolved, *resolved.parents)):
             raise ToolError(f"{path}: a link on this path loops.")
-        if _is_private(_caseless(resolved)):
+        if _is_private(_caseless(resolved)) or _is_within(resolved, self._private):
             raise ToolError(f"{path}: this is private.")
         return resolved
 
@@ -166,6 +167,15 @@ def _matching_lines(text: str, query: str) -> Iterator[str]:
 def _is_private(path: Path) -> bool:
     holds_keys = path.name.startswith(".env.") and path.name not in ENV_EXAMPLES
     return holds_keys or not UNREADABLE.isdisjoint(path.parts)
+
+
+def _places(paths: Iterable[Path]) -> set[Path]:
+    """Where the paths really are, and where the links in them lead."""
+    return {_caseless(each.resolve()) for path in paths for each in (path, *_links_in(path))}
+
+
+def _is_within(path: Path, places: set[Path]) -> bool:
+    return not places.isdisjoint((caseless := _caseless(path), *caseless.parents))
 
 
 def _links_in(path: Path) -> Iterator[Path]:

@@ -110,6 +110,11 @@ class TaskRunner:
         pinned = (*contract.audit.pinned(root), *contract.runtime.pinned(root))
         return [self.layout.program, self.layout.state, *pinned, *(root / name for name in named)]
 
+    def private(self) -> list[Path]:
+        """The paths that the agent may not read: the unseen cases, and all records of them."""
+        layout = self.layout
+        return [layout.seeds / "holdout", layout.state / "rollouts", layout.local("")]
+
     def _job(self, session: Session, messages: list[ChatMessage]) -> "Job":
         order = session.order
         if not Path(order.folder).is_dir():
@@ -161,8 +166,8 @@ class Job:
 
     async def run(self) -> None:
         runner = self.runner
-        originals = runner.sessions.originals(self.session)
-        folder = Folder(Path(self.session.order.folder), runner.read_only(), originals)
+        root, originals = Path(self.session.order.folder), runner.sessions.originals(self.session)
+        folder = Folder(root, runner.read_only(), runner.private(), originals)
         servers = runner.setup.settings.mcp_servers
         check_variables(servers, runner.layout.program)
         try:

@@ -240,3 +240,18 @@ def test_an_overwritten_file_keeps_its_original_and_the_user_is_told(workspace, 
     assert done.stderr.count(str(kept)) == 1 and str(kept) in done.json["warnings"][0]
     again = cli("review", "continue", done.json["session"], "--note", "Again.", "--json")
     assert str(kept) in cli("review", "reject", json.loads(again.stdout)["session"]).stderr
+
+
+def test_the_file_tools_cannot_reach_the_unseen_cases(workspace, chat, ask):
+    unseen = ["state/seeds/holdout/h.md", "state/rollouts/r.jsonl", ".evolve/notes/n", "data/h.md"]
+    root = workspace(files=dict.fromkeys(unseen, "case UNSEEN") | {"state/seeds/search/s": "case"})
+    (root / "alias").symlink_to(root / "state/seeds/holdout")
+    (root / "state/seeds/holdout/linked.md").symlink_to(root / "data/h.md")
+    refused = [("read_file", {"path": path}) for path in (*unseen, "alias/h.md")]
+    for path in ("state/seeds/holdout", "state/rollouts", "alias"):
+        refused += [("list_files", {"path": path}), ("search_files", {"query": "c", "path": path})]
+    chat.play([Reply(calls=[*refused, ("search_files", {"query": "case"})]), "Done."])
+    ask()
+    *refusals, found = chat.sent_to("actor")[-1].tool_results
+    assert len(refusals) == len(refused) and all("is private" in each for each in refusals)
+    assert found == "state/seeds/search/s:1: case"
