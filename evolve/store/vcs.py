@@ -1,10 +1,11 @@
-"""Git: where it stands, how it merges the ledger, and commits of the policy and ledger alone."""
+"""Git: where it stands, how it merges the ledger, and commits of evolve's own files alone."""
 
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from evolve.common.errors import EvolveError, InputError
+from evolve.common.files import visible_files
 from evolve.policy import SURFACES
 from evolve.policy.store import surface_file
 from evolve.workspace.layout import Layout
@@ -20,6 +21,7 @@ MERGE_RULES = """\
 /rollouts/*.jsonl merge=union linguist-generated
 """
 _IN_PROGRESS = ("index.lock", "rebase-merge", "rebase-apply", "MERGE_HEAD", "MERGE_AUTOSTASH")
+_UNTRACKED = "??"
 
 
 class Position(NamedTuple):
@@ -87,19 +89,14 @@ def commit_state(layout: Layout, message: str) -> str | None:
 
         git = repository.git
         git.update_environment(GIT_LITERAL_PATHSPECS="1")
-        own = [*(surface_file(layout.policies, s) for s in SURFACES), *layout.ledger_files()]
-        own += [path for path in (layout.source, layout.merge_rules) if path.exists()]
-
-        def listed(*options: str) -> list[str]:
-            return [name for name in git.ls_files("-z", *options, "--", *own).split("\0") if name]
-
-        new = listed("--others", "--exclude-standard")
+        new: list[str] = []
         try:
-            if not git.status("--porcelain", "--", *own):
+            changes = _changed_records(repository, layout) | _changed_inputs(repository, layout)
+            if not changes:
                 return None
-            if new:
+            if new := [name for name, state in changes.items() if state == _UNTRACKED]:
                 git.add("--intent-to-add", "--", *new)
-            git.commit("--only", "--message", message, "--", *listed("--cached"))
+            git.commit("--only", "--message", message, "--", *changes)
         except GitCommandError as error:
             if new:
                 git.rm("--cached", "--ignore-unmatch", "--force", "--", *new)
@@ -108,6 +105,34 @@ def commit_state(layout: Layout, message: str) -> str | None:
                 f"git refused the commit, and the files are as they were. {said}"
             ) from None
         return _head(repository)
+
+
+def _changed_records(repository: "Repo", layout: Layout) -> dict[str, str]:
+    policy = [surface_file(layout.policies, surface) for surface in SURFACES]
+    beside = [path for path in (layout.source, layout.merge_rules) if path.exists()]
+    return dict(_status(repository, [*policy, *layout.ledger_files(), *beside]))
+
+
+def _changed_inputs(repository: "Repo", layout: Layout) -> dict[str, str]:
+    """The settings, rubric and cases. One that the user has staged is for their own commit."""
+    files = [layout.program, layout.rubric, layout.added]
+    changes = _status(repository, [*files, layout.seeds])
+    staged = {name for name, state in changes if state[0] not in " ?"}
+    # Not what an editor leaves among the cases.
+    read = {path.resolve() for path in (*files, *visible_files(layout.seeds))}
+    top = Path(repository.working_dir)
+    return {
+        name: state
+        for name, state in changes
+        if name not in staged and (state != _UNTRACKED or (top / name).resolve() in read)
+    }
+
+
+def _status(repository: "Repo", paths: list[Path]) -> list[tuple[str, str]]:
+    """Each changed file that git does not ignore, with its letters for the index and the tree."""
+    options = ("--porcelain", "-z", "--no-renames", "--untracked-files=all")
+    lines = repository.git.status(*options, "--", *paths).split("\0")
+    return [(line[3:], line[:2]) for line in lines if line]
 
 
 def files_at(root: Path, revision: str, paths: list[Path]) -> dict[Path, bytes] | None:

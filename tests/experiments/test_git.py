@@ -14,6 +14,9 @@ from evolve.engine import recorder
 from evolve.proof.verify import verify
 from evolve.store import files
 from evolve.store.history import open_history, results, status, stored_rollouts
+from evolve.store.vcs import commit_state
+from evolve.workspace.layout import Layout
+from tests.support.agent import write_files
 from tests.support.workspaces import Agent, idea, make_workspace, rows
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -276,3 +279,25 @@ def test_a_sample_with_an_outage_a_long_note_and_rows_that_git_took_opens_whole(
     stored = history.arm_rows(history.run(spare.stem), "gate")
     assert [row.data["seq"] for row in stored[: len(paid)]] == [row["seq"] for row in paid]
     assert max(len(row.data.get("note", "")) for row in stored) == 501
+
+
+def test_a_commit_takes_the_cases_and_settings_but_nothing_ignored_or_staged(tmp_path):
+    def said(command):
+        return set(subprocess.check_output(["git", *command.split()], cwd=root, text=True).split())
+
+    root = make_workspace(tmp_path / "w")
+    git(tmp_path, "init", "config user.name T", "config user.email t@example.com")
+    taken = {"state/added.json", "state/source.json", "state/seeds/search/added-1.jsonl"}
+    left = ["../outside", "agent.py", "state/seeds/search/private.md", "state/seeds/.a.swp"]
+    write_files(root, dict.fromkeys([*taken, *left], "{}") | {".gitignore": "private.md"})
+    commit_state(Layout(root), "First")
+    taken |= {f"state/seeds/{side}/seeds.jsonl" for side in ("search", "holdout")}
+    taken |= {"program.md", "state/rubric.yaml", "state/policies/prompt.yaml"}
+    assert said("ls-tree -r --full-tree --name-only HEAD") == {f"w/{name}" for name in taken}
+
+    write_files(root, {"program.md": "staged", "state/seeds/search/seeds.jsonl": "corrected"})
+    (root / "state/seeds/search/added-1.jsonl").unlink()
+    git(root, "add program.md")
+    commit_state(Layout(root), "Second")
+    assert said("diff --name-only HEAD") == said("diff --name-only --cached") == {"w/program.md"}
+    assert commit_state(Layout(root), "Third") is None
