@@ -211,6 +211,7 @@ class Job:
             judge=self.judge,
             price=self.runner.contract.price,
             default_usd=DEFAULT_TASK_USD,
+            holds_cut_off=True,
             timeline=partial(self.runner.sessions.note, self.session),
             checkpoint=self._save,
         )

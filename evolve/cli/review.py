@@ -96,7 +96,7 @@ def continue_session(
     note: Annotated[str, typer.Option(help="What the agent should do next.")],
     as_json: AsJson = False,
 ) -> None:
-    """Send the agent back to work with a note. Its next answer is verified."""
+    """Send the agent back to work with a note. Its next answer is checked as the first was."""
     if not note.strip():
         raise InputError("--note", "it is empty", "Say what the agent should do next.")
     from evolve.ask.task_runner import continue_held, load_task_runner

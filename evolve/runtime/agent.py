@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from inspect_ai.model import ChatMessage
+from inspect_ai.model import ChatMessage, ModelOutput
 
 from evolve.common.schema import Strict
 from evolve.policy import Policy
@@ -17,7 +17,7 @@ from evolve.runtime.messages import add_note, note_kind, request_index
 from evolve.runtime.planning import plan
 from evolve.runtime.prompts import phrase
 from evolve.runtime.reflection import Reflector
-from evolve.runtime.result import Halt, Reason, Result, Status
+from evolve.runtime.result import Cause, Halt, Reason, Result, Status
 from evolve.runtime.setup import Setup
 from evolve.runtime.skills import invoked_skill, open_skill, skills_under_policy
 from evolve.runtime.subagents import agents_under_policy
@@ -79,14 +79,12 @@ class _RequestRun:
             self.caller.note("candidate", reason=reason, characters=len(output.completion))
             if not self.verify:
                 self.caller.note("verification_skipped")
-                return Result(Status.COMPLETED, reason, output.completion)
+                return self._deliver(reason, output)
             match await self.completion.decide(self.messages, reason, output):
                 case Deliver():
-                    return Result(Status.COMPLETED, reason, output.completion)
+                    return self._deliver(reason, output)
                 case Hold(cause, detail):
-                    self.caller.note("pending_review", cause=cause, detail=detail)
-                    held = Reason.EXTERNAL_VERIFICATION_REQUIRED
-                    return Result(Status.PENDING_REVIEW, held, output.completion, cause, detail)
+                    return self._hold(output, cause, detail)
                 case Repair(guidance):
                     self.caller.note("repair", number=self.completion.repairs)
                     add_note(self.messages, "repair", phrase("repair"), guidance)
@@ -109,6 +107,16 @@ class _RequestRun:
         self._checkpoint(result)
         self.caller.note("end", status=result.status, reason=result.reason, detail=result.detail)
         return result
+
+    def _deliver(self, reason: Reason, output: ModelOutput) -> Result:
+        if self.wiring.holds_cut_off and output.stop_reason == "max_tokens":
+            return self._hold(output, Cause.CUT_OFF, "the output token limit cut it short")
+        return Result(Status.COMPLETED, reason, output.completion)
+
+    def _hold(self, output: ModelOutput, cause: Cause, detail: str) -> Result:
+        self.caller.note("pending_review", cause=cause, detail=detail)
+        held = Reason.EXTERNAL_VERIFICATION_REQUIRED
+        return Result(Status.PENDING_REVIEW, held, output.completion, cause, detail)
 
     async def _prepare(self) -> None:
         if note_kind(self.messages[-1]):  # a continued request already has its plan

@@ -43,6 +43,7 @@ class Cause(StrEnum):
     ESCALATED = "escalated"
     ACCEPTED_FAILURE = "accepted_failure"
     BUDGET_EXHAUSTED = "escalate_budget_exhausted"
+    CUT_OFF = "cut_off"
 
 
 class Halt(Exception):

@@ -62,3 +62,5 @@ class Wiring:
     """Called after every round, and with the result at the end."""
     default_usd: float | None = None
     """Where the settings have no `max_usd`, a cap on the calls whose cost is known."""
+    holds_cut_off: bool = False
+    """Hold an answer that the output token limit cut short. An evaluation scores it instead."""

@@ -255,3 +255,13 @@ def test_the_file_tools_cannot_reach_the_unseen_cases(workspace, chat, ask):
     *refusals, found = chat.sent_to("actor")[-1].tool_results
     assert len(refusals) == len(refused) and all("is private" in each for each in refusals)
     assert found == "state/seeds/search/s:1: case"
+
+
+@pytest.mark.parametrize("options", [(), ("--skip-verification",)])
+def test_an_answer_that_was_cut_short_is_held(workspace, chat, ask, cli, options):
+    workspace()
+    chat.play([Reply("There are", finish_reason="length")], [PASS])
+    done = ask(*options)
+    assert (done.returncode, done.json["status"], done.json["answer"]) == (1, "pending_review", "")
+    assert done.json["cause"] == "cut_off"
+    assert cli("review", "release", done.json["session"]).stdout == "There are\n"
