@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from evolve.cli.app import main
 from evolve.engine.outages import backoff
+from evolve.models import chat
 from tests.support.outages import SimulatedClock
 from tests.support.warm import run_module
 
@@ -29,6 +30,7 @@ def _no_real_credentials(tmp_path_factory):
 def clock(monkeypatch):
     """A wait for an outage takes no time."""
     monkeypatch.setattr(backoff, "clock", clock := SimulatedClock())
+    monkeypatch.setattr(chat, "FIRST_WAIT_SECONDS", 0)
     return clock
 
 

@@ -1,6 +1,7 @@
 """The `evolve` command."""
 
 import io
+import os
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -59,6 +60,8 @@ def options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Between small fits, NumPy's idle threads would spin for a quarter of a run's CPU.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -10,7 +10,6 @@ import pytest
 
 import evolve
 from evolve.commands.check import check_workspace
-from evolve.models import chat
 from evolve.models.chat import Ending, Request
 from evolve.models.failures import explained
 from evolve.models.inspect_models import InspectChat
@@ -29,8 +28,7 @@ from tests.support.workspaces import Agent, idea, make_workspace
 
 
 @pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setattr(chat, "FIRST_WAIT_SECONDS", 0)
+def server():
     with ChatServer() as running:
         yield running
 
@@ -93,6 +91,7 @@ def long_tickets():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "context"), [(modes.ollama, 1024), (modes.llama_cpp, 1000)])
 def test_the_search_stays_within_a_small_context(cli, tmp_path, server, mode, context):
     server.script = mode(lambda r: tickets.learner(r) if "with my" in r.last else "OK", context)
@@ -213,6 +212,7 @@ def test_in_a_notebook_a_plain_function_may_run_a_loop_of_its_own(tmp_path):
     assert asyncio.run(notebook()).verdict == "confirmed"
 
 
+@pytest.mark.slow
 def test_a_run_on_a_server_of_ones_own_loads_no_framework(cli, tmp_path, server):
     server.script = tickets.learner
     root = made(cli, tmp_path, server, "--rollouts", 200)

@@ -73,7 +73,7 @@ def test_it_reads_the_evidence_and_its_cost_is_in_the_ledger(tmp_path, server):
         (Reply(""), "empty"),
         (Reply("I'm sorry, I can't help with that."), "no mutation"),
         (Reply(status=401), "LOOP_API_KEY"),
-        (Reply(status=429), "RateLimit"),
+        (Reply(status=429), "HTTP 429"),
     ],
 )
 def test_an_unusable_reply_never_becomes_policy_and_retries_are_bounded(

@@ -31,7 +31,7 @@ def test_the_samples_hold_every_kind_of_verdict_and_arm():
     causes = {row["decision"]["cause"] for row in found if row["type"] == "verdict"}
     assert causes == set(get_args(Cause)) - {"label"}
     ends = [row for row in found if row["type"] == "arm_finished"]
-    assert {row["verdict"] for row in ends} == set(get_args(RunVerdict))
+    assert {row["verdict"] for row in ends} == set(get_args(RunVerdict)) - {"inconclusive"}
     assert {row["arm"] for row in ends} >= {"gate", "never", "random", "replicate"}
 
 

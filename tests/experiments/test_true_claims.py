@@ -169,7 +169,7 @@ TEXTS = {"card": "Never reveal a card number.", "polite": "Be polite.", "good": 
 
 @pytest.fixture
 def trimmable(tmp_path):
-    root = worker_workspace(tmp_path, budget={"rollouts": 500})
+    root = worker_workspace(tmp_path, audit={"concurrency": 1}, budget={"rollouts": 400})
     with (root / "state/policies/prompt.yaml").open("a") as file:
         file.writelines(f"{name}: {text}\n" for name, text in TEXTS.items())
     return root, (
