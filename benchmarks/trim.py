@@ -39,17 +39,17 @@ class World:
     scoring: str = "pass"
     frozen: bool = False
     crumb: float = 0.0
-    tolerance: float | None = None
+    tolerance: float | None = 0.1
 
 
 WORLDS = {
     "Pass or fail": World(),
-    "The same, `--tolerance 0.05`": World(tolerance=0.05),
+    "The same, with the default tolerance": World(tolerance=None),
     "The same, weaker sections": World(effect=0.7, harm=0.1),
     "The same, 2,000 seeds": World(seeds=2_000),
     "Each section matters on a fifth of the seeds": World(effect=5, reach=0.2),
-    "1 to 10, two-humped": World(scoring="graded"),
-    "A log-normal cost": World(scoring="cost"),
+    "1 to 10, two-humped": World(scoring="graded", tolerance=0.55),
+    "A log-normal cost": World(scoring="cost", tolerance=0.41),
     "Temperature 0, 100 seeds": World(seeds=100, frozen=True),
 }
 GOALS = {

@@ -10,6 +10,7 @@ import pytest
 
 from evolve.common.protocol import OUTPUT_FD, Gap, Outcome
 from evolve.policy import Policy, write_overrides
+from evolve.workspace.approval import require_approval
 from evolve.workspace.loading import load_workspace
 from tests.support.chat_server import ChatServer, Reply
 from tests.support.oracle import job_for, write_oracle_workspace
@@ -80,6 +81,9 @@ def by_hand(root, env):
 def test_by_hand_it_lays_the_overrides_over_the_live_policy(root):
     (root / "mine.json").write_text('{"a": "Overridden."}')
     with ChatServer() as server:
+        assert "evolve measure" in by_hand(root, server.env).stderr and not server.requests
+        workspace = load_workspace(root)
+        require_approval(workspace.layout, workspace.hash, workspace.hash)
         done = by_hand(root, server.env | {"EVOLVE_PROMPT_OVERRIDE": "mine.json"})
     (outcome,) = map(json.loads, done.stdout.splitlines())
     assert (done.returncode, outcome["id"], list(outcome["loaded"])) == (0, "s", ["prompt"])

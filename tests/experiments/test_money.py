@@ -138,7 +138,7 @@ def test_a_key_goes_only_to_its_own_server_and_the_result_counts_each_role(
             "--judge",
             f"judge@{far.url}",
             "--rollouts",
-            160,
+            300,
         )
         tickets.init(cli, tmp_path, table, *options, "--rubric", "Polite.", model=f"m@{near.url}")
         monkeypatch.setenv("LOCAL_API_KEY", "whose-key-is-it")
@@ -156,7 +156,7 @@ def test_a_key_goes_only_to_its_own_server_and_the_result_counts_each_role(
         "judge": len(far.sent_to("judge")),
         "mutator": len(far.sent_to("writer")),
     }
-    assert told["verdict"] == "unchanged"
+    assert told["verdict"] == "inconclusive"
 
 
 @pytest.mark.parametrize("reads_failures", [False, True])
