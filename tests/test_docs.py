@@ -15,16 +15,10 @@ import pytest
 from evolve.common.files import parse_yaml
 from evolve.common.schema import parse
 from evolve.workspace.contract import Contract
+from tests.support.pages import ROOT, block
 from tests.support.workspaces import commit_all, rows
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def block(page, language, containing=""):
-    text = (ROOT / page).read_text(encoding="utf-8")
-    found = re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
-    return next(code for code in found if containing in code)
 
 
 def follow(page, folder, rollouts):

@@ -1,6 +1,7 @@
 """A model decides whether a reply meets a criterion."""
 
 import json
+import math
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from importlib.resources import files
@@ -13,6 +14,15 @@ from evolve.models.reasoning import without_reasoning
 
 _INSTRUCTIONS = files(__package__).joinpath("judge.md").read_text(encoding="utf-8")
 _GRADE = re.compile(r"GRADE\W{0,6}(C|I|correct|incorrect)\b", re.IGNORECASE)
+
+
+# Each doubling of a reply's length, beyond about a sentence, costs this much of its brevity.
+A_DOUBLING, SENTENCE_CHARS = 0.1, 100
+
+
+def brevity(reply: str) -> float:
+    """Judges favour long replies, whatever they are told. This score is set against theirs."""
+    return max(round(1 - A_DOUBLING * math.log2(1 + len(reply) / SENTENCE_CHARS), 2), 0.0)
 
 
 class Ruling(NamedTuple):

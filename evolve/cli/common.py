@@ -26,7 +26,11 @@ InputColumn = Annotated[
 ]
 ExpectedColumn = Annotated[
     str | None,
-    typer.Option("--expected", metavar="COLUMN", help="The column with the right answers."),
+    typer.Option(
+        "--expected",
+        metavar="COLUMN",
+        help="The column with the right answers, or one for each field: `name,total`.",
+    ),
 ]
 
 

@@ -32,6 +32,9 @@ def export(
     messages: Annotated[
         bool, typer.Option("--messages", help="Print the prompt as JSON chat messages.")
     ] = False,
+    tools: Annotated[
+        bool, typer.Option("--tools", help="Print the cases' tools, with their tuned descriptions.")
+    ] = False,
     best: Annotated[
         bool, typer.Option("--best", help="The last search's best candidate, even if unproved.")
     ] = False,
@@ -43,6 +46,7 @@ def export(
         champion_data,
         champion_file,
         champion_messages,
+        champion_tools,
         unproved_best,
     )
     from evolve.policy import load_policy
@@ -50,7 +54,7 @@ def export(
     from evolve.workspace.source import edit_to_export
 
     root = workspace_root(context)
-    if write and (messages or surface not in (None, "prompt")):
+    if write and (messages or tools or surface not in (None, "prompt")):
         raise InputError("--write", "it writes the prompt's text", "Leave out the other option.")
     leading = unproved_best(root) if best else None
     policy = leading.policy if leading else None
@@ -74,6 +78,9 @@ def export(
         )
     if write:
         _write_back(root, merge, as_json, policy)
+    elif tools:
+        say_json(champion_tools(root, policy))
+        return
     elif messages or as_json:
         say_json(
             champion_messages(root, policy) if messages else champion_data(root, surface, policy)
@@ -95,6 +102,7 @@ def export(
 
 def _write_back(root: Path, merge: bool, as_json: bool, best: "Policy | None") -> None:
     from evolve.commands.export import require_checked
+    from evolve.policy import load_policy
     from evolve.workspace.layout import Layout
     from evolve.workspace.lock import sole_writer
     from evolve.workspace.source import write_back
@@ -107,5 +115,7 @@ def _write_back(root: Path, merge: bool, as_json: bool, best: "Policy | None") -
     else:
         what = "the best candidate" if best else "the current prompt"
         say(f"Wrote {what} to {path}." if changed else f"{path} holds {what} already.")
+        if (best or load_policy(layout.policies)).tool_descriptions:
+            say("Tool descriptions are no part of it. `evolve export` prints those too.")
         if best:
             say("It now counts as your own edit: the next run starts from it, untested.")

@@ -30,6 +30,7 @@ class Scorer(StrEnum):
     NUMBER = "number"
     JSON = "json"
     LABELS = "labels"
+    CALLS = "calls"
     RUBRIC = "rubric"
 
 
@@ -76,7 +77,11 @@ def init(
         str | None, _option("REGEX", "A pattern whose group is the answer in a reply.")
     ] = None,
     rubric: Annotated[
-        str | None, _option("TEXT", "What a good reply does, for a judge model.")
+        list[str] | None,
+        _option("TEXT", "What a good reply does, for a judge. Give one for each criterion."),
+    ] = None,
+    critical: Annotated[
+        list[str] | None, _option("TEXT", "A criterion that no change may make worse.")
     ] = None,
     judge: Annotated[str | None, _option("M", "The model that applies the rubric.")] = None,
     rollouts: Annotated[
@@ -94,6 +99,7 @@ def init(
     """Make a workspace. Give a prompt and a table of cases, or a template."""
     root = workspace_root(context) / directory
     if data:
+        from evolve.commands.criteria import criteria_of
         from evolve.commands.starter import InitOptions, start_workspace
         from evolve.datasets.columns import Columns
 
@@ -109,7 +115,7 @@ def init(
             judge,
             scorer.value if scorer else None,
             pattern,
-            rubric,
+            criteria_of(rubric or (), critical or ()),
             rollouts,
             max_tokens,
             max_chars,
@@ -125,7 +131,14 @@ def init(
         made = (template or Template.ROUTER).value
         options = (input_column, expected, scorer, pattern, rubric, judge, rollouts, max_tokens)
         models = {role: name for role, name in (("target", model), ("mutator", mutator)) if name}
-        if any(options) or max_chars or group or decimal or (models and made != "inspect"):
+        if (
+            any(options)
+            or max_chars
+            or critical
+            or group
+            or decimal
+            or (models and made != "inspect")
+        ):
             raise InputError("--data", "these options need it", "Name a file of cases.")
         created, more = create_workspace(root, made, prompt, models), {}
         lines = [f"It is the {made} template. Its program.md says what to change."]
@@ -164,6 +177,7 @@ def _in_words(started: "Started") -> list[str]:
         *([("Variables", ", ".join(audit["variables"]))] if audit["variables"] else []),
         ("Answers", answers + (f", {started.labels} labels" if started.labels else "")),
         ("Scorer", f"{audit['scorer']} (--scorer chooses another)"),
+        *([("Criteria", ", ".join(audit["criteria"]))] if audit["criteria"] else []),
         ("Cases", ", ".join(f"{count:,} {sides[side]}" for side, count in counts.items() if count)),
         ("Tries", " and ".join(proposers[kind] for kind in contract.mutator.kinds)),
         ("Budget", f"{contract.budget.rollouts:,} calls to {contract.models['target']}"),

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from evolve.common.errors import InputError
 from evolve.common.files import MAX_LINES_FILE_BYTES, read_text, write_atomically
 from evolve.common.schema import suggest
-from evolve.datasets.cases import answers_of, as_text
+from evolve.datasets.cases import answers_of
 from evolve.datasets.columns import column_key
-from evolve.datasets.rows import TableRow
+from evolve.datasets.rows import TableRow, as_text
 from evolve.datasets.seed import Seed
 from evolve.datasets.split import USES_OF_A_LABEL
 from evolve.diagnosis.mistakes import EITHER

@@ -8,6 +8,7 @@ from evolve.agent import chat_messages
 from evolve.common import words
 from evolve.common.errors import EvolveError, InputError
 from evolve.common.schema import suggest
+from evolve.datasets.messages import Tool
 from evolve.events.records import Unproved
 from evolve.policy import SURFACES, Policy, Surface, load_policy
 from evolve.store.history import open_history
@@ -66,6 +67,16 @@ def champion_messages(root: Path, best: Policy | None = None) -> list[dict[str, 
     if isinstance(audit, DatasetAudit) and audit.holds_input:
         return chat_messages(prompt)
     return chat_messages(prompt, "")[:-1]
+
+
+def champion_tools(root: Path, best: Policy | None = None) -> list[Tool]:
+    """The tools that the cases offer, with their tuned descriptions."""
+    contract, policy, _ = _load(root, None, best)
+    audit = contract.audit
+    if isinstance(audit, DatasetAudit) and (tools := audit.offered(audit.load_seeds(root), policy)):
+        return tools
+    remedy = "Use `--surface tool_descriptions`."
+    raise InputError("--tools", "no case of this workspace defines a tool", remedy)
 
 
 def champion_data(

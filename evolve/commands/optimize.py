@@ -18,10 +18,10 @@ from evolve.commands.scaffold import caps_for, write_workspace
 from evolve.commands.starter import caps_with_demos, program_text, require_two_unseen, seed_files
 from evolve.common.errors import InputError
 from evolve.common.files import digest, write_atomically
-from evolve.datasets.cases import as_text, read_cases
+from evolve.datasets.cases import read_cases
 from evolve.datasets.columns import ANSWERS, INPUTS, Columns, Remedies, column_key
 from evolve.datasets.groups import GROUP_COLUMNS, groups_of
-from evolve.datasets.rows import TableRow, plain, read_rows, rows_of
+from evolve.datasets.rows import TableRow, as_text, plain, read_rows, rows_of
 from evolve.datasets.seed import Seed, likeness
 from evolve.datasets.split import MUST_PASS, Split, labels_among, split_cases
 from evolve.models.servers import NAME_A_MODEL, fault_in_model_name

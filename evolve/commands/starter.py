@@ -10,6 +10,7 @@ from statistics import median
 from typing import Any, get_args
 
 from evolve.agent import LAST_TURN
+from evolve.commands.criteria import Criteria, criteria_of
 from evolve.commands.scaffold import Created, caps_for, read_outline, write_workspace
 from evolve.common.errors import InputError
 from evolve.common.masking import Masker
@@ -29,6 +30,7 @@ from evolve.datasets.groups import NO_COLUMN, group_columns
 from evolve.datasets.rows import TableRow, has_semicolons, read_rows
 from evolve.datasets.seed import Seed
 from evolve.datasets.split import Split, labels_among, mistyped, split_cases
+from evolve.datasets.tools import tools_of
 from evolve.models.servers import NAME_A_MODEL, fault_in_model_name, server_of
 from evolve.prompts.sections import Outline
 from evolve.prompts.templating import Syntax, unreadable_tag, variables
@@ -49,7 +51,6 @@ DEMOS_IN_A_PROMPT, DEMOS_A_LABEL, DEMO_TAG_CHARS = 40, 3, 52
 # A hosted model may think before it answers. A small local one may ramble, at a few words a second.
 HOSTED_TOKENS, LOCAL_TOKENS = 4_096, 1_024
 
-RUBRIC = f"{CORRECT}: {{tier: auxiliary, better: higher, range: [0, 1]}}\n"
 PROSE = """# Answer more cases correctly
 
 Change the prompt so that the model gives the expected answer more often, on new cases like these.
@@ -74,7 +75,7 @@ class InitOptions:
     judge: str | None = None
     scorer: ScorerName | None = None
     pattern: str | None = None
-    rubric: str | None = None
+    criteria: Criteria = field(default_factory=lambda: criteria_of((), ()))
     rollouts: int | None = None
     max_tokens: int | None = None
     max_chars: int | None = None
@@ -132,7 +133,10 @@ def start_workspace(root: Path, prompt_file: Path, data: Path, options: InitOpti
     uses = likely_use(parse(Contract, settings, "init"), seeds, len(outline.text), search=True)
     settings["budget"] |= {"usd": cap} if (cap := suited_cap(uses)) else {}
     contract = parse(Contract, settings, "init")
-    files = {Path("program.md"): program_text(settings, PROSE), Path("state/rubric.yaml"): RUBRIC}
+    files = {
+        Path("program.md"): program_text(settings, PROSE),
+        Path("state/rubric.yaml"): options.criteria.rubric_file(audit.scorer == "rubric"),
+    }
     files |= seed_files(split)
     created = write_workspace(root, files, outline, prompt_file)
     notes = [*cases.notes, *_notes(cases, audit, outline.text, contract, counts)]
@@ -201,10 +205,10 @@ def _read(
 ) -> tuple[Cases, dict[str, Any]]:
     """The cases, and the keys of the audit that suits them."""
     scorer = options.scorer or (
-        "pattern" if options.pattern else "rubric" if options.rubric else None
+        "pattern" if options.pattern else "rubric" if options.criteria.decide_the_goal else None
     )
     keys: dict[str, Any] = {"kind": "dataset", "scorer": scorer or "exact"}
-    keys |= {k: v for k, v in (("pattern", options.pattern), ("rubric", options.rubric)) if v}
+    keys |= options.criteria.audit_keys | ({"pattern": options.pattern} if options.pattern else {})
     needs_answer = parse(DatasetAudit, keys, "init").needs_answer
     written = {syntax: variables(prompt, syntax) for syntax in get_args(Syntax)}
     given = replace(options.columns, variables=tuple(n for ns in written.values() for n in ns))
@@ -294,13 +298,14 @@ def _settings(
     wanted = ROLLOUTS_A_LABEL * labels + 500 if labels else ROLLOUTS[1] // 2
     suited = round(min(max(min(ROLLOUTS_A_SEED * seeds, wanted), ROLLOUTS[0]), ROLLOUTS[1]), -2)
     caps = caps_with_demos(outline, split.examples, labels, "llm" in kinds)
+    surfaces = ["prompt", *["tool_descriptions"] * bool("llm" in kinds and tools_of(cases))]
     return {
         "goal": CORRECT,
         "audit": audit,
         "models": models,
         **({"prices": {name: {"input": 0, "output": 0} for name in free}} if free else {}),
         "sampling": {"target": {"temperature": 0, "max_tokens": tokens}},
-        "mutator": {"kind": kinds if kinds[1:] else kinds[0], "surfaces": ["prompt"]},
+        "mutator": {"kind": kinds if kinds[1:] else kinds[0], "surfaces": surfaces},
         "budget": {"rollouts": options.rollouts or suited},
         "caps": caps.model_dump() | {"policy_chars": options.max_chars or caps.policy_chars},
     }

@@ -76,6 +76,7 @@ class Outcome(BaseModel):
     not_numbers: dict[str, str] = Field(default_factory=dict, description="Scores, as given.")
     note: str = Field("", description="What the mutator learns from; for a gap, its cause.")
     answer: str | None = Field(None, description="What the agent answered, such as a label.")
+    fields: dict[str, float] = Field(default_factory=dict, description="Each one's score, 0 to 1.")
     flaw: Flaw | None = None
     loaded: dict[str, str] | None = Field(None, description="SHA-256 of each surface's file.")
     unreached: list[str] = Field(

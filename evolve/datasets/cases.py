@@ -15,7 +15,6 @@ from typing import Any
 
 from evolve.common.errors import InputError
 from evolve.common.files import digest
-from evolve.common.surrogates import well_formed
 from evolve.datasets.columns import (
     ANSWERS,
     CHATS,
@@ -27,23 +26,24 @@ from evolve.datasets.columns import (
     holds_assertions,
     named,
 )
+from evolve.datasets.field_columns import with_fields_joined
 from evolve.datasets.logs import as_logged, complaint_in
+from evolve.datasets.messages import Turn, calls_in, is_chat, tools_in, turns_of
 from evolve.datasets.promptfoo import model_answer, read_checks
-from evolve.datasets.rows import TableRow, is_blank, plain
+from evolve.datasets.rows import TableRow, as_text, is_blank, plain
 from evolve.datasets.seed import Seed, likeness, normalised
-
-Turn = dict[str, str]
+from evolve.datasets.traces import as_chats
 
 # A reply that a user turned down.
 REJECTED = "rejected"
-RESERVED = ("expected", "checks", "turns", REJECTED)
+# The tools that a chat offered, and the names of those that its reply called.
+TOOLS, CALLED = "offered_tools", "called"
+RESERVED = ("expected", "checks", "turns", REJECTED, TOOLS, CALLED)
 _TOTAL = re.compile(
     r"(?:grand |sub)?(?:totals?|sum|summe|gesamt(?:summe|ergebnis)?|\u5408\u8ba1):?", re.I
 )
-_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 # promptfoo, LangSmith and others keep a case's columns one level down.
 _WRAPPERS = ("vars", "inputs", "outputs", "row", "item", "metadata")
-_CHAT_IN_A_CELL = re.compile(r'\s*\[\s*\{\s*"(?:role|from|content)"')
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,10 @@ def read_cases(
     insist_on: Columns | None = None,
 ) -> Cases:
     """A given column that this file lacks is looked for anew, unless it is in `insist_on`."""
+    rows, traced = as_chats(rows, origin)
     rows, notes = _without_a_total([TableRow(where, _unwrapped(cells)) for where, cells in rows])
+    notes += traced
+    rows = with_fields_joined(rows, given.expected or "", origin)
     found = list(dict.fromkeys(name for row in rows for name in row.cells))
     firm = (insist_on.input or "", insist_on.expected or "") if insist_on else ()
     keys = {column_key(name) for name in (*found, *firm)}
@@ -75,7 +78,7 @@ def read_cases(
         for name, flag in ((given.input, "--input"), (given.expected, "--expected"))
     ]
     asked = Columns(chosen[0], chosen[1], given.variables, given.is_a_set)
-    in_chat = any(_is_chat(cell) for cell in rows[0].cells.values())
+    in_chat = any(is_chat(cell) for cell in rows[0].cells.values())
     columns = choose_columns(
         found, origin, asked, remedies, needs_answer=needs_answer and not in_chat
     )
@@ -144,12 +147,6 @@ def values_of(seed: Seed) -> dict[str, Any]:
     return {column_key(name): cell for name, cell in seed.metadata.items() if name not in RESERVED}
 
 
-def as_text(cell: object) -> str:
-    if isinstance(cell, str):
-        return well_formed(cell).strip()
-    return "" if is_blank(cell) else json.dumps(plain(cell), ensure_ascii=False)
-
-
 def _without_a_total(rows: list[TableRow]) -> tuple[list[TableRow], list[str]]:
     first = next((as_text(cell) for cell in rows[-1].cells.values() if not is_blank(cell)), "")
     others = (as_text(cell) for row in rows[:-1] for cell in row.cells.values())
@@ -161,6 +158,8 @@ def _without_a_total(rows: list[TableRow]) -> tuple[list[TableRow], list[str]]:
 def _unwrapped(cells: dict[Any, Any]) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, cell in cells.items():
+        if isinstance(cell, dict) and "messages" in cell and cell.get("tools"):
+            flat["tools"] = cell["tools"]
         cell = as_logged(column_key(str(name)), cell)
         if name in _WRAPPERS and isinstance(cell, dict):
             flat = {str(key): value for key, value in cell.items()} | flat
@@ -177,13 +176,11 @@ def _read_row(row: TableRow, columns: Columns, graded: list[str]) -> tuple[str, 
     if not columns.input:
         filled = [name for name in columns.variables if not is_blank(cells.get(name))]
         text = "\n".join(f"{name}: {as_text(cells[name])}" for name in filled)
-    elif _is_chat(given) or (column_key(columns.input) in CHATS and isinstance(given, list)):
-        turns = _turns(given, row.where)
-        if turns and turns[-1]["role"] == "assistant":
-            last = turns.pop()["content"]
-            answer = last if is_blank(answer) else answer
-        text = turns.pop()["content"] if turns and turns[-1]["role"] == "user" else ""
-        metadata |= {"turns": turns} if turns else {}
+    elif is_chat(given) or (column_key(columns.input) in CHATS and isinstance(given, list)):
+        text, said, known = _from_a_chat(turns_of(given, row.where))
+        answer, metadata = said if is_blank(answer) else answer, metadata | known
+        if offered := metadata.pop("tools", None) or metadata.pop("functions", None):
+            metadata[TOOLS] = tools_in(offered, row.where)
     else:
         text = as_text(given)
     if written := [cells[name] for name in graded if not is_blank(cells.get(name))]:
@@ -196,6 +193,7 @@ def _read_row(row: TableRow, columns: Columns, graded: list[str]) -> tuple[str, 
         if column_key(columns.expected or "") not in ANSWERS[0] or is_blank(answer):
             recorded = (cell for name, cell in cells.items() if column_key(name) in RECORDED)
             metadata[REJECTED], answer = as_text(answer) or as_text(next(recorded, "")), None
+            metadata.pop(CALLED, None)
     if columns.is_a_set and (labels := labels_in(answer)):
         metadata |= {"expected": json.dumps(labels, ensure_ascii=False), "tags": labels}
     elif isinstance(answer, list) and not any(isinstance(each, dict | list) for each in answer):
@@ -206,34 +204,17 @@ def _read_row(row: TableRow, columns: Columns, graded: list[str]) -> tuple[str, 
     return text, metadata
 
 
-def _is_chat(cell: Any) -> bool:
-    if isinstance(cell, str):
-        return bool(_CHAT_IN_A_CELL.match(cell))
-    first = cell[0] if isinstance(cell, list) and cell else None
-    return isinstance(first, dict) and bool(first.keys() & {"role", "from"})
-
-
-def _turns(chat: Any, where: str) -> list[Turn]:
-    remedy = "Give messages with a `role` and text. For tools and images, use an Inspect task."
-    try:
-        messages = json.loads(chat) if isinstance(chat, str) else chat
-    except ValueError as error:
-        raise InputError(where, f"the messages are invalid JSON: {error}", remedy) from None
-    turns = []
-    for message in messages:
-        if not isinstance(message, dict):
-            raise InputError(where, f"{message!r:.60} is no message", remedy)
-        role = str(message.get("role") or message.get("from")).lower()
-        # OpenAI's evals write the turns of an example as system messages with a name.
-        role = str(message.get("name", "")).partition("example_")[2] or _ROLES.get(role, role)
-        content = message.get("content", message.get("value"))
-        if isinstance(content, list) and all(isinstance(p, dict) and "text" in p for p in content):
-            content = "\n".join(str(part["text"]) for part in content)
-        text_only = isinstance(content, str | int | float) and not message.get("tool_calls")
-        if role not in ("system", "user", "assistant") or not text_only:
-            raise InputError(where, f"a `{role}` message holds more than text", remedy)
-        turns.append({"role": role, "content": as_text(content)})
-    return turns
+def _from_a_chat(turns: list[Turn]) -> tuple[str, str | None, dict[str, Any]]:
+    """The user's last message, the model's first move after it, and what else a case needs."""
+    asked = [at for at, turn in enumerate(turns) if turn["role"] == "user"]
+    if not asked:
+        return "", None, {}
+    before, after = turns[: asked[-1]], turns[asked[-1] + 1 :]
+    move = next((turn for turn in after if turn["role"] == "assistant"), {})
+    metadata: dict[str, Any] = {"turns": before} if before else {}
+    if calls := calls_in(move):
+        metadata[CALLED] = sorted({call["name"] for call in calls})
+    return turns[asked[-1]]["content"], as_text(calls) if calls else move.get("content"), metadata
 
 
 def _drop_shared_system(cases: list[dict[str, Any]], origin: str) -> list[str]:

@@ -7,8 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import accumulate
 
-from evolve.datasets.cases import answers_of, as_text, values_of
+from evolve.datasets.cases import answers_of, values_of
 from evolve.datasets.columns import column_key
+from evolve.datasets.rows import as_text
 from evolve.datasets.seed import Seed, likeness
 
 NO_COLUMN = "none"

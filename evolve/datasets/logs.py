@@ -9,7 +9,8 @@ from typing import Any
 from evolve.datasets.columns import ANSWERS, INPUTS, RECORDED, column_key
 
 _FEEDBACK = re.compile(
-    r"(?:user_)?(?:feedback|thumbs?|vote|reaction)(?:_score)?|thumbs_up|liked|rating"
+    r"(?:user_)?(?:feedback|thumbs?|vote|reaction|rating)(?:_score)?|thumbs_up(?:_down)?|liked"
+    r"|user_score|user_explicit_feedback"
 )
 _DOWN = re.compile(
     r"(?:thumbs?[ _-]?)?down|downvote|bad|negative|dislike|false|no|-1|0(?:\.0)?|\U0001f44e"
@@ -36,10 +37,14 @@ def as_logged(column: str, cell: Any) -> Any:
     return cell
 
 
+def is_feedback(name: str) -> bool:
+    return bool(_FEEDBACK.fullmatch(column_key(name)))
+
+
 def complaint_in(cells: Mapping[str, Any]) -> str | None:
     """None unless a user turned the row's reply down. Then their comment, which may be empty."""
     named = {column_key(name): cell for name, cell in cells.items()}
-    for given in (cell for name, cell in named.items() if _FEEDBACK.fullmatch(name)):
+    for given in (cell for name, cell in named.items() if is_feedback(name)):
         own = given if isinstance(given, dict) else {"value": given}
         vote = next((own[key] for key in ("value", "score", "rating", "thumbs") if key in own), "")
         if _DOWN.fullmatch(str(vote).strip().lower()):

@@ -20,6 +20,7 @@ from evolve.datasets.workbooks import parquet_records, sheet_lines
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".parquet")
 DELIMITERS = ",;\t|"
 SAMPLE_ROWS, SAMPLE_CHARS, MOST_TITLE_ROWS = 30, 200_000, 5
+_WITHIN_ONE_RECORD = ("messages", "observations", "resourceSpans", "resourceLogs")
 _NAME_IT = "Give that column a name, or clear the cell."
 
 _STATED_DELIMITER = re.compile(r"\Asep=([,;\t|])(?=\n)", re.IGNORECASE)
@@ -127,6 +128,12 @@ def is_blank(cell: object) -> bool:
     return cell is None or (isinstance(cell, float) and cell != cell)
 
 
+def as_text(cell: object) -> str:
+    if isinstance(cell, str):
+        return well_formed(cell).strip()
+    return "" if is_blank(cell) else json.dumps(plain(cell), ensure_ascii=False)
+
+
 def plain(value: Any) -> Any:
     """A copy that is JSON data, and can be saved as UTF-8."""
     if type(value) is dict and all(
@@ -207,8 +214,10 @@ def _json_records(path: Path) -> Iterable[tuple[str, Any]]:
 def _records_in(data: dict[str, Any]) -> object:
     """The one list of objects under some key, or columns as pandas and `datasets` save them."""
     lists = [v for v in data.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
+    if any(data.get(key) is each for key in _WITHIN_ONE_RECORD for each in lists):
+        return [data]
     if len(lists) == 1:
-        return [data] if lists[0] is data.get("messages") else lists[0]
+        return lists[0]
     columns = [list(v.values()) if isinstance(v, dict) else v for v in data.values()]
     if all(isinstance(c, list) for c in columns) and len(set(map(len, columns))) == 1:
         return [dict(zip(data, cells, strict=True)) for cells in zip(*columns, strict=True)]

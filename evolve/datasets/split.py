@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from typing import NamedTuple
 
-from evolve.datasets.cases import answers_of, as_text, values_of
+from evolve.datasets.cases import answers_of, values_of
+from evolve.datasets.rows import as_text
 from evolve.datasets.seed import Seed
 
 EXAMPLE_SHARE = 0.25

@@ -55,8 +55,28 @@ def results_by_label(
         for label, own in grouped((n, m) for m in moves for n in labels.get(m.case, ())).items()
         if len({move.case for move in own}) >= FEWEST_CASES and len(own) < len(moves)
     }
-    best = objective.best
-    pass_or_fail = {score for move in moves for score in move[1:]} <= {best, best - objective.span}
+    return _results(groups, objective, alpha)
+
+
+def results_by_field(
+    pairs: Sequence[Pair], objective: Objective, alpha: float
+) -> list[LabelResult]:
+    """Each field of an extraction, on the cases that have it."""
+    moves = (
+        (name, Move(old.seed, before, new.fields[name]))
+        for old, new in pairs
+        if old.fields and new.fields
+        for name, before in old.fields.items()
+        if name in new.fields
+    )
+    return _results(grouped(moves), objective, alpha)
+
+
+def _results(
+    groups: Mapping[str, list[Move]], objective: Objective, alpha: float
+) -> list[LabelResult]:
+    best, scores = objective.best, {s for own in groups.values() for m in own for s in m[1:]}
+    pass_or_fail = scores <= {best, best - objective.span}
     lower = sum(sum(move.after - move.before for move in own) < 0 for own in groups.values())
 
     def result(label: str, own: list[Move]) -> LabelResult:

@@ -8,7 +8,7 @@ from evolve.common.money import Tokens
 from evolve.common.protocol import Flaw, Gap
 from evolve.policy import Mutation, Policy, Surface
 from evolve.policy.mutation import Value
-from evolve.workspace.case_facts import CaseFacts
+from evolve.workspace.case_facts import CaseFacts, label_in_words
 from evolve.workspace.contract import Keep
 from evolve.workspace.rubric import Rubric
 
@@ -104,6 +104,10 @@ class Fall(Record):
     cases: int
     before: float
     after: float
+
+    @property
+    def subject(self) -> str:
+        return f"the case {self.name}" if self.is_case else label_in_words(self.name)
 
 
 class Decision(Record):
@@ -607,6 +611,7 @@ class Rollout(Record):
     gap: Gap | None = None
     note: str = ""
     answer: str | None = None
+    fields: dict[str, float] | None = None
     flaw: Flaw | None = None
     unreached: tuple[str, ...] = ()
     log: str | None = None

@@ -25,7 +25,7 @@ from evolve.proof.holdout import HOLDOUT
 from evolve.proof.pairs import Block
 from evolve.proof.rulebook import HOLDOUTS, TESTS
 from evolve.proof.rules import Question, Rule
-from evolve.proof.verdicts import GOOD_NEWS, final_decision, final_finding, unless_blind
+from evolve.proof.verdicts import GOOD_NEWS, final_decision, final_finding, unless_misleading
 
 Placed = Rollout | records.Void | records.Unstarted
 # The run halts if the budget ends while an outage has taken more than this share of a test.
@@ -277,7 +277,7 @@ class PairedExperiment(Experiment):
             binding = self.budget.remaining()[1]
             reason = f"`budget.{binding}` ran out before the test could decide."
             decision = TESTS[pairs.plan.rule].cut_short(pairs.evidence(), reason)
-        decision = decision and unless_blind(decision, pairs.evidence())
+        decision = decision and unless_misleading(decision, pairs.evidence())
         if decision and (
             labels := self.labels.check(*pairs.sides, draw=decision.cause in GOOD_NEWS)
         ):

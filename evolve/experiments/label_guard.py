@@ -130,7 +130,9 @@ class LabelGuard:
             part = side(changes[: (middle := (sound + wrecked) // 2)])
             known, fails = self._of(part), list[bool]()
             for count in WITNESSES:
-                scores = {c: mean_score(known.get(c.id, ()), objective) for c in broken[:count]}
+                scores = {
+                    c: mean_score(known.get(c.id, ()), objective, fall.name) for c in broken[:count]
+                }
                 lacking = [c.id for c, score in scores.items() if score is None]
                 if lacking := [n for n in lacking if len(known.get(n, ())) < GAPS_THAT_FAIL]:
                     self._order([(part, name) for name in lacking], keep)

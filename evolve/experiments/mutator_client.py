@@ -168,7 +168,9 @@ class MutatorClient:
     def _as_shown(self, rollout: Rollout) -> Failure:
         seed, scores = self._seeds[rollout.seed], dict(rollout.scores or {})
         stale = not set(self._experiment.taken) <= set(rollout.on)
-        return Failure(seed, scores, rollout.note, rollout.log, rollout.answer, stale)
+        return Failure(
+            seed, scores, rollout.note, rollout.log, rollout.answer, stale, rollout.fields or {}
+        )
 
     def events(self, offer: Offer, outage: bool) -> Iterator[Event]:
         """The events for an offer. `Answered` comes last, since it marks the end of the call."""

@@ -326,4 +326,4 @@ def _wrecked(fall: Fall) -> str:
     """A mutator may be shown this, so it has no figure that unseen cases had a part in."""
     if fall.is_case:
         return f"With it, the case {fall.name} failed, which must pass."
-    return f"With it, many cases labelled {fall.name} went from right to wrong."
+    return f"With it, {fall.subject} went from right to wrong on many cases."

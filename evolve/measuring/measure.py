@@ -101,6 +101,7 @@ class RolloutRunner:
             "gap": gap,
             "note": shortened_note(self._storable(note)),
             "answer": answer if 0 < len(answer) <= MAX_ANSWER_CHARS and not gap else None,
+            "fields": None if gap else outcome.fields or None,
             "flaw": outcome.flaw,
             "unreached": outcome.unreached,
             "log": outcome.log,

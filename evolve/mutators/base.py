@@ -14,7 +14,8 @@ from evolve.workspace.seeds import Seed
 class Failure:
     """A rollout on a search seed. `log` is its transcript's file, and `answer` what it answered.
 
-    It is `stale` if it ran without some of the parent's changes.
+    It is `stale` if it ran without some of the parent's changes. An extraction has a score for each
+    of its `fields`.
     """
 
     seed: Seed
@@ -23,6 +24,7 @@ class Failure:
     log: str | None = None
     answer: str | None = None
     stale: bool = False
+    fields: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,9 @@
 """A labelled example as a section of the prompt."""
 
 from evolve.agent import DEMO
-from evolve.datasets.cases import answers_of, as_text, values_of
+from evolve.datasets.cases import answers_of, values_of
 from evolve.datasets.columns import column_key
+from evolve.datasets.rows import as_text
 from evolve.datasets.seed import Seed
 from evolve.prompts.templating import escaper
 from evolve.workspace.kinds.dataset import DatasetAudit

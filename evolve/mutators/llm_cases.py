@@ -4,6 +4,8 @@ import json
 from contextlib import suppress
 from typing import Any
 
+from evolve.datasets.cases import TOOLS
+from evolve.datasets.tools import tools_of
 from evolve.mutators.base import Failure
 from evolve.workspace.kinds.dataset import DatasetAudit
 from evolve.workspace.kinds.oracle import OracleAudit
@@ -24,6 +26,7 @@ class Cases:
         """Its texts have about `chars` together. One that is too long loses its middle."""
         seed, logged = rollout.seed, self._logged(rollout)
         details = {} if self._workspace.contract.audit.kind == "inspect" else seed.metadata
+        details = {key: value for key, value in details.items() if key != TOOLS}
         repeats = len(seed.text) > len("[the scenario]")
         texts = {
             "scenario": seed.text,
@@ -61,8 +64,11 @@ class Cases:
                 if audit.holds_input
                 else "The prompt's sections are the system message, and the scenario follows."
             )
-            keys = {"scorer", "pattern", "rubric"}
-            scoring = audit.model_dump(include=keys, exclude_none=True)
+            keys = {"scorer", "pattern", "rubric", "criteria"}
+            scoring = {k: v for k, v in audit.model_dump(include=keys).items() if v}
+            if offered := tools_of(self._workspace.seeds.search):
+                scoring["tools_before_the_policy"] = [tool["function"] for tool in offered]
+                how += " In tool_descriptions, `tool:argument` names an argument."
             return {"how": f"{how} <demo> sections go before it, as chat turns.", **scoring}
         return {}
 

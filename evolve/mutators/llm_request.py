@@ -3,7 +3,7 @@
 import json
 import math
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from statistics import fmean
@@ -29,7 +29,7 @@ SHARES = {"failures": 0.55, "successes": 0.1, "labels": 0.15, "past": 0.2}
 # A change earns no credit on the cases that it was written from, so beyond the fewest failures,
 # half are held back.
 FEWEST_FAILURES, MOST_FAILURES, SUCCESSES_SHOWN, ADDED_SHOWN = 4, 40, 3, 8
-SHORTEST_CASE, CONFUSIONS_SHOWN = 240, 12
+SHORTEST_CASE, CONFUSIONS_SHOWN, FIELDS_SHOWN = 240, 12, 30
 DEMOS_CHARS = 4_000
 _STATUSES = {"screening": "still on trial", "set_aside": "did not help enough"}
 TYPICAL_A_LABEL, TYPICAL_CHARS, PAST_VALUE_CHARS, FLIPS_SHOWN = 3, 160, 300, 3
@@ -68,6 +68,7 @@ class Requests:
             "score": self._score(found.latest),
             "labels": self._by_label(found, chars["labels"]),
             "confusions": self._confusions(failing),
+            "fields": _by_field(found.latest),
             "failures": groups,
             "good_rollouts": [cases.shown(each, chars["successes"] // len(good)) for each in good],
             "past_proposals": _fitting(self._past(brief), chars["past"])[::-1],
@@ -239,6 +240,17 @@ class Requests:
     def _passed(self, rollout: Failure) -> bool:
         objective = self._workspace.objective
         return objective.value(rollout.scores) == objective.best
+
+
+def _by_field(rollouts: Sequence[Failure]) -> list[dict[str, Any]]:
+    """The weakest first."""
+    scores = defaultdict[str, list[float]](list)
+    for name, score in (pair for each in rollouts for pair in each.fields.items()):
+        scores[name].append(score)
+    weakest = sorted(scores, key=lambda name: fmean(scores[name]))[:FIELDS_SHOWN]
+    return [
+        {"field": n, "mean": round(fmean(scores[n]), 2), "cases": len(scores[n])} for n in weakest
+    ]
 
 
 def _lines(value: Value) -> list[str]:

@@ -16,7 +16,7 @@ from evolve.datasets.seed import likeness
 from evolve.events.records import Fall, Rollout
 from evolve.proof.statistics import grouped
 from evolve.proof.two_sided import BLAMELESS
-from evolve.workspace.case_facts import CaseFacts
+from evolve.workspace.case_facts import FIELD, CaseFacts
 from evolve.workspace.rubric import Objective
 
 # Here scores run from 0, the worst, to 1. A wrecked label has lost this much, and this share.
@@ -64,10 +64,16 @@ class Case(NamedTuple):
         return 0.0 if self.old is None else self.old - self.new
 
 
-def mean_score(rollouts: Sequence[Rollout], objective: Objective) -> float | None:
-    values = [v for rollout in rollouts if (v := objective.value(rollout.scores)) is not None]
-    if values:
-        return 1 - (objective.best - fmean(values)) / objective.span
+def mean_score(rollouts: Sequence[Rollout], objective: Objective, label: str = "") -> float | None:
+    """On the goal, or on the field that `label` names."""
+    field = label.removeprefix(FIELD) if label.startswith(FIELD) else ""
+    shares = [
+        (rollout.fields or {}).get(field, 1 - (objective.best - value) / objective.span)
+        for rollout in rollouts
+        if (value := objective.value(rollout.scores)) is not None
+    ]
+    if shares:
+        return fmean(shares)
     failed = sum(rollout.gap not in BLAMELESS for rollout in rollouts) >= GAPS_THAT_FAIL
     return 0.0 if failed else None
 
@@ -96,8 +102,15 @@ class LabelEvidence:
                     name, own[0].unit, facts or CaseFacts(), before, score, unseen
                 )
         self.by_label = grouped(
-            (n, case) for case in self.cases.values() for n in case.facts.labels
+            (n, self._on(n, case)) for case in self.cases.values() for n in case.facts.labels
         )
+
+    def _on(self, label: str, case: Case) -> Case:
+        if not label.startswith(FIELD):
+            return case
+        sides = self.old.get(case.id, ()), self.new[case.id]
+        old, new = (mean_score(side, self._objective, label) for side in sides)
+        return case._replace(old=old, new=new or 0.0)
 
     @cached_property
     def falls(self) -> list[Fall]:
@@ -175,8 +188,8 @@ class LabelEvidence:
 def fall_in_words(fall: Fall, objective: Objective) -> str:
     went = f"from {objective.score_in_words(fall.before)} to {objective.score_in_words(fall.after)}"
     if fall.is_case:
-        return f"the case {fall.name}, which must pass, went {went}"
-    return f"the label {fall.name} went {went}, on {fall.cases:,} cases"
+        return f"{fall.subject}, which must pass, went {went}"
+    return f"{fall.subject} went {went}, on {fall.cases:,} cases"
 
 
 def _chance_of_net_losses(net: float, cases: int, luck: float) -> float:

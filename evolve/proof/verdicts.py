@@ -1,12 +1,14 @@
 """The last word on any test: a wrecked label overrules it, and its intervals agree with it."""
 
 from collections.abc import Sequence
+from statistics import fmean
 
 from evolve.common import words
 from evolve.events.records import Decision, Estimate, Fall, Finding, Plan, Shift
-from evolve.proof.gate import Evidence
+from evolve.proof.fitness import changes
+from evolve.proof.gate import Evidence, Gate
 from evolve.proof.labels import fall_in_words
-from evolve.workspace.rubric import Objective
+from evolve.workspace.rubric import BREVITY, Objective
 
 # Before one of these, enough cases of every label are run.
 GOOD_NEWS = ("gain", "equivalent", "unclear")
@@ -30,7 +32,24 @@ def final_decision(decision: Decision, falls: Sequence[Fall], objective: Objecti
     return decision.model_copy(update=update)
 
 
-def unless_blind(decision: Decision, evidence: Evidence) -> Decision:
+def unless_misleading(decision: Decision, evidence: Evidence) -> Decision:
+    return _unless_padded(_unless_blind(decision, evidence), evidence)
+
+
+def _unless_padded(decision: Decision, evidence: Evidence) -> Decision:
+    """A comparison's gain must be worth its length. A search's gate has charged for that."""
+    objective, found = evidence.objective, decision.estimate
+    if decision.cause != "gain" or decision.keep or not found or BREVITY not in objective.auxiliary:
+        return decision
+    moves = changes(evidence.pairs[: decision.pairs], objective.reader(BREVITY))
+    price = Gate().loss_aversion * objective.exchange_rate(BREVITY)
+    if found.gain + price * fmean([move for _, move in moves] or [0.0]) > 0:
+        return decision
+    reason = "B scores better than A, but by no more than its longer replies would explain."
+    return decision.model_copy(update={"cause": "unclear", "reason": reason})
+
+
+def _unless_blind(decision: Decision, evidence: Evidence) -> Decision:
     """Two sides are not alike for having both scored nothing, or both been cut off."""
     if decision.cause not in ("equivalent", "unclear"):
         return decision

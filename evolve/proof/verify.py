@@ -15,7 +15,7 @@ from evolve.proof.labels import LabelEvidence, RolloutsBySide
 from evolve.proof.no_worse import BOTH_PARTS
 from evolve.proof.plans import alpha_after
 from evolve.proof.rulebook import HOLDOUTS, TESTS
-from evolve.proof.verdicts import final_decision, final_finding, unless_blind
+from evolve.proof.verdicts import final_decision, final_finding, unless_misleading
 from evolve.store.arm import StoredArm
 from evolve.store.history import History, open_history
 from evolve.store.ledger import LedgerRow
@@ -145,7 +145,7 @@ class _ArmCheck:
         if found is None:
             return f"the stored rollouts of test {closed.trial} give no verdict"
         if self._run.format >= 3:
-            found = unless_blind(found, evidence)
+            found = unless_misleading(found, evidence)
         found = final_decision(found, self._falls(pairs, seq), self._run.objective)
         if not _alike(_figures(found), _figures(final_decision(stored, (), self._run.objective))):
             return f"test {closed.trial} does not match its scores, which say: {found.reason[:-1]}"

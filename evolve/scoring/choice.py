@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import islice, permutations
 
 from evolve.common.errors import InputError
-from evolve.datasets.cases import answers_of
+from evolve.datasets.cases import CALLED, answers_of
 from evolve.datasets.seed import Seed
 from evolve.datasets.split import labels_among
 from evolve.scoring import numbers
@@ -21,6 +21,8 @@ CHECKED_ALONE, CHECKED_IN_PAIRS = 500, 60
 
 
 def likely_scorer(seeds: Sequence[Seed]) -> ScorerName:
+    if any(CALLED in seed.metadata for seed in seeds):
+        return "calls"
     plain = [seed for seed in seeds if not seed.metadata.get("checks")]
     if not (answers := [answer for seed in plain for answer in answers_of(seed)]):
         return "exact"
@@ -65,7 +67,7 @@ def require_a_decimal_mark(seeds: Sequence[Seed], origin: str, semicolons: bool)
 
 def try_on_its_answers(scorer: Scorer, seeds: Sequence[Seed]) -> list[str]:
     """Raise if a right answer would score as wrong. Gives a note if a wrong one would pass."""
-    if scorer.name in ("rubric", "pattern"):
+    if scorer.name in ("rubric", "pattern", "calls"):
         return []
     distinct = {answers_of(seed)[0]: seed for seed in seeds if answers_of(seed)}
     for answer, seed in islice(distinct.items(), CHECKED_ALONE):

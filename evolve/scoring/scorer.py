@@ -7,14 +7,16 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
-from evolve.datasets.cases import REJECTED, answers_of, labels_in
+from evolve.datasets.cases import CALLED, REJECTED, answers_of, labels_in
 from evolve.datasets.promptfoo import Check
 from evolve.datasets.seed import Seed
 from evolve.scoring import numbers
+from evolve.scoring.calls import Call, credit_for_calls
 from evolve.scoring.fields import credit, credit_by_field, fields_of, json_in, values_in
 from evolve.scoring.text import answer_in, fold, is_answer, mentions
 
-ScorerName = Literal["exact", "contains", "pattern", "number", "json", "labels", "rubric"]
+ScorerName = Literal["exact", "contains", "pattern", "number", "json", "labels", "calls", "rubric"]
+NO_TOOL = "no tool"
 
 
 class Criterion(NamedTuple):
@@ -56,7 +58,8 @@ class Scorer:
         values = (numbers.value_of(each, self._mark) for each in answers if name == "number")
         self._values = {value for value in values if value is not None}
 
-    def grade(self, seed: Seed, reply: str) -> Grade:
+    def grade(self, seed: Seed, reply: str, calls: Sequence[Call] = ()) -> Grade:
+        """A reply that makes `calls` is their JSON. Text that only looks like that is no call."""
         if not (reply := reply.strip()):
             return Grade(0.0, "The reply was empty.")
         if checks := seed.metadata.get("checks"):
@@ -64,6 +67,10 @@ class Scorer:
         answers = answers_of(seed)
         if not answers and REJECTED in seed.metadata:
             return self._after_a_complaint(seed, reply)
+        if self.name == "calls":
+            expected = json.loads(answers[0]) if CALLED in seed.metadata else []
+            called = ", ".join(sorted({call["name"] for call in calls})) or NO_TOOL
+            return Grade(*credit_for_calls(calls, expected), answer=called)
         if self.name == "rubric":
             agrees = f"It agrees with this right answer: {' or '.join(answers)}"
             return Grade(1.0, criteria=[Criterion(agrees)] * bool(answers))
@@ -73,7 +80,9 @@ class Scorer:
 
     def looks_right(self, seed: Seed, reply: str) -> bool:
         """Whether a person would take it for right: it names the answer, and no other."""
-        if self.name == "rubric" or (len(seed.text) > 20 and fold(seed.text) in fold(reply)):
+        if self.name in ("rubric", "calls") or (
+            len(seed.text) > 20 and fold(seed.text) in fold(reply)
+        ):
             return False
         for answer in answers_of(seed):
             value = json_in(answer)
@@ -85,7 +94,7 @@ class Scorer:
 
     def model_reply(self, seed: Seed) -> str | None:
         """One that would get full marks, to show in an example."""
-        for answer in answers_of(seed)[:1]:
+        for answer in answers_of(seed)[: self.name != "calls"]:
             for reply in (
                 answer,
                 *([_filled(self._pattern.pattern, answer)] if self._pattern else ()),

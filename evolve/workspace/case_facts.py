@@ -4,14 +4,19 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from evolve.common.schema import Strict
+from evolve.datasets.cases import CALLED
 from evolve.datasets.seed import Seed
 from evolve.datasets.split import LABEL_CHARS, USES_OF_A_LABEL, must_pass
 from evolve.scoring.numbers import is_number
 from evolve.workspace.contract import Promotion
 
-CLASS_KEYS, TAG_KEYS = ("label", "category"), ("tags", "label", "category")
+CLASS_KEYS, TAG_KEYS = ("label", "category"), ("tags", "label", "category", CALLED)
 # With more different numbers than this, the answers are quantities.
 MOST_NUMBERED_LABELS = 100
+# A field of an extraction is protected as a label is, under its name with this prefix.
+FIELD = "field:"
+# With more fields than this, the keys are data, and only the commonest are protected.
+MOST_FIELDS = 100
 
 
 class CaseFacts(Strict):
@@ -23,11 +28,16 @@ class CaseFacts(Strict):
     group: str | None = None
     label: str | None = None
     tags: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()
     must_pass: bool = False
 
     @property
     def labels(self) -> tuple[str, ...]:
-        return (self.label, *self.tags) if self.label else self.tags
+        return (*filter(None, [self.label]), *self.tags, *(FIELD + name for name in self.fields))
+
+
+def label_in_words(name: str) -> str:
+    return f"the field {name[len(FIELD) :]}" if name.startswith(FIELD) else f"the label {name}"
 
 
 def tags_of(seed: Seed) -> list[str]:
@@ -43,6 +53,7 @@ def names_in(value: object) -> Iterator[str]:
 def facts_of(
     seeds: Sequence[Seed],
     expected: Mapping[str, Sequence[str]],
+    fields: Mapping[str, Sequence[str]],
     groups: Mapping[str, str],
     promotion: Promotion,
 ) -> dict[str, CaseFacts]:
@@ -54,15 +65,20 @@ def facts_of(
     free = {name.casefold() for name in promotion.may_fall}
     protected = {k: name for k, name in spelling.items() if uses[k] < len(seeds) and k not in free}
     vital = {name.casefold() for name in promotion.must_pass}
+    filled = Counter(name for own in fields.values() for name in own).most_common(MOST_FIELDS)
+    guarded = {name for name, count in filled if count > 1 and name.casefold() not in free}
     found, known = {}, dict[tuple[object, ...], CaseFacts]()
     for seed, names in zip(seeds, named, strict=True):
         label = protected.get(classes.get(seed.id, "").casefold())
         tags = dict.fromkeys(protected.get(name.casefold()) for name in names)
         group, others = groups.get(seed.id), tuple(tag for tag in tags if tag and tag != label)
-        key = group, label, others, must_pass(seed) or seed.id.casefold() in vital
+        own = tuple(name for name in fields.get(seed.id, ()) if name in guarded)
+        key = group, label, others, own, must_pass(seed) or seed.id.casefold() in vital
         if any(key):
             if key not in known:
-                known[key] = CaseFacts(group=group, label=label, tags=others, must_pass=key[-1])
+                known[key] = CaseFacts(
+                    group=group, label=label, tags=others, fields=own, must_pass=key[-1]
+                )
             found[seed.id] = known[key]
     return found
 

@@ -74,4 +74,5 @@ def _of_a_rollout(contract: Contract, seeds: Seeds, prompt: int) -> Iterator[tup
     yield "target", Tokens(contract.models["target"], prompt + case, reply)
     if "judge" in models and audit.needs_judge(seeds):
         read = JUDGE_INSTRUCTION_TOKENS + case + answer + reply
-        yield "judge", Tokens(models["judge"], read, THINKING_TOKENS)
+        rulings = len(audit.criteria) + bool(audit.rubric or answer or not audit.criteria)
+        yield "judge", times(Tokens(models["judge"], read, THINKING_TOKENS), rulings)

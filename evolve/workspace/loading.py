@@ -110,7 +110,9 @@ class Workspace:
 
     @cached_property
     def facts(self) -> dict[str, CaseFacts]:
-        return facts_of(list(self.seeds), self.expected, self.groups, self.contract.promotion)
+        seeds, contract = list(self.seeds), self.contract
+        fields = {seed.id: contract.audit.fields_of(seed) for seed in seeds}
+        return facts_of(seeds, self.expected, fields, self.groups, contract.promotion)
 
     @cached_property
     def pinned(self) -> list[Path]:

@@ -14,6 +14,8 @@ from evolve.common.files import read_yaml
 from evolve.common.schema import Strict, invalid, parse
 
 FITNESS = "fitness"
+# Where a judge scores replies, their length is a score too, so that padding has a price.
+BREVITY = "brevity"
 # On a graded scale, a case passes if it is within this share of the range from the best score.
 NEAR_BEST = 0.1
 

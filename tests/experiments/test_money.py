@@ -18,8 +18,8 @@ from evolve.models.servers import server_of
 from evolve.workspace.loading import load_workspace
 from tests.support import tickets
 from tests.support.chat_server import ChatServer, Reply
+from tests.support.pages import block
 from tests.support.workspaces import Agent, idea, make_workspace, rows
-from tests.test_docs import block
 
 CASES = [{"question": f"Case {n}"} for n in range(60)]
 

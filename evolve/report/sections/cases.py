@@ -29,8 +29,10 @@ MOST_CARDS, REPLY_CHARS = 100, 700
 
 
 def labels_section(
-    rows: Sequence[LabelResult], told: Wording, place: str, names: Sequence[str]
+    rows: Sequence[LabelResult], told: Wording, place: str, names: Sequence[str], of: str = "label"
 ) -> Section:
+    """They may be `of` the fields of an extraction."""
+
     def label(row: LabelResult) -> Cell:
         if row.fell:
             return Cell(row.label, badge="got worse", tone="bad")
@@ -40,12 +42,12 @@ def labels_section(
         (label(row), *label_scores(row, told), told.gain(row.gain)) for row in rows
     ]
     what = "Right answers" if rows and rows[0].passed else "Scores"
-    about = (
-        f"{what} on {place}, smallest gain first. A label has few cases, so a change may be luck."
+    about = f"{what} on {place}, smallest gain first. With few cases, a change may be luck."
+    table = folded_table(
+        Table((of.capitalize(), *names, "Gain"), cells, (1, 2, 3)), LABELS_SHOWN, of
     )
-    table = folded_table(Table(("Label", *names, "Gain"), cells, (1, 2, 3)), LABELS_SHOWN, "label")
-    data = {"by_label": [row._asdict() for row in rows]}
-    return Section("labels", "By label", [Text(about), *table] if rows else [], data)
+    data = {f"by_{of}": [row._asdict() for row in rows]}
+    return Section(f"{of}s", f"By {of}", [Text(about), *table] if rows else [], data)
 
 
 def worse_section(

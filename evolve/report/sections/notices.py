@@ -78,7 +78,7 @@ def safety_alone(rollouts: Sequence[Rollout], told: Wording) -> Iterator[Notice]
 
 
 def fallen(falls: Sequence[Fall]) -> str:
-    return words.some([f"the {'case' if f.is_case else 'label'} {f.name}" for f in falls], 2)
+    return words.some([fall.subject for fall in falls], 2)
 
 
 def unchecked_labels(arm: StoredArm) -> Iterator[Notice]:

@@ -11,7 +11,7 @@ from evolve.diagnosis.added import added_cases
 from evolve.diagnosis.catalogue import catalogue_for
 from evolve.diagnosis.changed_cases import changed_cases
 from evolve.diagnosis.footprint import footprints
-from evolve.diagnosis.labels import results_by_label
+from evolve.diagnosis.labels import results_by_field, results_by_label
 from evolve.diagnosis.mistakes import Mistakes
 from evolve.events import changes
 from evolve.events.records import ArmFinished, Finding, Side
@@ -223,6 +223,8 @@ class _Search:
             title = "Your {}, unchanged" if self.end else "The {} that this run began with"
             yield prompt_section(title.format(told.subject), final, final)
         yield cases.labels_section(self.by_label, told, UNSEEN, SIDES)
+        by_field = results_by_field(self.pairs, self.run.objective, self.run.alpha)
+        yield cases.labels_section(by_field, told, UNSEEN, SIDES, "field")
         start = self.run.started.policy.hash
         of_final = [rollout for rollout in tuning if rollout.policy == final.hash]
         of_start = [rollout for rollout in tuning if start == rollout.policy != final.hash]

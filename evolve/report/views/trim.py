@@ -26,6 +26,7 @@ from evolve.report.wording import Wording, wording_of
 from evolve.store.arm import StoredArm
 from evolve.store.history import History
 from evolve.store.run import Run
+from evolve.workspace.case_facts import label_in_words
 
 SECTIONS_SHOWN = 60
 UNEXERCISED = "A rule that no case needs looks useless here, however much it matters."
@@ -39,7 +40,7 @@ _STAYS = {
     "crashes": "the agent fails without it",
     "guards": "seems to guard the safety check {dimension}",
     "serves": "seems to help {dimension}",
-    "label": "the label {dimension} needs it",
+    "label": "{label} needs it",
     "case": "the case {dimension} needs it",
     "spared": "you kept it",
     "suspect": "a shorter prompt without it failed",
@@ -164,7 +165,9 @@ def _why(part: Part) -> str:
         return "helps" if gain > CLEAR * half else "may help"
     if not part.stays:
         return "seems to do harm" if gain < -CLEAR * half else "no clear effect"
-    return _STAYS.get(part.stays, "").format(dimension=part.dimension)
+    return _STAYS.get(part.stays, "").format(
+        dimension=part.dimension, label=label_in_words(part.dimension or "")
+    )
 
 
 def _data(row: _Row) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from evolve.diagnosis.catalogue import Catalogue, catalogue_for
 from evolve.diagnosis.changed_cases import changed_cases
 from evolve.diagnosis.footprint import Footprint, footprints
-from evolve.diagnosis.labels import LabelResult, results_by_label
+from evolve.diagnosis.labels import LabelResult, results_by_field, results_by_label
 from evolve.events.records import Estimate, Side
 from evolve.proof.difference import Difference
 from evolve.proof.holdout import examine
@@ -79,6 +79,7 @@ class TwoPolicies:
                 "sides", "Side by side", blocks if self.difference.measured else [], brief=True
             ),
             cases.labels_section(self._by_label, self.told, self.place, self.names),
+            cases.labels_section(self._by_field, self.told, self.place, self.names, "field"),
             *self._cases(),
             record.spending_section(self.arm),
             record.settings_section(self.arm, self.told),
@@ -103,6 +104,11 @@ class TwoPolicies:
     def _by_label(self) -> list[LabelResult]:
         run, pairs = self.arm.run, self.difference.distinct
         return results_by_label(pairs, run.objective, run.alpha, self._catalogue.labels)
+
+    @property
+    def _by_field(self) -> list[LabelResult]:
+        run = self.arm.run
+        return results_by_field(self.difference.distinct, run.objective, run.alpha)
 
 
 def run_notices(arm: StoredArm) -> list[Notice]:
@@ -130,6 +136,7 @@ def run_data(arm: StoredArm, found: Estimate | None, reason: str) -> dict[str, A
         "reason": reason,
         "goal": run.goal,
         "by_label": [],
+        "by_field": [],
         "spent": arm.spent.model_dump(),
         "caveats": run.started.caveats,
         "run": run.id,

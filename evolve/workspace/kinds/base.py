@@ -105,6 +105,10 @@ class AuditSettings(Strict):
         """By id, the right answers, or the tools that should be called."""
         return {seed.id: answers_of(seed) or _tools_to_call(seed) for seed in seeds}
 
+    def fields_of(self, seed: Seed) -> list[str]:
+        """The parts of its right answer that get a score each."""
+        return []
+
     def pinned(self, root: Path) -> list[Path]:
         """Files and folders, beside the seeds and the rubric, that define the measurement."""
         return [root / name for name in self.pins]

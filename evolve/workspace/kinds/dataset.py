@@ -3,25 +3,38 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from evolve.agent import chat_messages
+from evolve.agent import chat_messages, tool_description
 from evolve.common.errors import InputError
 from evolve.common.schema import invalid
-from evolve.datasets.cases import REJECTED, Cases, Turn, answers_of, case_key, read_cases, values_of
+from evolve.datasets.cases import (
+    CALLED,
+    REJECTED,
+    Cases,
+    answers_of,
+    case_key,
+    read_cases,
+    values_of,
+)
 from evolve.datasets.columns import Columns, Remedies, column_key
+from evolve.datasets.messages import Tool, Turn
 from evolve.datasets.rows import TableRow, is_blank
 from evolve.datasets.seed import Seed
+from evolve.datasets.tools import describable, described, tools_of
+from evolve.policy import Policy
 from evolve.prompts.templating import Syntax, fill
 from evolve.scoring.choice import unsuited
+from evolve.scoring.fields import fields_of, json_in
 from evolve.scoring.numbers import DecimalMark
 from evolve.scoring.scorer import Scorer, ScorerName
 from evolve.workspace.kinds.base import AuditSettings
 from evolve.workspace.layout import Layout
-from evolve.workspace.rubric import Objective
+from evolve.workspace.rubric import BREVITY, FITNESS, Objective
 from evolve.workspace.seeds import Seeds, is_seed_line, line_seeds, read_seed_folder
 
 CORRECT = "correct"
@@ -35,6 +48,7 @@ class DatasetAudit(AuditSettings):
     scorer: ScorerName = "exact"
     pattern: str | None = None
     rubric: str | None = None
+    criteria: dict[str, str] = Field(default_factory=dict)
     decimal: DecimalMark | None = None
     input: str | None = None
     expected: str | None = None
@@ -52,6 +66,10 @@ class DatasetAudit(AuditSettings):
             raise invalid("only the scorer `pattern` reads it", "Set `scorer: pattern`.", "pattern")
         if self.rubric and self.scorer != "rubric":
             raise invalid("only the scorer `rubric` reads it", "Set `scorer: rubric`.", "rubric")
+        for name in self.criteria.keys() & {CORRECT, BREVITY, FITNESS}:
+            raise invalid(
+                f"the name `{name}` is taken", "Call that criterion otherwise.", "criteria"
+            )
         try:
             re.compile(self.pattern or "")
         except re.error as error:
@@ -60,7 +78,8 @@ class DatasetAudit(AuditSettings):
 
     @property
     def needs_answer(self) -> bool:
-        return not self.rubric and not self.pattern_decides
+        judged = self.rubric or (self.criteria and self.scorer == "rubric")
+        return not judged and not self.pattern_decides
 
     @property
     def pattern_decides(self) -> bool:
@@ -79,6 +98,12 @@ class DatasetAudit(AuditSettings):
         cells = values_of(seed)
         values = {name: cells[column_key(name)] for name in self.variables}
         return {name: "" if is_blank(cell) else cell for name, cell in values.items()}
+
+    def offered(self, seeds: Iterable[Seed], policy: Policy) -> list[Tool]:
+        """Their tools, described as the policy says."""
+        if not (tools := tools_of(seeds)):
+            return []
+        return described(tools, partial(tool_description, policy.model_dump()))
 
     def request(self, prompt: str, seed: Seed) -> list[Turn]:
         """The prompt is filled after its demos are taken out, so that no case can pose as one."""
@@ -134,25 +159,35 @@ class DatasetAudit(AuditSettings):
     def question_of(self, seed: Seed) -> str:
         return case_key(seed, self.variables)
 
+    def fields_of(self, seed: Seed) -> list[str]:
+        answers = map(json_in, answers_of(seed)[:1] if self.scorer == "json" else ())
+        return [name for each in answers if isinstance(each, dict) for name in fields_of(each)]
+
     def details_of(self, seed: Seed) -> str:
         return ""
 
     def tools(self, root: Path, seeds: Seeds) -> frozenset[str] | None:
-        return frozenset()
+        return frozenset(describable(tools_of(seeds)))
 
     def needs_judge(self, seeds: Seeds) -> bool:
         checks = (check for seed in seeds for check in seed.metadata.get("checks", ()))
         unanswered = any(REJECTED in seed.metadata and not answers_of(seed) for seed in seeds)
         return (
             unanswered
+            or bool(self.criteria)
             or self.scorer == "rubric"
             or any(check["scorer"] == "rubric" for check in checks)
         )
 
     def check(self, layout: Layout, seeds: Seeds, objective: Objective) -> None:
-        for name in objective.rubric.keys() - {CORRECT}:
-            cause = f"this evaluation scores only `{CORRECT}`"
+        for name in objective.rubric.keys() - {CORRECT, BREVITY, *self.criteria}:
+            cause = f"this evaluation scores only `{CORRECT}`, `{BREVITY}` and `audit.criteria`"
             raise InputError(layout.rubric, cause, "Remove this entry.", name)
+        for name in self.criteria:
+            entry = objective.rubric.get(name)
+            if not entry or (entry.better, entry.range) != ("higher", (0, 1)):
+                remedy = f"Write `{name}: {{tier: auxiliary, better: higher, range: [0, 1]}}`."
+                raise InputError(layout.rubric, "a criterion scores 1 if it is met", remedy, name)
         for seed in seeds:
             self.check_seed(seed)
 
@@ -161,6 +196,9 @@ class DatasetAudit(AuditSettings):
             if column_key(name) not in values_of(seed):
                 cause = f"it has no `{name}` to fill the prompt with"
                 raise InputError(seed.source, cause, "Add that column, even if it is empty.")
+        for name in set(seed.metadata.get(CALLED, ())) - set(describable(tools_of([seed]))):
+            remedy = "Add the request's `tools` to the row, beside its `messages`."
+            raise InputError(seed.source, f"it calls `{name}`, and defines no such tool", remedy)
         if seed.metadata.get("checks") or not self.needs_answer:
             return
         if not (answers := answers_of(seed)) and REJECTED not in seed.metadata:
