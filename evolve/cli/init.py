@@ -12,6 +12,7 @@ from evolve.common.errors import InputError
 
 if TYPE_CHECKING:
     from evolve.commands.starter import Started
+    from evolve.workspace.metrics import Metric
 
 commands = typer.Typer()
 
@@ -37,6 +38,11 @@ class Scorer(StrEnum):
 class Decimal(StrEnum):
     POINT = "point"
     COMMA = "comma"
+
+
+class MetricName(StrEnum):
+    ACCURACY = "accuracy"
+    MACRO_F1 = "macro-f1"
 
 
 def _option(metavar: str, meaning: str, **more: Any) -> Any:
@@ -69,6 +75,15 @@ def init(
     ] = None,
     scorer: Annotated[
         Scorer | None, typer.Option(help="How a reply is scored. Default: what suits the answers.")
+    ] = None,
+    metric: Annotated[
+        MetricName | None, typer.Option(help="What to raise, for labels. Default: accuracy.")
+    ] = None,
+    min_recall: Annotated[
+        list[str] | None, _option("LABEL=SHARE", "The least recall of a label, as in fraud=0.9.")
+    ] = None,
+    min_precision: Annotated[
+        list[str] | None, _option("LABEL=SHARE", "The least precision of a label.")
     ] = None,
     decimal: Annotated[
         Decimal | None, typer.Option(help="The answers' decimal mark. Default: what they show.")
@@ -121,6 +136,7 @@ def init(
             max_chars,
             group,
             decimal.value if decimal else None,
+            _metric(metric, min_recall or [], min_precision or []),
         )
         started = start_workspace(root, prompt, data, chosen)
         made, created, lines = "dataset", started.created, _in_words(started)
@@ -129,16 +145,19 @@ def init(
         from evolve.commands.scaffold import create_workspace
 
         made = (template or Template.ROUTER).value
-        options = (input_column, expected, scorer, pattern, rubric, judge, rollouts, max_tokens)
+        options: tuple[object, ...] = (
+            input_column,
+            expected,
+            scorer,
+            pattern,
+            rubric,
+            judge,
+            rollouts,
+            max_tokens,
+        )
         models = {role: name for role, name in (("target", model), ("mutator", mutator)) if name}
-        if (
-            any(options)
-            or max_chars
-            or critical
-            or group
-            or decimal
-            or (models and made != "inspect")
-        ):
+        options += (max_chars, critical, group, decimal, metric, min_recall, min_precision)
+        if any(options) or (models and made != "inspect"):
             raise InputError("--data", "these options need it", "Name a file of cases.")
         created, more = create_workspace(root, made, prompt, models), {}
         lines = [f"It is the {made} template. Its program.md says what to change."]
@@ -160,6 +179,25 @@ def init(
     say(f"Next: evolve -C {shlex.quote(str(shown))} run")
 
 
+def _metric(name: MetricName | None, recall: list[str], precision: list[str]) -> "Metric | None":
+    from evolve.common.schema import parse
+    from evolve.workspace.metrics import Metric
+
+    def floors(given: list[str], flag: str) -> dict[str, float]:
+        try:
+            return {label: float(share) for label, share in (text.rsplit("=", 1) for text in given)}
+        except ValueError:
+            raise InputError(flag, "it is not LABEL=SHARE", "Write it as in `fraud=0.9`.") from None
+
+    if name is not MetricName.MACRO_F1 and not recall and not precision:
+        return None
+    keys = {
+        "recall": floors(recall, "--min-recall"),
+        "precision": floors(precision, "--min-precision"),
+    }
+    return parse(Metric, {"name": (name or MetricName.ACCURACY).value, **keys}, "init")
+
+
 def _in_words(started: "Started") -> list[str]:
     from evolve.common.tables import table
 
@@ -178,6 +216,7 @@ def _in_words(started: "Started") -> list[str]:
         ("Answers", answers + (f", {started.labels} labels" if started.labels else "")),
         ("Scorer", f"{audit['scorer']} (--scorer chooses another)"),
         *([("Criteria", ", ".join(audit["criteria"]))] if audit["criteria"] else []),
+        *([("Metric", contract.metric.title)] if contract.metric else []),
         ("Cases", ", ".join(f"{count:,} {sides[side]}" for side, count in counts.items() if count)),
         ("Tries", " and ".join(proposers[kind] for kind in contract.mutator.kinds)),
         ("Budget", f"{contract.budget.rollouts:,} calls to {contract.models['target']}"),

@@ -112,6 +112,8 @@ def verify(context: typer.Context, as_json: AsJson = False) -> None:
     else:
         for place in result.torn:
             say(f"{place} was torn by a crash, and is skipped.")
+        for run in result.unverifiable:
+            say(f"Run {run} is skipped: its metric was a function of yours, which is not stored.")
         for mismatch in result.mismatches:
             say(f"Mismatch at {mismatch}")
         found = f"{len(result.mismatches)} mismatched" if result.mismatches else "all match"

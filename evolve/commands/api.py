@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from os import PathLike, fspath
@@ -39,6 +40,7 @@ from evolve.store.history import History
 from evolve.store.run import Run
 from evolve.store.trials import Proof
 from evolve.workspace.loading import Workspace, load_workspace
+from evolve.workspace.metrics import MetricFunction, using
 
 _log = logging.getLogger("evolve")
 
@@ -80,12 +82,14 @@ def search(
     new: bool = False,
     report: bool = False,
     same_audit: bool = False,
+    metric: MetricFunction | None = None,
 ) -> Result:
     """Run a search in a workspace, or resume the one that was interrupted there.
 
     `audit` and `propose` serve a contract whose audit or mutator is of the kind `python`.
     `approve` is True or the contract's hash. With `arm="all"` the result is that of `gate`.
     `same_audit` resumes a run although the audit now holds other values.
+    `metric(expected, predicted)` serves a contract whose metric is `custom`.
     Raises `InputError` for a bad workspace, `ApprovalNeeded`, and `EvolveError` on a halt.
     """
     if replicate is not None and replicate < 1:
@@ -103,7 +107,8 @@ def search(
 
             publish(history, run)
 
-    execute(loaded, request, _callbacks(loaded, request, deliver))
+    with _with_the_function(metric, loaded):
+        execute(loaded, request, _callbacks(loaded, request, deliver))
     return results[0]
 
 
@@ -119,6 +124,7 @@ def compare(
     holdout: bool = False,
     seed: int | None = None,
     approve: bool | str = False,
+    metric: MetricFunction | None = None,
 ) -> dict[str, Any]:
     """`evolve compare`. Gives what its `--json` prints, and writes no report."""
     loaded = load_workspace(Path(workspace))
@@ -126,7 +132,8 @@ def compare(
         loaded, (fspath(a), fspath(b)), (model_a, model_b), tolerance, holdout
     )
     request = RunRequest(["compare"], seed, approval=approve, audit=audit, inquiry=inquiry)
-    return as_data(_reported(loaded, request))
+    with _with_the_function(metric, loaded):
+        return as_data(_reported(loaded, request))
 
 
 def trim(
@@ -138,6 +145,7 @@ def trim(
     yes: bool = False,
     seed: int | None = None,
     approve: bool | str = False,
+    metric: MetricFunction | None = None,
 ) -> dict[str, Any]:
     """`evolve trim`. Gives what its `--json` prints, and writes no report.
 
@@ -150,9 +158,20 @@ def trim(
         request = RunRequest(["trim"], seed, approval=approve, audit=audit, inquiry=asked)
         return _reported(loaded, request)
 
-    return as_data(
-        run(inquiry) if yes or dry_run else trim_with_consent(loaded, inquiry, run, None)
-    )
+    with _with_the_function(metric, loaded):
+        return as_data(
+            run(inquiry) if yes or dry_run else trim_with_consent(loaded, inquiry, run, None)
+        )
+
+
+def _with_the_function(
+    function: MetricFunction | None, workspace: Workspace
+) -> AbstractContextManager[None]:
+    metric = workspace.contract.metric
+    if function and not (metric and metric.name == "custom"):
+        remedy = "Write `metric: {name: custom}` in program.md."
+        raise InputError("metric", "the workspace does not ask for a function", remedy)
+    return using(function)
 
 
 def _reported(workspace: Workspace, request: RunRequest) -> Report:

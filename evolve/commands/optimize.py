@@ -18,11 +18,11 @@ from evolve.commands.scaffold import caps_for, write_workspace
 from evolve.commands.starter import caps_with_demos, program_text, require_two_unseen, seed_files
 from evolve.common.errors import InputError
 from evolve.common.files import digest, write_atomically
-from evolve.datasets.cases import read_cases
+from evolve.datasets.cases import answers_of, read_cases
 from evolve.datasets.columns import ANSWERS, INPUTS, Columns, Remedies, column_key
 from evolve.datasets.groups import GROUP_COLUMNS, groups_of
 from evolve.datasets.rows import TableRow, as_text, plain, read_rows, rows_of
-from evolve.datasets.seed import Seed, likeness
+from evolve.datasets.seed import Seed, likeness, normalised
 from evolve.datasets.split import MUST_PASS, Split, labels_among, split_cases
 from evolve.models.servers import NAME_A_MODEL, fault_in_model_name
 from evolve.mutators.base import Brief, ProposeFunction
@@ -33,6 +33,7 @@ from evolve.workspace.audit_identity import AuditIdentity
 from evolve.workspace.case_facts import TAG_KEYS
 from evolve.workspace.contract import Caps
 from evolve.workspace.layout import OPTIMIZE_FOLDER, Layout
+from evolve.workspace.metrics import MetricFunction
 from evolve.workspace.source import LONGEST_SECTION
 
 Case = dict[str, Any]
@@ -70,6 +71,7 @@ def optimize(
     propose: Propose = None,
     rollouts: int = 1000,
     *,
+    metric: str | Mapping[str, Any] | MetricFunction | None = None,
     concurrency: int | None = None,
     seeds_per_mix: int = 1,
     frozen: Sequence[str] = (),
@@ -91,6 +93,8 @@ def optimize(
     examples. `rollouts` is the most calls of `evaluate`, `max_chars` the longest that the prompt
     may grow, and `usd` the most that the `propose` model may cost. Cases that share the key `group`
     names stay on one side of the split. No label may be wrecked, except those in `may_fall`.
+    `metric` is `macro-f1`, a dict as in program.md, or a function of the lists of expected and
+    predicted labels. With one, `evaluate` may give just the label that it predicts.
     """
     if not isinstance(prompt, str):
         raise InputError("prompt", f"expected text, found {prompt!r:.60}", "Pass the text itself.")
@@ -107,6 +111,7 @@ def optimize(
     is_async = any(map(inspect.iscoroutinefunction, (evaluate, type(evaluate).__call__)))
     settings = {
         "goal": SCORE,
+        **_metric(metric),
         **settings,
     }
     settings["mutator"] |= {"surfaces": ["prompt"], "frozen": list(frozen)}
@@ -114,7 +119,12 @@ def optimize(
     files |= {Path("state/rubric.yaml"): _RUBRIC} | seed_files(split)
     # A call that differs only in how it runs is the same search, with the same holdout.
     name = digest(
-        [prompt, settings, sorted(map(str, files.items())), AuditIdentity(evaluate).source]
+        [
+            prompt,
+            settings,
+            sorted(map(str, files.items())),
+            *(AuditIdentity(f).source for f in (evaluate, metric) if callable(f)),
+        ]
     )
     settings |= {
         "audit": {"kind": "python", "concurrency": concurrency or (ASYNC_CALLS if is_async else 1)},
@@ -132,13 +142,14 @@ def optimize(
     try:
         result = search(
             root,
-            audit=_audit(evaluate, outline, cases),
+            audit=_audit(evaluate, outline, cases, metric is not None),
             propose=_proposer(propose) if callable(propose) else None,
             seed=seed,
             new=new or bool(last and seed not in (None, last.started.seed)),
             approve=True,
             report=report,
             same_audit=same_audit,
+            metric=metric if callable(metric) else None,
         )
     except InputError as error:
         if Layout(root).ledger_files():
@@ -153,6 +164,12 @@ def optimize(
         raise
     proved, best = (outline.holding(each.prompt).text for each in (result.champion, result.best))
     return Optimized(**vars(result), prompt=proved, workspace=root, best_prompt=best)
+
+
+def _metric(metric: str | Mapping[str, Any] | MetricFunction | None) -> dict[str, Any]:
+    if metric is None or isinstance(metric, Mapping):
+        return {"metric": dict(metric)} if metric else {}
+    return {"metric": {"name": "custom" if callable(metric) else metric}}
 
 
 def _cases(data: Any, needs_answer: bool, group: str | None) -> tuple[list[Seed], dict[str, Case]]:
@@ -239,13 +256,16 @@ def _proposer(propose: Callable[[Brief], Any]) -> ProposeFunction:
 
 
 def _audit(
-    evaluate: Evaluate, outline: Outline, cases: dict[str, Case]
+    evaluate: Evaluate, outline: Outline, cases: dict[str, Case], predicts: bool
 ) -> Callable[[Policy, Seed], object]:
     text, spans = outline.text, outline.spans
 
     def audit(policy: Policy, seed: Seed) -> object:
         prompt = Outline(text, spans).holding(policy.prompt).text
         given = awaited(evaluate(prompt, dict(cases[seed.id])))
+        if isinstance(given, str) and (answers := answers_of(seed)) and predicts:
+            right = normalised(given) in map(normalised, answers)
+            given = {SCORE: right, "answer": given, "feedback": f"Expected: {answers[0]}"}
         if isinstance(given, Mapping) and SCORE in given:
             told = {"note": given.get("feedback"), "answer": given.get("answer")}
             return {"scores": {SCORE: given[SCORE]}, **told}

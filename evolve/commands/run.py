@@ -123,6 +123,9 @@ def arms_named(name: str) -> list[ArmName]:
 def execute(workspace: Workspace, request: RunRequest, hooks: RunCallbacks) -> Run:
     layout = workspace.layout
     require_runnable(workspace, request.arms, request.replicate, request.audit, request.propose)
+    if (metric := workspace.contract.metric) and not metric.is_at_hand:
+        remedy = "Call evolve from Python, and pass it as `metric=`."
+        raise InputError(layout.program, "`custom` needs your function", remedy, "metric")
     watch = Watch(workspace)
     hooks.checked()
     require_approval_and_keys(workspace, request.inquiry, request.approval)

@@ -12,6 +12,7 @@ from typing import Any, get_args
 from evolve.agent import LAST_TURN
 from evolve.commands.criteria import Criteria, criteria_of
 from evolve.commands.scaffold import Created, caps_for, read_outline, write_workspace
+from evolve.common import words
 from evolve.common.errors import InputError
 from evolve.common.masking import Masker
 from evolve.common.schema import parse
@@ -37,15 +38,20 @@ from evolve.prompts.templating import Syntax, unreadable_tag, variables
 from evolve.scoring.choice import likely_scorer, require_a_decimal_mark, try_on_its_answers
 from evolve.scoring.numbers import DecimalMark
 from evolve.scoring.scorer import ScorerName
+from evolve.workspace.case_facts import classes_of, require_labels
 from evolve.workspace.contract import Caps, Contract
 from evolve.workspace.costs import Use, likely_use, suited_cap
 from evolve.workspace.credentials import variables_of
 from evolve.workspace.kinds.dataset import CORRECT, DatasetAudit
+from evolve.workspace.metrics import Metric
 from evolve.workspace.seeds import Seeds, seed_lines
 
 FEWEST_CASES, MOST_FILLED = 6, 2_000
+# Labels are uneven if one has so many times the cases of another.
+UNEVEN = 5
 # A run tries a proposal for each 10 to 20 rollouts, and each label needs a few examples.
 ROLLOUTS_A_SEED, ROLLOUTS_A_LABEL, ROLLOUTS = 16, 120, (500, 3_000)
+METRIC_ROLLOUTS_A_SEED = 8
 # Every example is paid for in each call in production, so the prompt gets room for only so many.
 DEMOS_IN_A_PROMPT, DEMOS_A_LABEL, DEMO_TAG_CHARS = 40, 3, 52
 # A hosted model may think before it answers. A small local one may ramble, at a few words a second.
@@ -81,6 +87,7 @@ class InitOptions:
     max_chars: int | None = None
     group: str | None = None
     decimal: DecimalMark | None = None
+    metric: Metric | None = None
 
 
 @dataclass(frozen=True)
@@ -120,6 +127,11 @@ def start_workspace(root: Path, prompt_file: Path, data: Path, options: InitOpti
         cases.notes.append(
             "No example is offered, since no answer by itself would match the pattern."
         )
+    expected = audit.right_answers(root, cases.seeds)
+    if options.metric:
+        require_labels(options.metric, cases.seeds, expected, data)
+    else:
+        cases.notes.extend(_uneven(Counter(classes_of(cases.seeds, expected).values())))
     groups = audit.groups_of(root, cases.seeds)
     split = split_cases(cases.seeds, groups, examples=teaches)
     require_two_unseen(split, cases.seeds, groups, data)
@@ -297,10 +309,15 @@ def _settings(
     tokens = options.max_tokens or max(LOCAL_TOKENS if local else HOSTED_TOKENS, longest)
     wanted = ROLLOUTS_A_LABEL * labels + 500 if labels else ROLLOUTS[1] // 2
     suited = round(min(max(min(ROLLOUTS_A_SEED * seeds, wanted), ROLLOUTS[0]), ROLLOUTS[1]), -2)
+    # A metric rests on the rare labels, and it takes many calls to meet enough of those.
+    suited = (
+        max(suited, min(METRIC_ROLLOUTS_A_SEED * seeds, ROLLOUTS[1])) if options.metric else suited
+    )
     caps = caps_with_demos(outline, split.examples, labels, "llm" in kinds)
     surfaces = ["prompt", *["tool_descriptions"] * bool("llm" in kinds and tools_of(cases))]
     return {
         "goal": CORRECT,
+        **({"metric": options.metric.model_dump(exclude_defaults=True)} if options.metric else {}),
         "audit": audit,
         "models": models,
         **({"prices": {name: {"input": 0, "output": 0} for name in free}} if free else {}),
@@ -326,6 +343,17 @@ def caps_with_demos(outline: Outline, examples: list[Seed], labels: int, rewrite
         section_chars=max(caps.section_chars, 2 * usual),
         policy_chars=len(outline.text) + room + max(len(outline.text) // 2, 8_000) * rewrites,
     )
+
+
+def _uneven(labels: Counter[str]) -> list[str]:
+    if len(labels) < 2:
+        return []
+    (_, most), *_, (rarest, fewest) = labels.most_common()
+    note = (
+        f"The labels are uneven: `{rarest}` has {words.percent(fewest / labels.total())} of the "
+        "cases, so accuracy all but ignores it. `--metric macro-f1` counts each label alike."
+    )
+    return [note] * (most >= UNEVEN * fewest)
 
 
 def _notes(

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean, median
 from typing import NamedTuple
 
-from evolve.events.records import Rollout, RunStarted, Side
+from evolve.events.records import Rollout, Side
 from evolve.mutators.guards import length_of
 from evolve.policy import Policy
 from evolve.store.arm import Pair
+from evolve.store.run import Run
 from evolve.workspace.rubric import Objective, Reader
 
 
@@ -30,10 +31,8 @@ class Footprint(NamedTuple):
         return (self.input_tokens or 0.0) + (self.output_tokens or 0.0)
 
 
-def footprints(
-    started: RunStarted, sides: Sequence[Side], pairs: Sequence[Pair]
-) -> list[Footprint]:
-    objective, settings = Objective(started.goal, started.rubric), started.settings
+def footprints(run: Run, sides: Sequence[Side], pairs: Sequence[Pair]) -> list[Footprint]:
+    objective, settings = run.objective, run.started.settings
     # A batch's rollouts end together, so only their mean says how long one takes.
     usual = fmean if settings["audit"].get("batch", 1) > 1 else median
     found = []

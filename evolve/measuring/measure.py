@@ -95,7 +95,10 @@ class RolloutRunner:
                 note = f"{name} was {text}{given}, not a number from {low:g} to {high:g}."
         if not gap and not scores:
             gap, note = Gap.UNSCORED, f"No score for any of: {', '.join(rubric)}. {note}"
-        answer = self._storable(outcome.answer or "")
+        answer, objective = self._storable(outcome.answer or ""), self._workspace.objective
+        is_wrong = not gap and objective.metric and objective.value(scores) != objective.best
+        if is_wrong and outcome.answer is None:
+            gap, note = Gap.UNSCORED, "A metric needs the label that was predicted, as `answer`."
         return {
             "scores": None if gap else scores,
             "gap": gap,

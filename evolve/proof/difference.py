@@ -16,6 +16,7 @@ import numpy as np
 from evolve.events.records import Estimate
 from evolve.proof import fitness, luck, statistics
 from evolve.proof.boundary import NORMAL
+from evolve.proof.contributions import largest_gain, pairs_of
 from evolve.proof.fitness import Flags, Floats, Ints, Pair
 from evolve.proof.gate import Measured
 from evolve.proof.plans import RARE_HARM
@@ -90,7 +91,9 @@ class Difference:
 
     @cached_property
     def pairs(self) -> list[Pair]:
-        return [Pair(a.unit, 1.0, a.scores, b.scores) for a, b in self.measured]
+        return pairs_of(
+            self.measured, self.objective, by_unit=bool(self.objective.metric) and self.repeats
+        )
 
     @cached_property
     def tolerance(self) -> float:
@@ -128,7 +131,13 @@ class Difference:
 
     @cached_property
     def moves(self) -> Moves:
-        return self._counted(self._table[:, 1] - self._table[:, 0], self._units)
+        table = self._table
+        if self.objective.metric:
+            values = [
+                self.objective.value(side) for p in self.pairs for side in (p.before, p.after)
+            ]
+            table = np.array(values, dtype=float).reshape(-1, 2)
+        return self._counted(table[:, 1] - table[:, 0], self._units)
 
     @cached_property
     def gains(self) -> Moves:
@@ -148,7 +157,8 @@ class Difference:
         seen = float(np.abs(self.moves.values).max(initial=0)) or covered_range(
             self._values, self.objective
         )
-        return max(seen, min(self.objective.span, self.tolerance / RARE_HARM))
+        possible = largest_gain(self.measured, self.objective) if self.objective.metric else 0.0
+        return max(seen, possible, min(self.objective.span, self.tolerance / RARE_HARM))
 
     def harms(self, name: str) -> Floats:
         """How far a critical dimension got worse in each pair, beyond its own tolerance."""

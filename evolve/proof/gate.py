@@ -10,6 +10,7 @@ import numpy as np
 from evolve.events.records import AnyCause, Cause, Decision, Estimate, Plan, Rollout
 from evolve.proof import fitness
 from evolve.proof.boundary import NORMAL
+from evolve.proof.contributions import pairs_of
 from evolve.proof.fitness import Floats, Pair
 from evolve.workspace.rubric import Objective
 
@@ -35,10 +36,8 @@ class Evidence:
 
     @cached_property
     def pairs(self) -> list[Pair]:
-        return [
-            Pair(before.unit, weight, before.scores, after.scores)
-            for (before, after), weight in zip(self.measured, self.plan.weights, strict=False)
-        ]
+        weighed = zip(pairs_of(self.measured, self.objective), self.plan.weights, strict=False)
+        return [pair._replace(weight=weight) for pair, weight in weighed]
 
     @cached_property
     def gains(self) -> Floats:

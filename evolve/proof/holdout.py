@@ -11,6 +11,7 @@ import numpy as np
 
 from evolve.events.records import Finding, RunVerdict, Shift
 from evolve.proof import fitness, statistics
+from evolve.proof.contributions import pairs_of
 from evolve.proof.fitness import Pair
 from evolve.proof.gate import Evidence, Gate, Measured
 from evolve.proof.rules import Question, Rule
@@ -34,7 +35,7 @@ class OpenHoldout(Holdout):
 
     def decide(self, evidence: Evidence) -> Finding:
         found, objective = super().decide(evidence), evidence.objective
-        pairs = [Pair(old.unit, 1.0, old.scores, new.scores) for old, new in evidence.measured]
+        pairs = pairs_of(evidence.measured, objective, by_unit=True)
 
         def opened(shift: Shift, moves: Changes, span: float) -> Shift:
             units = statistics.by_seed(moves)
@@ -59,7 +60,7 @@ HOLDOUT = OpenHoldout("holdout-2", "one test over the holdout's seeds")
 def examine(
     measured: Sequence[Measured], objective: Objective, alpha: float, gate: Gate = HOLDOUT.gate
 ) -> Finding:
-    pairs = [Pair(before.unit, 1.0, before.scores, after.scores) for before, after in measured]
+    pairs = pairs_of(measured, objective, by_unit=True)
     gains = fitness.charged_changes(pairs, objective.value)
     goal = _shift(pairs, objective.value, objective.sign, alpha)
     if goal:

@@ -5,6 +5,7 @@ from statistics import fmean
 
 from evolve.common import words
 from evolve.events.records import Decision, Estimate, Fall, Finding, Plan, Shift
+from evolve.proof.contributions import broken_floor
 from evolve.proof.fitness import changes
 from evolve.proof.gate import Evidence, Gate
 from evolve.proof.labels import fall_in_words
@@ -33,7 +34,19 @@ def final_decision(decision: Decision, falls: Sequence[Fall], objective: Objecti
 
 
 def unless_misleading(decision: Decision, evidence: Evidence) -> Decision:
-    return _unless_padded(_unless_blind(decision, evidence), evidence)
+    for check in (_unless_blind, _unless_padded, _unless_under_a_floor):
+        decision = check(decision, evidence)
+    return decision
+
+
+def _unless_under_a_floor(decision: Decision, evidence: Evidence) -> Decision:
+    if decision.cause not in ("gain", "equivalent") or not (
+        floor := broken_floor(evidence.measured[: decision.pairs], evidence.objective)
+    ):
+        return decision
+    reason = f"The {floor.kind} of {floor.label} fell, and is under {words.percent(floor.least)}."
+    cause = "no_gain" if decision.keep else "unclear"
+    return decision.model_copy(update={"keep": False, "cause": cause, "reason": reason})
 
 
 def _unless_padded(decision: Decision, evidence: Evidence) -> Decision:

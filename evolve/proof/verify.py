@@ -32,6 +32,7 @@ class Verification:
     runs: int = 0
     rollouts: int = 0
     verdicts: int = 0
+    unverifiable: list[str] = field(default_factory=list)
     mismatches: list[str] = field(default_factory=list)
     torn: list[str] = field(default_factory=list)
 
@@ -55,6 +56,9 @@ def verify_runs(history: History, runs: Iterable[Run]) -> Verification:
         result.runs += 1
         if run.fork:
             result.mismatches.append(f"{run.fork.where}: {FORKED.format(run=run.id)}")
+            continue
+        if run.objective.metric and not run.objective.metric.is_at_hand:
+            result.unverifiable.append(run.id)
             continue
         for arm in run.arms:
             own = [row for row in run.rows if row.arm == arm] + rows.get((run.id, arm), [])

@@ -45,6 +45,16 @@ class Wording:
     @property
     def goal(self) -> str:
         """As the subject of a sentence."""
+        return self.objective.metric.title if self.objective.metric else self.mean_score
+
+    @property
+    def in_the_metric(self) -> str:
+        return f" in {self.goal}" if self.objective.metric else ""
+
+    @property
+    def mean_score(self) -> str:
+        if self.objective.metric:
+            return "accuracy"
         way = "" if self.objective.sign > 0 else ", where lower is better,"
         name = f" ({self.objective.goal})" if len(self.objective.rubric) > 1 else ""
         return f"the score{name}{way}"

@@ -12,6 +12,7 @@ from evolve.store.ledger import FORMAT, LedgerRow
 from evolve.store.trials import Proof, Trial
 from evolve.workspace.contract import Promotion
 from evolve.workspace.epoch import library_versions
+from evolve.workspace.metrics import Metric
 from evolve.workspace.rubric import Objective
 
 
@@ -91,7 +92,9 @@ class Run:
 
     @cached_property
     def objective(self) -> Objective:
-        return Objective(self.started.goal, self.started.rubric)
+        metric = self.started.settings.get("metric")
+        own = None if metric is None else Metric.model_validate(metric)
+        return Objective(self.started.goal, self.started.rubric, own)
 
     @property
     def promotion(self) -> Promotion:

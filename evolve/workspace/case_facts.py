@@ -2,13 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
-from evolve.common.schema import Strict
+from evolve.common.errors import InputError
+from evolve.common.schema import Strict, suggest
 from evolve.datasets.cases import CALLED
 from evolve.datasets.seed import Seed
 from evolve.datasets.split import LABEL_CHARS, USES_OF_A_LABEL, must_pass
 from evolve.scoring.numbers import is_number
-from evolve.workspace.contract import Promotion
+from evolve.workspace.contract import Contract
+from evolve.workspace.metrics import Metric
 
 CLASS_KEYS, TAG_KEYS = ("label", "category"), ("tags", "label", "category", CALLED)
 # With more different numbers than this, the answers are quantities.
@@ -22,11 +25,13 @@ MOST_FIELDS = 100
 class CaseFacts(Strict):
     """`label` is what a classifier should answer, and `tags` are the other kinds that it is of.
 
+    `truth` is the label again where a metric needs it, even if it is not protected.
     Each rollout stores them, so that a verdict can be recomputed without the cases.
     """
 
     group: str | None = None
     label: str | None = None
+    truth: str | None = None
     tags: tuple[str, ...] = ()
     fields: tuple[str, ...] = ()
     must_pass: bool = False
@@ -55,10 +60,10 @@ def facts_of(
     expected: Mapping[str, Sequence[str]],
     fields: Mapping[str, Sequence[str]],
     groups: Mapping[str, str],
-    promotion: Promotion,
+    contract: Contract,
 ) -> dict[str, CaseFacts]:
     """By id, for the cases that have any. A label that may fall is left out, as is one of all."""
-    classes = _classes(seeds, expected)
+    classes, promotion = classes_of(seeds, expected), contract.promotion
     named = [[*filter(None, [classes.get(seed.id)]), *tags_of(seed)] for seed in seeds]
     spelling = {name.casefold(): name for names in reversed(named) for name in names}
     uses = Counter(key for names in named for key in set(map(str.casefold, names)))
@@ -73,17 +78,36 @@ def facts_of(
         tags = dict.fromkeys(protected.get(name.casefold()) for name in names)
         group, others = groups.get(seed.id), tuple(tag for tag in tags if tag and tag != label)
         own = tuple(name for name in fields.get(seed.id, ()) if name in guarded)
-        key = group, label, others, own, must_pass(seed) or seed.id.casefold() in vital
+        truth = spelling.get(classes.get(seed.id, "").casefold()) if contract.metric else None
+        key = group, label, truth, others, own, must_pass(seed) or seed.id.casefold() in vital
         if any(key):
             if key not in known:
                 known[key] = CaseFacts(
-                    group=group, label=label, tags=others, fields=own, must_pass=key[-1]
+                    group=group,
+                    label=label,
+                    truth=truth,
+                    tags=others,
+                    fields=own,
+                    must_pass=key[-1],
                 )
             found[seed.id] = known[key]
     return found
 
 
-def _classes(seeds: Sequence[Seed], expected: Mapping[str, Sequence[str]]) -> dict[str, str]:
+def require_labels(
+    metric: Metric, seeds: Sequence[Seed], expected: Mapping[str, Sequence[str]], where: str | Path
+) -> None:
+    classes = classes_of(seeds, expected)
+    known = {label.casefold(): label for label in classes.values()}
+    if len(classes) < len(seeds) or len(known) < 2:
+        cause = "it needs a label for every case, and two labels or more"
+        raise InputError(where, cause, "Give each case its label, or leave it out.", "metric")
+    for floor in (each for each in metric.floors if each.label.casefold() not in known):
+        remedy = suggest(floor.label, known.values())
+        raise InputError(where, f"no case has the label `{floor.label}`", remedy, "metric")
+
+
+def classes_of(seeds: Sequence[Seed], expected: Mapping[str, Sequence[str]]) -> dict[str, str]:
     """The expected answers if they are labels, and otherwise what the cases call their label."""
     answers = {name: own[0] for name, own in expected.items() if own}
     uses = Counter(answer.casefold() for answer in answers.values())

@@ -20,6 +20,7 @@ from evolve.workspace.kinds.dataset import DatasetAudit
 from evolve.workspace.kinds.inspect_task import InspectAudit
 from evolve.workspace.kinds.oracle import OracleAudit
 from evolve.workspace.kinds.petri import PetriAudit
+from evolve.workspace.metrics import Metric
 
 AUDIT_KINDS: dict[str, type[AuditSettings]] = {
     "dataset": DatasetAudit,
@@ -146,6 +147,7 @@ class AgentNames(Strict):
 
 class Contract(Strict):
     goal: str
+    metric: Metric | None = None
     label: str = ""
     audit: SerializeAsAny[AuditSettings]
     mutator: MutatorSettings

@@ -15,7 +15,7 @@ from evolve.datasets.groups import NO_COLUMN
 from evolve.policy import Policy, load_policy
 from evolve.policy.store import surface_file
 from evolve.scoring.scorer import Scorer
-from evolve.workspace.case_facts import CaseFacts, facts_of, tags_of
+from evolve.workspace.case_facts import CaseFacts, facts_of, require_labels, tags_of
 from evolve.workspace.contract import Contract, load_contract
 from evolve.workspace.credentials import load_env_file
 from evolve.workspace.epoch import measurement_of, on_first_libraries, settings_of
@@ -112,7 +112,15 @@ class Workspace:
     def facts(self) -> dict[str, CaseFacts]:
         seeds, contract = list(self.seeds), self.contract
         fields = {seed.id: contract.audit.fields_of(seed) for seed in seeds}
-        return facts_of(seeds, self.expected, fields, self.groups, contract.promotion)
+        return facts_of(seeds, self.expected, fields, self.groups, contract)
+
+    @cached_property
+    def costs_of_mistakes(self) -> dict[str, float]:
+        """By case, under a metric: a search weighs each mistake by what it costs there."""
+        truths = {name: facts.truth for name, facts in self.facts.items() if facts.truth}
+        metric = self.contract.metric
+        costs = metric.costs_of_mistakes(Counter(truths.values())) if metric else {}
+        return {name: costs[truth] for name, truth in truths.items()}
 
     @cached_property
     def pinned(self) -> list[Path]:
@@ -122,7 +130,7 @@ class Workspace:
 
     @cached_property
     def objective(self) -> Objective:
-        return Objective(self.contract.goal, self.rubric)
+        return Objective(self.contract.goal, self.rubric, self.contract.metric)
 
     @cached_property
     def measurement(self) -> dict[str, Any]:
@@ -169,6 +177,11 @@ def load_workspace(root: Path) -> Workspace:
             raise InputError(surface_file(layout.policies, surface), cause, remedy, section)
     contract.audit.check(layout, seeds, workspace.objective)
     _check_names(workspace)
+    if contract.metric:
+        if not workspace.objective.is_share() or workspace.objective.sign < 0:
+            remedy = "Choose a `goal` that is 1 for a right answer and 0 for a wrong one."
+            raise InputError(layout.program, "it counts right answers", remedy, "metric")
+        require_labels(contract.metric, list(seeds), workspace.expected, layout.program)
     return workspace
 
 

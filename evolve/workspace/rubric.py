@@ -12,10 +12,13 @@ from evolve.common import words
 from evolve.common.errors import InputError
 from evolve.common.files import read_yaml
 from evolve.common.schema import Strict, invalid, parse
+from evolve.workspace.metrics import Metric
 
 FITNESS = "fitness"
 # Where a judge scores replies, their length is a score too, so that padding has a price.
 BREVITY = "brevity"
+# In a test of a whole-set metric, a pair's part in it stands for the goal under this key.
+CONTRIBUTION = ""
 # On a graded scale, a case passes if it is within this share of the range from the best score.
 NEAR_BEST = 0.1
 
@@ -60,10 +63,14 @@ Rubric = dict[str, Dimension]
 
 @dataclass(frozen=True)
 class Objective:
-    """The goal and its rubric. Values are in the goal's units, signed so that higher is better."""
+    """The goal and its rubric. Values are in the goal's units, signed so that higher is better.
+
+    With a `metric`, the goal only says whether an answer is right, and tests are of the metric.
+    """
 
     goal: str
     rubric: Rubric
+    metric: Metric | None = None
 
     @cached_property
     def sign(self) -> int:
@@ -90,6 +97,8 @@ class Objective:
     def value(self, scores: Scores | None) -> float | None:
         if scores is None:
             return None
+        if CONTRIBUTION in scores:
+            return scores[CONTRIBUTION]
         if self.goal != FITNESS:
             return self.sign * scores[self.goal] if self.goal in scores else None
         weighed = {n: d for n, d in self.rubric.items() if d.tier != "info" and d.weight}

@@ -58,7 +58,9 @@ def compare_report(history: History, run: Run) -> Report:
         scores = (
             f"{told.score(a.scores[run.goal])} with A and {told.score(b.scores[run.goal])} with B"
         )
-        lead += f" On {words.counted(difference.moves.units, 'case')}, {told.goal} was {scores}."
+        lead += (
+            f" On {words.counted(difference.moves.units, 'case')}, {told.mean_score} was {scores}."
+        )
     # Where B is worse whatever it gains, a picture of its gain would mislead.
     drawn = (
         None if decision.cause in ("critical", "failing", "label", "blind") else decision.estimate
@@ -70,7 +72,7 @@ def compare_report(history: History, run: Run) -> Report:
         verdict,
         tone,
         [
-            *both.facts(decision.estimate, "Gain of B over A"),
+            *both.facts(decision.estimate, f"Gain of B over A{told.in_the_metric}"),
             Fact("tolerance", "Counted as equal within", told.amount(tolerance), whose, tolerance),
             facts.spending([arm.spent], told),
         ],

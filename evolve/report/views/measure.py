@@ -27,7 +27,7 @@ def measure_report(history: History, run: Run) -> Report:
     found = arm.baseline and arm.baseline.dimensions.get(run.goal)
     score = f"is {told.score(found.mean)}" if found else "could not be measured"
     return Report(
-        f"On tuning cases, {told.goal} {score}",
+        f"On tuning cases, {told.mean_score} {score}",
         facts=[facts.spending([arm.spent], told)],
         notices=notices.caveats(run),
         sections=[

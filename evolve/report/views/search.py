@@ -20,6 +20,7 @@ from evolve.report.model import Fact, Notice, Report, Section, Tone
 from evolve.report.sections import cases, facts, live_policy, mistakes, notices, record, scores
 from evolve.report.sections.changes import Changes
 from evolve.report.sections.controls import controls_section
+from evolve.report.sections.metric import metric_section, unmet_floors
 from evolve.report.sections.prompt import prompt_section
 from evolve.report.sections.verification import verified
 from evolve.report.views.next_step import next_step
@@ -124,7 +125,7 @@ class _Search:
         start = self.arm.baseline and self.arm.baseline.dimensions.get(told.objective.goal)
         lead = f"Your {told.subject} is unchanged."
         if start:
-            lead += f" On tuning cases {told.goal} is {told.score(start.mean)}."
+            lead += f" On tuning cases {told.mean_score} is {told.score(start.mean)}."
         if unproved := end.unproved:
             what = f"A candidate with {words.counted(len(unproved.changes), 'change')}"
             doubt = (
@@ -182,11 +183,12 @@ class _Search:
         elif self.finding:
             yield from notices.safety(self.pairs, told, alpha, UNSEEN)
             yield from notices.label_falls(self.by_label, self.run, told, UNSEEN)
+            yield from unmet_floors(self.pairs, told.objective)
             yield from notices.unchecked_labels(self.arm)
             yield from notices.groups(self.pairs)
             yield from notices.other_scores(self.finding.dimensions, told, UNSEEN)
             sides = [Side(name="", policy=policy) for policy in (self._start, end.champion)]
-            before, after = footprints(self.run.started, sides, self.pairs)
+            before, after = footprints(self.run, sides, self.pairs)
             yield notices.size(before, after, told)
 
     def diagnosis_notices(self) -> Iterator[Notice]:
@@ -222,6 +224,7 @@ class _Search:
         else:
             title = "Your {}, unchanged" if self.end else "The {} that this run began with"
             yield prompt_section(title.format(told.subject), final, final)
+        yield metric_section(self.pairs, told, UNSEEN, SIDES)
         yield cases.labels_section(self.by_label, told, UNSEEN, SIDES)
         by_field = results_by_field(self.pairs, self.run.objective, self.run.alpha)
         yield cases.labels_section(by_field, told, UNSEEN, SIDES, "field")

@@ -14,6 +14,7 @@ from evolve.proof.difference import Difference
 from evolve.proof.holdout import examine
 from evolve.report.model import Block, Fact, Notice, Range, Report, Section, Step, Text
 from evolve.report.sections import cases, facts, live_policy, notices, record, scores
+from evolve.report.sections.metric import metric_section, unmet_floors
 from evolve.report.wording import Wording, wording_of
 from evolve.store.arm import StoredArm
 from evolve.store.history import run_state
@@ -34,7 +35,7 @@ class TwoPolicies:
 
     @cached_property
     def footprints(self) -> list[Footprint]:
-        return footprints(self.arm.run.started, self.sides, self.difference.distinct)
+        return footprints(self.arm.run, self.sides, self.difference.distinct)
 
     @cached_property
     def notices(self) -> list[Notice]:
@@ -45,6 +46,7 @@ class TwoPolicies:
         return [
             *notices.safety(pairs, told, alpha, self.place),
             *notices.label_falls(self._by_label, self.arm.run, told, self.place),
+            *unmet_floors(pairs, told.objective),
             *notices.unchecked_labels(self.arm),
             *notices.groups(pairs),
             *notices.other_scores(shifts, told, self.place),
@@ -78,6 +80,7 @@ class TwoPolicies:
             Section(
                 "sides", "Side by side", blocks if self.difference.measured else [], brief=True
             ),
+            metric_section(self.difference.distinct, self.told, self.place, self.names),
             cases.labels_section(self._by_label, self.told, self.place, self.names),
             cases.labels_section(self._by_field, self.told, self.place, self.names, "field"),
             *self._cases(),
