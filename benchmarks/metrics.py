@@ -73,7 +73,7 @@ def tuned(
     futile: bool = False,
     rows: int = ROWS,
     rollouts: int = ROLLOUTS,
-) -> Optimized:
+) -> Optimized[str]:
     model = Classifier(run, futile)
     return evolve.optimize(
         BASE, cases(run, rows), model, list(RULES), rollouts, metric=metric, seed=run, folder=folder

@@ -18,7 +18,7 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, TextIO
 
-__all__ = ["chat_messages", "load_policy", "run_audit", "tool_description"]
+__all__ = ["chat_messages", "load_policy", "prompt_text", "run_audit", "tool_description"]
 
 _TURN = r"<(user|assistant)>((?:(?!</?(?:user|assistant|demo)>)[\s\S])*)</(?:user|assistant)>\r?\n"
 DEMO = re.compile(rf"^<demo>\r?\n(?:{_TURN})+</demo>(?=\r?$)", re.MULTILINE)
@@ -63,6 +63,11 @@ def split_demos(prompt: str) -> tuple[str, list[dict[str, str]]]:
         rest, end = (rest + prompt[end : demo.start()]).rstrip(), demo.end()
         turns += [{"role": role, "content": text} for role, text in re.findall(_TURN, demo[0])]
     return (rest + prompt[end:]).lstrip("\ufeff").strip(), turns
+
+
+def prompt_text(sections: Mapping[str, str], name: str) -> str:
+    """One of several prompts, from the policy's `prompt`."""
+    return "\n\n".join(text for key, text in sections.items() if key.startswith(f"{name}:"))
 
 
 def tool_description(policy: Mapping[str, Any], tool: str, default: str = "") -> str:

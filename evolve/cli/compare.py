@@ -59,7 +59,8 @@ def compare(
     workspace = load_workspace(workspace_root(context))
     inquiry = compare_trim.comparison(workspace, (a, b), (model_a, model_b), tolerance, holdout)
     layout = workspace.layout
-    own = filter(None, (layout.program, layout.state, source_file(layout), Path(a), Path(b)))
+    prompts = (source_file(layout, name) for name in layout.prompts)
+    own = filter(None, (layout.program, layout.state, *prompts, Path(a), Path(b)))
     if (
         markdown
         and markdown.exists()

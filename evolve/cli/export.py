@@ -23,6 +23,9 @@ def export(
         str | None,
         typer.Option(metavar="NAME", help="Only this part of the policy, such as `prompt`."),
     ] = None,
+    prompt: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only this one of several prompts.")
+    ] = None,
     write: Annotated[
         bool, typer.Option("--write", help="Put it in the prompt file that `init` was given.")
     ] = False,
@@ -47,6 +50,7 @@ def export(
         champion_file,
         champion_messages,
         champion_tools,
+        prompts_named,
         unproved_best,
     )
     from evolve.policy import load_policy
@@ -58,7 +62,8 @@ def export(
         raise InputError("--write", "it writes the prompt's text", "Leave out the other option.")
     leading = unproved_best(root) if best else None
     policy = leading.policy if leading else None
-    text = champion_file(root, surface, policy)
+    names, surface = prompts_named(root, prompt), "prompt" if prompt else surface
+    text = champion_file(root, surface, policy, prompt or "")
     if surface in (None, "prompt"):
         edit_to_export(Layout(root), policy or load_policy(Layout(root).policies), merge=merge)
     if not write and (secret := Masker().found_in(text)):
@@ -77,13 +82,15 @@ def export(
             error=True,
         )
     if write:
-        _write_back(root, merge, as_json, policy)
+        _write_back(root, names, merge, as_json, policy)
     elif tools:
         say_json(champion_tools(root, policy))
         return
     elif messages or as_json:
         say_json(
-            champion_messages(root, policy) if messages else champion_data(root, surface, policy)
+            champion_messages(root, policy, prompt or "")
+            if messages
+            else champion_data(root, surface, policy)
         )
         return
     elif not text:
@@ -100,7 +107,9 @@ def export(
         )
 
 
-def _write_back(root: Path, merge: bool, as_json: bool, best: "Policy | None") -> None:
+def _write_back(
+    root: Path, names: list[str], merge: bool, as_json: bool, best: "Policy | None"
+) -> None:
     from evolve.commands.export import require_checked
     from evolve.policy import load_policy
     from evolve.workspace.layout import Layout
@@ -109,12 +118,14 @@ def _write_back(root: Path, merge: bool, as_json: bool, best: "Policy | None") -
 
     with sole_writer(layout := Layout(root)):
         require_checked(root)
-        path, changed = write_back(layout, merge=merge, best=best)
+        files = write_back(layout, names, merge=merge, best=best)
     if as_json:
-        say_json({"file": str(path), "changed": changed})
+        told = [{"file": str(path), "changed": changed} for path, changed in files.items()]
+        say_json({"files": told} if told[1:] else told[0])
     else:
         what = "the best candidate" if best else "the current prompt"
-        say(f"Wrote {what} to {path}." if changed else f"{path} holds {what} already.")
+        for path, changed in files.items():
+            say(f"Wrote {what} to {path}." if changed else f"{path} holds {what} already.")
         if (best or load_policy(layout.policies)).tool_descriptions:
             say("Tool descriptions are no part of it. `evolve export` prints those too.")
         if best:

@@ -53,7 +53,10 @@ def _option(metavar: str, meaning: str, **more: Any) -> Any:
 def init(
     context: typer.Context,
     directory: Annotated[Path, typer.Argument(metavar="DIR", help="Where to make it.")],
-    prompt: Annotated[Path | None, _option("FILE", "The prompt to improve.")] = None,
+    prompt: Annotated[
+        list[Path] | None,
+        _option("FILE", "The prompt to improve. `--template command` takes several."),
+    ] = None,
     data: Annotated[
         Path | None, _option("FILE", "Cases with their answers: CSV, TSV, JSON, Excel or Parquet.")
     ] = None,
@@ -123,6 +126,10 @@ def init(
         if not prompt or not model:
             missing = "--model" if prompt else "--prompt"
             raise InputError(missing, "--data needs it", "Give --prompt FILE and --model M.")
+        if prompt[1:]:
+            raise InputError(
+                "--prompt", "a table of cases has one", "For several, use `--template command`."
+            )
         chosen = InitOptions(
             model,
             Columns(input_column, expected),
@@ -138,7 +145,7 @@ def init(
             decimal.value if decimal else None,
             _metric(metric, min_recall or [], min_precision or []),
         )
-        started = start_workspace(root, prompt, data, chosen)
+        started = start_workspace(root, prompt[0], data, chosen)
         made, created, lines = "dataset", started.created, _in_words(started)
         more = {"seeds": started.counts, "notes": started.notes}
     else:
@@ -159,7 +166,7 @@ def init(
         options += (max_chars, critical, group, decimal, metric, min_recall, min_precision)
         if any(options) or (models and made != "inspect"):
             raise InputError("--data", "these options need it", "Name a file of cases.")
-        created, more = create_workspace(root, made, prompt, models), {}
+        created, more = create_workspace(root, made, prompt or (), models), {}
         lines = [f"It is the {made} template. Its program.md says what to change."]
         if prompt and made == "router":
             say(

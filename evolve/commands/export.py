@@ -11,12 +11,13 @@ from evolve.common.schema import suggest
 from evolve.datasets.messages import Tool
 from evolve.events.records import Unproved
 from evolve.policy import SURFACES, Policy, Surface, load_policy
+from evolve.prompts.named import sections_of
 from evolve.store.history import open_history
 from evolve.workspace.contract import Contract, load_contract
 from evolve.workspace.kinds.dataset import DatasetAudit
 from evolve.workspace.kinds.oracle import OracleAudit
 from evolve.workspace.layout import Layout
-from evolve.workspace.source import in_the_files_form, load_source, pending_edit, spacing_of
+from evolve.workspace.source import in_the_files_form, pending_edit, spacing_of
 
 
 def unproved_best(root: Path) -> Unproved | None:
@@ -43,27 +44,49 @@ def require_checked(root: Path) -> None:
     )
 
 
-def champion_file(root: Path, surface: str | None = None, best: Policy | None = None) -> str:
+def prompts_named(root: Path, name: str | None) -> list[str]:
+    """That one, or with none all of them."""
+    if name is not None and name not in (known := Layout(root).named_prompts):
+        remedy = suggest(name, known) if known else "This workspace has only one. Leave it out."
+        raise InputError("--prompt", f"no prompt is called `{name}`", remedy)
+    return [name] if name else Layout(root).prompts
+
+
+def champion_file(
+    root: Path, surface: str | None = None, best: Policy | None = None, name: str = ""
+) -> str:
     """As `champion_text`, and to the byte in the form of the prompt file, if there is one."""
-    text, layout = _with_its_spacing(root, surface, best), Layout(root)
+    text, layout = _with_its_spacing(root, surface, best, name), Layout(root)
     alone = not champion_text(root, surface, best, prompt=False)
-    return in_the_files_form(layout, text) if text and alone else text
+    return in_the_files_form(layout, text, name) if text and alone else text
 
 
-def _with_its_spacing(root: Path, surface: str | None, best: Policy | None) -> str:
-    _, policy, chosen = _load(root, surface, best)
+def _with_its_spacing(root: Path, surface: str | None, best: Policy | None, name: str) -> str:
+    (_, policy, chosen), layout = _load(root, surface, best), Layout(root)
     rest = champion_text(root, surface, best, prompt=False)
-    if "prompt" in chosen and policy.prompt and load_source(layout := Layout(root)):
-        edit = pending_edit(layout, best or load_policy(layout.policies))
-        text = (edit.file if edit else spacing_of(layout)).holding(policy.prompt).text
-        return f"{text.rstrip()}\n\n{rest}\n" if rest else text
-    return f"{text}\n" if (text := champion_text(root, surface, best)) else ""
+    if "prompt" not in chosen or not policy.prompt or not layout.sources:
+        return f"{text}\n" if (text := champion_text(root, surface, best)) else ""
+    edit = pending_edit(layout, best or load_policy(layout.policies))
+    texts = {
+        each: spacing_of(layout, each, edit).holding(sections_of(each, policy.prompt)).text
+        for each in ([name] if name else layout.prompts)
+    }
+    text = (
+        texts[name]
+        if name in texts
+        else "\n".join(f"[{n}]\n{t.rstrip()}\n" for n, t in texts.items())
+    )
+    return f"{text.rstrip()}\n\n{rest}\n" if rest else text
 
 
-def champion_messages(root: Path, best: Policy | None = None) -> list[dict[str, str]]:
+def champion_messages(
+    root: Path, best: Policy | None = None, name: str = ""
+) -> list[dict[str, str]]:
     """What goes before the user's question, or the whole chat if the prompt holds that."""
     audit = _load(root, None, best)[0].audit
-    prompt = _with_its_spacing(root, "prompt", best).replace("\r\n", "\n")
+    if not name and Layout(root).named_prompts:
+        raise InputError("--messages", "there are several prompts", "Name one with `--prompt`.")
+    prompt = _with_its_spacing(root, "prompt", best, name).replace("\r\n", "\n")
     if isinstance(audit, DatasetAudit) and audit.holds_input:
         return chat_messages(prompt)
     return chat_messages(prompt, "")[:-1]

@@ -14,7 +14,7 @@ from typing import Any
 
 from evolve.agent import awaited
 from evolve.commands.api import Result, search
-from evolve.commands.scaffold import caps_for, write_workspace
+from evolve.commands.scaffold import Prompt, all_sections, caps_for, write_workspace
 from evolve.commands.starter import caps_with_demos, program_text, require_two_unseen, seed_files
 from evolve.common.errors import InputError
 from evolve.common.files import digest, write_atomically
@@ -27,7 +27,8 @@ from evolve.datasets.split import MUST_PASS, Split, labels_among, split_cases
 from evolve.models.servers import NAME_A_MODEL, fault_in_model_name
 from evolve.mutators.base import Brief, ProposeFunction
 from evolve.policy import Mutation, Policy
-from evolve.prompts.sections import Outline, free_name, outline_of
+from evolve.prompts.named import checked_name, prefixed, sections_of
+from evolve.prompts.sections import Outline, Span, free_name, outline_of
 from evolve.store.history import load_history
 from evolve.workspace.audit_identity import AuditIdentity
 from evolve.workspace.case_facts import TAG_KEYS
@@ -37,7 +38,7 @@ from evolve.workspace.metrics import MetricFunction
 from evolve.workspace.source import LONGEST_SECTION
 
 Case = dict[str, Any]
-Evaluate = Callable[[str, Case], Any]
+Evaluate = Callable[[Any, Case], Any]
 Propose = str | Sequence[str] | Callable[[Brief], Any] | None
 
 SCORE = "score"
@@ -53,19 +54,19 @@ _REMEDIES = Remedies("Call its key `input`.", "Call its key `expected`, or pass 
 
 
 @dataclass(frozen=True)
-class Optimized(Result):
+class Optimized[Text](Result):
     """The result of `optimize`. `prompt` is the champion's text, and `best_prompt` that of `best`.
 
     `workspace` has the ledger, for `evolve -C`.
     """
 
-    prompt: str = ""
-    workspace: Path = field(default_factory=Path)
-    best_prompt: str = ""
+    prompt: Text = field(kw_only=True)
+    workspace: Path = field(kw_only=True)
+    best_prompt: Text = field(kw_only=True)
 
 
-def optimize(
-    prompt: str,
+def optimize[Text: (str, dict[str, str])](
+    prompt: Text,
     data: Iterable[Mapping[str, Any]] | str | PathLike[str],
     evaluate: Evaluate,
     propose: Propose = None,
@@ -84,9 +85,10 @@ def optimize(
     new: bool = False,
     same_audit: bool = False,
     report: bool = False,
-) -> Optimized:
+) -> Optimized[Text]:
     """Search for a better prompt. The same call resumes a search that was interrupted.
 
+    `prompt` is a text, or a dict of several by their names, and comes back in that form.
     `evaluate(prompt, case)` is plain or async, and gives a score (0 to 1) or `(score, feedback)`,
     or a dict with `score` and optionally `feedback` and `answer`. `propose` is a model's name, a
     list of texts to add, or a function of a `Brief`. With none, labelled cases are tried as
@@ -96,18 +98,14 @@ def optimize(
     `metric` is `macro-f1`, a dict as in program.md, or a function of the lists of expected and
     predicted labels. With one, `evaluate` may give just the label that it predicts.
     """
-    if not isinstance(prompt, str):
-        raise InputError("prompt", f"expected text, found {prompt!r:.60}", "Pass the text itself.")
+    prompts = _prompts(prompt, propose)
     if not callable(evaluate):
         raise InputError("evaluate", "it is no function", "Pass `evaluate(prompt, case)`.")
-    outline, (seeds, cases) = (
-        outline_of(prompt, LONGEST_SECTION),
-        _cases(data, propose is None, group),
-    )
+    seeds, cases = _cases(data, propose is None, group)
     groups = groups_of(seeds, lambda each: likeness(each.text), group)
     split = split_cases(seeds, groups, examples=propose is None)
     require_two_unseen(split, seeds, groups, "data")
-    settings, files = _mutator(propose, outline, split)
+    settings, files = _mutator(propose, prompts, split)
     is_async = any(map(inspect.iscoroutinefunction, (evaluate, type(evaluate).__call__)))
     settings = {
         "goal": SCORE,
@@ -137,12 +135,12 @@ def optimize(
         settings["budget"] |= {"usd": usd}
         settings["audit"] |= {"worst_usd": 0}
     files[Path("program.md")] = program_text(settings, _PROSE)
-    root = _workspace(Path(folder), name[:12], files, outline, new)
+    root = _workspace(Path(folder), name[:12], files, prompts, new)
     last = load_history(Layout(root)).last_search()
     try:
         result = search(
             root,
-            audit=_audit(evaluate, outline, cases, metric is not None),
+            audit=_audit(evaluate, prompts, cases, metric is not None),
             propose=_proposer(propose) if callable(propose) else None,
             seed=seed,
             new=new or bool(last and seed not in (None, last.started.seed)),
@@ -162,8 +160,37 @@ def optimize(
                 raise InputError("usd", f"no price is known for `{propose}`", remedy) from None
             raise InputError(_ARGUMENTS.get(key, key), error.cause, error.remedy) from None
         raise
-    proved, best = (outline.holding(each.prompt).text for each in (result.champion, result.best))
+    proved, best = (_as_given(_spacing(prompts), each) for each in (result.champion, result.best))
     return Optimized(**vars(result), prompt=proved, workspace=root, best_prompt=best)
+
+
+def _prompts(prompt: object, propose: Propose) -> dict[str, Prompt]:
+    if isinstance(prompt, str):
+        return {"": Prompt(outline_of(prompt, LONGEST_SECTION))}
+    if not (
+        prompt and isinstance(prompt, Mapping) and all(isinstance(t, str) for t in prompt.values())
+    ):
+        remedy = "Pass the text itself, or a dict of texts by their names."
+        raise InputError("prompt", f"expected text, found {prompt!r:.60}", remedy)
+    if propose is None:
+        remedy = "Pass a model's name, a list of texts to add, or a function."
+        raise InputError("propose", "a case is no example for one step of several", remedy)
+    return {
+        checked_name(n, "prompt"): Prompt(outline_of(t, LONGEST_SECTION)) for n, t in prompt.items()
+    }
+
+
+def _spacing(prompts: Mapping[str, Prompt]) -> dict[str, tuple[str, dict[str, Span]]]:
+    return {name: (own.text, own.spans) for name, (own, _) in prompts.items()}
+
+
+def _as_given(spacing: Mapping[str, tuple[str, dict[str, Span]]], policy: Policy) -> Any:
+    """The one text, or a dict of several."""
+    texts = {
+        name: Outline(*own).holding(sections_of(name, policy.prompt)).text
+        for name, own in spacing.items()
+    }
+    return texts.get("", texts)
 
 
 def _metric(metric: str | Mapping[str, Any] | MetricFunction | None) -> dict[str, Any]:
@@ -218,14 +245,16 @@ def _by_columns(rows: list[TableRow], origin: str, needs_answer: bool) -> list[S
 
 
 def _mutator(
-    propose: Propose, outline: Outline, split: Split
+    propose: Propose, prompts: Mapping[str, Prompt], split: Split
 ) -> tuple[dict[str, Any], dict[Path, str]]:
     """The settings for this `propose`, and the files that they need."""
-    caps, files = caps_for(outline.sections, Caps()), {}
+    caps, files = caps_for(sections := all_sections(prompts), Caps()), {}
     settings: dict[str, Any] = {"mutator": {"kind": "python"}}
     if propose is None:
         settings = {"mutator": {"kind": "demos"}}
-        caps = caps_with_demos(outline, split.examples, len(labels_among(split.search)), False)
+        caps = caps_with_demos(
+            prompts[""].outline, split.examples, len(labels_among(split.search)), False
+        )
     elif isinstance(propose, str):
         if fault := fault_in_model_name(propose):
             raise InputError("propose", fault, f"{NAME_A_MODEL} Put texts to add in a list.")
@@ -236,32 +265,39 @@ def _mutator(
             remedy = "Pass a model's name, a list of texts to add, or a function."
             raise InputError("propose", f"{propose!r:.60} is none of the three", remedy)
         settings = {"mutator": {"kind": "queue", "file": "proposals.jsonl"}}
-        lines = (json.dumps(_addition(text).model_dump()) + "\n" for text in texts)
+        lines = (
+            json.dumps(_addition(text, name).model_dump()) + "\n"
+            for text in texts
+            for name in prompts
+        )
         files = {Path("proposals.jsonl"): "".join(lines)}
-        caps = caps_for({**outline.sections, **{text: text for text in texts}}, caps)
+        caps = caps_for({**sections, **{text: text for text in texts}}, caps)
     return settings | {"caps": caps.model_dump()}, files
 
 
-def _addition(text: str) -> Mutation:
-    section = f"{free_name(text, ())}_{digest(text)[:6]}"
+def _addition(text: str, prompt: str = "") -> Mutation:
+    (section,) = prefixed(prompt, {f"{free_name(text, ())}_{digest(text)[:6]}": text})
     return Mutation(surface="prompt", section=section, value=text, hypothesis="It was proposed.")
 
 
 def _proposer(propose: Callable[[Brief], Any]) -> ProposeFunction:
     def proposer(brief: Brief) -> Any:
         offered = awaited(propose(brief))
+        if isinstance(offered, tuple) and [type(each) for each in offered] == [str, str]:
+            return _addition(offered[1], offered[0])
         return _addition(offered) if isinstance(offered, str) else offered
 
     return proposer
 
 
 def _audit(
-    evaluate: Evaluate, outline: Outline, cases: dict[str, Case], predicts: bool
+    evaluate: Evaluate, prompts: Mapping[str, Prompt], cases: dict[str, Case], predicts: bool
 ) -> Callable[[Policy, Seed], object]:
-    text, spans = outline.text, outline.spans
+    # An outline caches its sections, which would look like a change to the audit's own values.
+    spacing = _spacing(prompts)
 
     def audit(policy: Policy, seed: Seed) -> object:
-        prompt = Outline(text, spans).holding(policy.prompt).text
+        prompt = _as_given(spacing, policy)
         given = awaited(evaluate(prompt, dict(cases[seed.id])))
         if isinstance(given, str) and (answers := answers_of(seed)) and predicts:
             right = normalised(given) in map(normalised, answers)
@@ -276,7 +312,7 @@ def _audit(
 
 
 def _workspace(
-    folder: Path, name: str, files: dict[Path, str], outline: Outline, new: bool
+    folder: Path, name: str, files: dict[Path, str], prompts: Mapping[str, Prompt], new: bool
 ) -> Path:
     """Reuse the same call's workspace unless it has kept a change, or create one atomically."""
     folder = (folder / OPTIMIZE_FOLDER).resolve()
@@ -292,5 +328,5 @@ def _workspace(
     folder.mkdir(parents=True, exist_ok=True)
     (folder / ".gitignore").write_text("*\n", encoding="utf-8")
     with tempfile.TemporaryDirectory(dir=folder, prefix=".") as draft:
-        write_workspace(Path(draft, name), files, outline, None)
+        write_workspace(Path(draft, name), files, prompts)
         return Path(draft, name).rename(root)

@@ -1,15 +1,17 @@
 """Makes a new workspace from a template."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from evolve.common.errors import InputError
 from evolve.common.files import read_text, visible_files, write_atomically
 from evolve.models.names import FAST_MODEL, STRONG_MODEL
 from evolve.models.servers import NAME_A_MODEL, fault_in_model_name
 from evolve.prompts.chat_files import is_chat, is_structured
+from evolve.prompts.named import checked_name, prefixed
 from evolve.prompts.sections import Outline, outline_of
 from evolve.workspace.contract import Caps
 from evolve.workspace.layout import Layout
@@ -36,6 +38,11 @@ ROUTER_INPUTS = (
 )
 
 
+class Prompt(NamedTuple):
+    outline: Outline
+    file: Path | None = None
+
+
 @dataclass(frozen=True)
 class Created:
     files: list[Path]
@@ -45,7 +52,7 @@ class Created:
 def create_workspace(
     root: Path,
     template: str,
-    prompt_file: Path | None = None,
+    prompt_files: Sequence[Path] = (),
     models: Mapping[str, str] | None = None,
 ) -> Created:
     """Adds to a folder that exists, but never replaces a file. On bad input nothing is written.
@@ -54,17 +61,42 @@ def create_workspace(
     """
     sources = _template_files(template)
     files = {name: read_text(source) for name, source in sources.items()}
-    if template == "inspect" and (prompt_file or models):
+    if template == "inspect" and (prompt_files or models):
         for fault in filter(None, map(fault_in_model_name, (models or {}).values())):
             raise InputError("init", fault, NAME_A_MODEL)
         named = {"target": FAST_MODEL, "mutator": (models or {}).get("target", STRONG_MODEL)}
         program = read_text(_PACKAGE / "templates" / "inspect-with-an-llm.md")
         files[_PROGRAM] = program.replace("MODELS", json.dumps(named | dict(models or {})))
         del files[Path("proposals.jsonl")]
-    outline = read_outline(prompt_file) if prompt_file else None
-    if outline:
-        files[_PROGRAM] = _with_room_for(outline.sections, files[_PROGRAM], Caps())
-    return write_workspace(root, files, outline, prompt_file)
+    if prompt_files[1:] and template != "command":
+        raise InputError(
+            "--prompt", "only your own code can use several", "Add `--template command`."
+        )
+    prompts = _read_prompts(prompt_files)
+    if prompts:
+        files[_PROGRAM] = _with_room_for(all_sections(prompts), files[_PROGRAM], Caps())
+    if prompt_files[1:]:
+        files[Path("proposals.jsonl")] = _for_each_prompt(files[Path("proposals.jsonl")], prompts)
+    return write_workspace(root, files, prompts)
+
+
+def _read_prompts(paths: Sequence[Path]) -> dict[str, Prompt]:
+    """Each of several is called after its file."""
+    names = [checked_name(p.name.partition(".")[0], str(p)) if paths[1:] else "" for p in paths]
+    if len(set(map(str.casefold, names))) < len(names):
+        raise InputError("--prompt", "two of the files have one name", "Rename one of them.")
+    return {name: Prompt(read_outline(path), path) for name, path in zip(names, paths, strict=True)}
+
+
+def _for_each_prompt(proposals: str, names: Iterable[str]) -> str:
+    ideas = list(map(json.loads, proposals.splitlines()))
+    own = (idea | {"section": f"{name}:{idea['section']}"} for name in names for idea in ideas)
+    return "".join(json.dumps(idea) + "\n" for idea in own)
+
+
+def all_sections(prompts: Mapping[str, Prompt]) -> dict[str, str]:
+    own = (prefixed(name, prompt.outline.sections) for name, prompt in prompts.items())
+    return {section: text for sections in own for section, text in sections.items()}
 
 
 def read_outline(prompt_file: Path) -> Outline:
@@ -78,22 +110,21 @@ def read_outline(prompt_file: Path) -> Outline:
     return outline
 
 
-def write_workspace(
-    root: Path, files: dict[Path, str], outline: Outline | None, prompt_file: Path | None
-) -> Created:
+def write_workspace(root: Path, files: dict[Path, str], prompts: Mapping[str, Prompt]) -> Created:
     layout = Layout(root)
-    if outline:
+    if prompts:
         files = files | {_POLICIES / "prompt.yaml": PROMPT_HEADER}
     _check_free(root, files)
     layout.policies.mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
         write_atomically(root / name, text)
-    if not outline:
+    if not prompts:
         return Created(sorted(files), [])
-    write_prompt(layout, outline.sections)
-    # A pipe, as in `--prompt <(command)`, cannot be read again.
-    save_source(layout, prompt_file if prompt_file and prompt_file.is_file() else None, outline)
-    return Created(sorted([*files, layout.source.relative_to(root)]), list(outline.spans))
+    write_prompt(layout, sections := all_sections(prompts))
+    for prompt, (outline, file) in prompts.items():
+        # A pipe, as in `--prompt <(command)`, cannot be read again.
+        save_source(layout, file if file and file.is_file() else None, outline, prompt)
+    return Created(sorted([*files, *(p.relative_to(root) for p in layout.sources)]), list(sections))
 
 
 def caps_for(sections: Mapping[str, str], caps: Caps) -> Caps:

@@ -9,7 +9,7 @@ from evolve.common.files import read_text, read_yaml
 from evolve.policy import SURFACES, Policy, Surface, load_policy
 from evolve.policy.store import parse_surface, surface_file
 from evolve.prompts.chat_files import is_chat
-from evolve.prompts.sections import outline_of
+from evolve.prompts.named import replacing, sections_of
 from evolve.store.vcs import files_at
 from evolve.workspace.layout import Layout
 from evolve.workspace.loading import Workspace
@@ -18,6 +18,7 @@ from evolve.workspace.source import (
     load_source,
     read_prompt,
     source_file,
+    spacing_of,
 )
 
 LIVE = "live"
@@ -47,9 +48,10 @@ class _Reader:
     workspace: Workspace
     name: str
 
-    def file(self, path: Path) -> Policy:
-        """The live policy, with this file in place of one surface."""
-        live, own = self.workspace.policy, source_file(self.workspace.layout)
+    def file(self, path: Path, prompt: str | None = None) -> Policy:
+        """The live policy, with this file in place of one surface, or of one of several prompts."""
+        live, layout = self.workspace.policy, self.workspace.layout
+        own = source_file(layout, prompt or layout.prompts[0])
         is_a_prompt = (own and own.suffix == path.suffix) or is_chat(read_text(path), path)
         if path.suffix.lower() in (".yaml", ".yml") and not is_a_prompt:
             surface: Surface = next((each for each in SURFACES if each == path.stem), "prompt")
@@ -58,10 +60,17 @@ class _Reader:
         if not (text := read_prompt(path)).strip("\ufeff \t\r\n"):
             raise InputError(self.name, "the prompt file is empty", "Put a system prompt in it.")
         # Sections keep the names that they have here, and so the spacing between them.
-        source = load_source(self.workspace.layout)
-        base = (source.outline if source else outline_of("", LONGEST_SECTION)).holding(live.prompt)
-        sections = base.edited(text, LONGEST_SECTION).sections
+        prompt = self._prompt_in(path) if prompt is None else prompt
+        base = spacing_of(layout, prompt).holding(sections_of(prompt, live.prompt))
+        sections = replacing(prompt, base.edited(text, LONGEST_SECTION).sections, live.prompt)
         return Policy.model_validate(live.data() | {"prompt": sections})
+
+    def _prompt_in(self, path: Path) -> str:
+        names, stem = self.workspace.layout.prompts, path.name.partition(".")[0]
+        if names != [""] and stem not in names:
+            remedy = f"Call it after one of {', '.join(names)}, as in `{names[0]}.new.txt`."
+            raise InputError(self.name, "it is not clear which prompt this is", remedy)
+        return stem if stem in names else ""
 
     def folder(self, path: Path) -> Policy:
         folder = Layout(path).policies if Layout(path).policies.is_dir() else path
@@ -73,23 +82,26 @@ class _Reader:
         """What that revision would ship: its prompt file if it has one, and its other surfaces."""
         revision, _, file = self.name.partition(":")
         layout = self.workspace.layout
-        stored = [*(surface_file(layout.policies, s) for s in SURFACES), layout.source]
+        stored = [
+            *(surface_file(layout.policies, s) for s in SURFACES),
+            *map(layout.source_of, layout.prompts),
+        ]
         with tempfile.TemporaryDirectory() as folder:
             try:
                 if file:
                     return self.file(self._copied(revision, Path(file), folder))
                 self._copies(revision, stored, folder)
                 then = Layout(_copy_of(layout.root, folder))
-                source = load_source(then) or load_source(layout)
-                if source and source.path:
-                    prompt = self._copied(revision, (layout.root / source.path).resolve(), folder)
-                    text = self.file(prompt).prompt
-                    others = load_policy(then.policies) if then.state.exists() else None
-                    return Policy.model_validate(
-                        (others or self.workspace.policy).data() | {"prompt": text}
-                    )
-                if then.state.exists():
-                    return load_policy(then.policies)
+                policy = load_policy(then.policies) if then.state.exists() else None
+                for name in layout.prompts:
+                    source = load_source(then, name) or load_source(layout, name)
+                    if source and source.path:
+                        path = self._copied(revision, (layout.root / source.path).resolve(), folder)
+                        own, policy = self.file(path, name).prompt, policy or self.workspace.policy
+                        text = replacing(name, sections_of(name, own), policy.prompt)
+                        policy = Policy.model_validate(policy.data() | {"prompt": text})
+                if policy:
+                    return policy
             except InputError as error:
                 if error.where == self.name:
                     raise

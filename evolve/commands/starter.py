@@ -11,7 +11,7 @@ from typing import Any, get_args
 
 from evolve.agent import LAST_TURN
 from evolve.commands.criteria import Criteria, criteria_of
-from evolve.commands.scaffold import Created, caps_for, read_outline, write_workspace
+from evolve.commands.scaffold import Created, Prompt, caps_for, read_outline, write_workspace
 from evolve.common import words
 from evolve.common.errors import InputError
 from evolve.common.masking import Masker
@@ -150,7 +150,7 @@ def start_workspace(root: Path, prompt_file: Path, data: Path, options: InitOpti
         Path("state/rubric.yaml"): options.criteria.rubric_file(audit.scorer == "rubric"),
     }
     files |= seed_files(split)
-    created = write_workspace(root, files, outline, prompt_file)
+    created = write_workspace(root, files, {"": Prompt(outline, prompt_file)})
     notes = [*cases.notes, *_notes(cases, audit, outline.text, contract, counts)]
     if (units := len(set(groups))) < sum(counts.values()):
         by = "".join(f", rows that share `{c}`" for c in group_columns(cases.seeds, audit.group))

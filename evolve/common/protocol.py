@@ -95,7 +95,7 @@ class Outcome(BaseModel):
 def scored(job: str, report: Mapping[str, Any]) -> Outcome:
     """The outcome for a report that came from a user's code, whose values may be anything."""
     scores, cost, answer = (report.get(key) for key in ("scores", "cost_usd", "answer"))
-    note = "" if report.get("note") is None else str(report["note"])
+    note = _note(report.get("note"))
     usd = None if cost is None else _dollars(cost)
     if usd is not None and not 0 <= usd <= MAX_COST_USD:
         cause = f"`cost_usd` was {cost!r:.40}, not a number of dollars from 0 to {MAX_COST_USD:,}."
@@ -110,6 +110,13 @@ def scored(job: str, report: Mapping[str, Any]) -> Outcome:
     others = {name: f"{given[name]!r:.40}" for name in given if math.isnan(numbers[name])}
     said = None if answer is None else str(answer)
     return Outcome(id=job, scores=numbers, not_numbers=others, note=note, answer=said, cost_usd=usd)
+
+
+def _note(given: object) -> str:
+    """Feedback on the steps of a pipeline comes by their names."""
+    if isinstance(given, Mapping):
+        return "\n".join(f"{step}: {said}" for step, said in given.items() if said is not None)
+    return "" if given is None else str(given)
 
 
 def _dollars(cost: object) -> float:

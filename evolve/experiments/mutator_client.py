@@ -67,7 +67,7 @@ class MutatorClient:
 
     @property
     def can_tidy(self) -> bool:
-        return self._mutator.tidier() is not None
+        return self._mutator.tidier() is not None and not self._workspace.named_prompts
 
     @property
     def has_proposed(self) -> bool:

@@ -312,7 +312,12 @@ class FinalTestPlanner:
 
     @cached_property
     def _spare_seeds(self) -> list[str]:
-        """Search seeds that this run has never met, and so cannot have tuned to."""
+        """Search seeds that this run has never met, and so cannot have tuned to.
+
+        Under a metric they are mostly of the common labels, and so no fair sample.
+        """
+        if self._experiment.objective.metric:
+            return []
         return self._setup.workspace.apart_from(self._setup.screened, self._setup.search)
 
     @property

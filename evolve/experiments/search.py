@@ -48,9 +48,7 @@ class Search(ProposingExperiment):
             setup.start, self.contract.caps, self.contract.promotion.screen == "single"
         )
         self.ground = SearchState(
-            RolloutTable(
-                setup.screened, self.objective, self.edits, setup.workspace.costs_of_mistakes
-            ),
+            RolloutTable(setup.screened, self.objective, self.edits),
             np.random.default_rng(self.rng.getrandbits(64)),
             self.budget.slots,
             self.contract.seeds_per_mix,

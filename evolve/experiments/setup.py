@@ -1,6 +1,7 @@
 """What an experiment is given, and what follows from that before any rollout."""
 
 import random
+from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,6 +12,7 @@ from evolve.policy import Policy
 from evolve.proof.plans import Sizes, sizes_of
 from evolve.workspace.contract import Keep
 from evolve.workspace.loading import Workspace
+from evolve.workspace.metrics import Metric
 
 
 @dataclass(frozen=True)
@@ -65,5 +67,28 @@ class ExperimentSetup:
     def screened(self) -> list[str]:
         """The seeds that a search may run. A mutator never sees the others."""
         count = replace(self.first_sizes or self.sizes, panel=self.sizes.panel).screened
+        if self.workspace.contract.metric:
+            return self._in_the_metrics_proportions(count)
         others = sorted(set(self.search) - set(self.panel))
         return [*self.panel, *random.Random(self.panel_rng).sample(others, count - len(self.panel))]
+
+    @cached_property
+    def ablated(self) -> list[str]:
+        """The seeds on which a trim weighs the sections."""
+        has_metric = self.workspace.contract.metric
+        return self._in_the_metrics_proportions(len(self.search)) if has_metric else self.search
+
+    def _in_the_metrics_proportions(self, most: int) -> list[str]:
+        """The panel, and more of each label the more a mistake on it costs.
+
+        The mean score on these then moves as the metric does, so a screen needs to know no metric.
+        """
+        truths = {name: self.workspace.facts[name].truth or "" for name in self.search}
+        counts, metric = Counter(truths.values()), self.workspace.contract.metric or Metric()
+        worth = {n: cost * counts[n] for n, cost in metric.costs_of_mistakes(counts).items()}
+        share, taken = min(most / sum(worth.values()), 1), Counter(map(truths.get, self.panel))
+        others, pool = sorted(set(self.search) - set(self.panel)), list(self.panel)
+        for name in random.Random(self.panel_rng).sample(others, len(others)):
+            taken[label := truths[name]] += 1
+            pool += [name] * (taken[label] <= share * worth[label])
+        return pool

@@ -19,6 +19,7 @@ from evolve.mutators.rewrites import in_sections
 from evolve.policy import Mutation, Policy
 from evolve.policy.mutation import Value
 from evolve.policy.surfaces import section_path
+from evolve.prompts.named import sections_of
 from evolve.prompts.sections import FRONT_MATTER
 from evolve.prompts.templating import error_in, placeholders
 from evolve.workspace.contract import Caps, Guess
@@ -91,6 +92,8 @@ class Guards:
         if not any_surface and mutation.surface not in contract.mutator.surfaces:
             allowed = ", ".join(contract.mutator.surfaces)
             return f"The contract lets the mutator change only: {allowed}."
+        if astray := self._in_no_prompt(mutation):
+            return astray
         mutation = in_sections(mutation, champion)
         candidate = mutation.apply(champion)
         if not any_surface and (frozen := self._frozen(mutation, champion, candidate)):
@@ -108,7 +111,7 @@ class Guards:
         if certain or new in self._own_demos:
             return certain
         waived = {*contract.mutator.allow, *(guesses.BY_WORDING if any_surface else ())}
-        for guess, objection in self._guesses(old, new, champion):
+        for guess, objection in self._guesses(old, new, self._around(mutation, champion)):
             if objection and guess not in waived:
                 return f"{objection}{HOW_TO_WAIVE}`{guess}` to `mutator.allow`."
         return None
@@ -124,6 +127,20 @@ class Guards:
         if len(left) == len(lines) or not few:
             return mutation
         return Mutation.model_validate(mutation.model_dump() | {"value": "\n".join(left)})
+
+    def _in_no_prompt(self, mutation: Mutation) -> str | None:
+        names = [f"{name}:" for name in self._workspace.named_prompts]
+        if names and mutation.surface == "prompt" and not mutation.section.startswith(tuple(names)):
+            return (
+                f"There are several prompts, so a section's name starts with {' or '.join(names)}"
+            )
+        return None
+
+    def _around(self, mutation: Mutation, champion: Policy) -> Policy:
+        """Of several prompts, the one that it changes: each has placeholders of its own."""
+        if mutation.surface != "prompt" or not self._workspace.named_prompts:
+            return champion
+        return Policy(prompt=sections_of(mutation.section.partition(":")[0], champion.prompt))
 
     def _frozen(self, mutation: Mutation, champion: Policy, candidate: Policy) -> str | None:
         if is_frozen(mutation.label, self._workspace):

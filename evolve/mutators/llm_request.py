@@ -62,7 +62,10 @@ class Requests:
         told = {
             **self._task(brief),
             "champion": brief.champion.data(),
-            "surfaces": {surface: _sections(surface) for surface in brief.surfaces},
+            "surfaces": {
+                surface: _sections(surface, self._workspace.named_prompts)
+                for surface in brief.surfaces
+            },
             "agent": {kind: sorted(ns) for kind, ns in asdict(brief.inventory).items() if ns},
             "sent": cases.sent,
             "score": self._score(found.latest),
@@ -271,7 +274,10 @@ def _fitting[T](items: Iterable[T], room: int, fewest: int = 1) -> list[T]:
     return taken
 
 
-def _sections(surface: Surface) -> object:
+def _sections(surface: Surface, prompts: Sequence[str]) -> object:
+    if surface == "prompt" and prompts:
+        about = "a part of the prompt of the step `{}`, which no other step sees"
+        return {f"{name}:<any name>": about.format(name) for name in prompts}
     if surface == "prompt":
         return {"<any name>": "a part of the system prompt", "*": "the whole prompt"}
     fields = (FLAT | NESTED)[surface].model_fields

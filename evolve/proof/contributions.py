@@ -34,7 +34,7 @@ def pairs_of(
     for at, cell in cells.items():
         pair = pairs[at]
         gain = gains[cell] * sizes.get(pair.seed, 1.0)
-        before, after = {CONTRIBUTION: start}, {CONTRIBUTION: round(start + gain, 12)}
+        before, after = {CONTRIBUTION: start}, {CONTRIBUTION: start + gain}
         pairs[at] = pair._replace(
             before={**(pair.before or {}), **before}, after={**(pair.after or {}), **after}
         )

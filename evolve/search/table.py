@@ -3,7 +3,7 @@
 import math
 from array import array
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,18 +30,10 @@ MOST_TRIES = 4
 class RolloutTable:
     """A row is a rollout, and a column an edit. Scores are signed so that higher is better.
 
-    `repeats` says whether the same policy gets the same scores on a seed again. Under a metric, a
-    mistake on a seed counts as much as `costs` says.
+    `repeats` says whether the same policy gets the same scores on a seed again.
     """
 
-    def __init__(
-        self,
-        seeds: Sequence[str],
-        objective: Objective,
-        edits: Edits,
-        costs: Mapping[str, float] | None = None,
-    ) -> None:
-        self._costs = costs or {}
+    def __init__(self, seeds: Sequence[str], objective: Objective, edits: Edits) -> None:
         self.seeds, self.objective, self.edits = list(seeds), objective, edits
         self.index = {seed: at for at, seed in enumerate(seeds)}
         self.repeats = False
@@ -80,8 +72,6 @@ class RolloutTable:
         self.unmixed += not on
         self._first_try.append((on, seed) not in self._tried)
         self._tried[on, seed] = value is not None
-        if value is not None and rollout.seed in self._costs:
-            value = 1 - self._costs[rollout.seed] * (1 - value)
         for name, column in self._values.items():
             score = self.objective.reader(name)(rollout.scores) if name else value
             column.append(math.nan if score is None else score)

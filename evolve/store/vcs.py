@@ -109,7 +109,7 @@ def commit_state(layout: Layout, message: str) -> str | None:
 
 def _changed_records(repository: "Repo", layout: Layout) -> dict[str, str]:
     policy = [surface_file(layout.policies, surface) for surface in SURFACES]
-    beside = [path for path in (layout.source, layout.merge_rules) if path.exists()]
+    beside = [path for path in (*layout.sources, layout.merge_rules) if path.exists()]
     return dict(_status(repository, [*policy, *layout.ledger_files(), *beside]))
 
 

@@ -37,6 +37,22 @@ class Layout:
     def source(self) -> Path:
         return self.state / "source.json"
 
+    def source_of(self, prompt: str) -> Path:
+        """That of a named prompt. The empty name is that of the only one."""
+        return self.state / "sources" / f"{prompt}.json" if prompt else self.source
+
+    @property
+    def named_prompts(self) -> list[str]:
+        return sorted(path.stem for path in (self.state / "sources").glob("*.json"))
+
+    @property
+    def prompts(self) -> list[str]:
+        return self.named_prompts or [""]
+
+    @property
+    def sources(self) -> list[Path]:
+        return [path for path in map(self.source_of, self.prompts) if path.exists()]
+
     @property
     def added(self) -> Path:
         return self.state / "added.json"

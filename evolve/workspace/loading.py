@@ -115,12 +115,8 @@ class Workspace:
         return facts_of(seeds, self.expected, fields, self.groups, contract)
 
     @cached_property
-    def costs_of_mistakes(self) -> dict[str, float]:
-        """By case, under a metric: a search weighs each mistake by what it costs there."""
-        truths = {name: facts.truth for name, facts in self.facts.items() if facts.truth}
-        metric = self.contract.metric
-        costs = metric.costs_of_mistakes(Counter(truths.values())) if metric else {}
-        return {name: costs[truth] for name, truth in truths.items()}
+    def named_prompts(self) -> list[str]:
+        return self.layout.named_prompts
 
     @cached_property
     def pinned(self) -> list[Path]:

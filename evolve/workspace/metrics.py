@@ -76,6 +76,8 @@ class Metric(Strict):
 
     def costs_of_mistakes(self, counts: Counter[str]) -> dict[str, float]:
         """For each expected label, what a mistake on it costs. The dearest costs 1."""
+        if len(counts) < 2:
+            return dict.fromkeys(counts, 1.0)
         scale, confusion = NOMINAL_CASES / counts.total(), Confusion()
         sizes = {label: max(round(scale * count), 10) for label, count in counts.most_common()}
         rivals = {a: [b for b in sizes if b != a][:NOMINAL_RIVALS] for a in sizes}

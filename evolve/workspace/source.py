@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -12,6 +13,7 @@ from evolve.common.schema import Strict, parse
 from evolve.policy import Policy, load_policy
 from evolve.policy.store import surface_file, write_section
 from evolve.prompts.chat_files import YAML_SUFFIXES, as_saved, as_text, is_chat, messages_of
+from evolve.prompts.named import prefixed, replacing, sections_of
 from evolve.prompts.sections import Outline
 from evolve.workspace.layout import Layout
 
@@ -37,12 +39,18 @@ class Source(Strict):
 
 @dataclass(frozen=True)
 class PromptFileEdit:
-    """An edit of the prompt file, merged into the prompt. `overruled` sections changed in both."""
+    """Edits of prompt files, merged into the prompt. `overruled` sections changed in both.
 
-    path: Path
-    file: Outline
+    `files` has each edited one by the name of its prompt.
+    """
+
+    files: dict[str, tuple[Path, Outline]]
     prompt: dict[str, str]
     overruled: list[str]
+
+    @property
+    def path(self) -> str:
+        return " and ".join(str(path) for path, _ in self.files.values())
 
     @property
     def in_words(self) -> str:
@@ -52,21 +60,23 @@ class PromptFileEdit:
         return f"{self.path} has been edited, and the edit is picked up.{lost}"
 
 
-def load_source(layout: Layout) -> Source | None:
-    if not (path := layout.source).exists():
+def load_source(layout: Layout, name: str = "") -> Source | None:
+    if not (path := layout.source_of(name)).exists():
         return None
     return parse(Source, parse_json(read_text(path, MAX_SOURCE_BYTES), path), path)
 
 
-def save_source(layout: Layout, file: Path | None, outline: Outline) -> None:
+def save_source(layout: Layout, file: Path | None, outline: Outline, name: str = "") -> None:
     path = os.path.relpath(file.absolute(), layout.root.resolve()) if file else None
     source = Source(path=path, text=outline.text, spans=outline.spans)
-    write_atomically(layout.source, json.dumps(source.model_dump(), indent=1) + "\n")
+    write_atomically(layout.source_of(name), json.dumps(source.model_dump(), indent=1) + "\n")
 
 
-def spacing_of(layout: Layout) -> Outline:
+def spacing_of(layout: Layout, name: str = "", edit: PromptFileEdit | None = None) -> Outline:
     """The layout of the prompt file. With no such file, sections are a blank line apart."""
-    return source.outline if (source := load_source(layout)) else Outline("", {})
+    if edit and name in edit.files:
+        return edit.files[name][1]
+    return source.outline if (source := load_source(layout, name)) else Outline("", {})
 
 
 def read_prompt(path: Path) -> str:
@@ -74,9 +84,9 @@ def read_prompt(path: Path) -> str:
     return as_text(read_text(path, exactly=True), path)
 
 
-def in_the_files_form(layout: Layout, text: str) -> str:
+def in_the_files_form(layout: Layout, text: str, name: str = "") -> str:
     """A file of chat messages gets them back, even if a shell has just emptied it."""
-    if not (path := source_file(layout)):
+    if not (path := source_file(layout, name)):
         return text
     content = read_text(path, exactly=True) if path.is_file() else ""
     if not content.strip() and path.suffix.lower() in (".json", *YAML_SUFFIXES):
@@ -90,17 +100,25 @@ def in_the_files_form(layout: Layout, text: str) -> str:
 
 
 def pending_edit(layout: Layout, policy: Policy) -> PromptFileEdit | None:
-    """The edit of the prompt file since the last sync, if any.
+    """The edits of the prompt files since the last sync, if any."""
+    whole = PromptFileEdit({}, dict(policy.prompt), [])
+    for name in layout.prompts:
+        if own := _edit_of(layout, name, sections_of(name, policy.prompt)):
+            overruled = [*whole.overruled, *prefixed(name, dict.fromkeys(own.overruled, ""))]
+            prompt = replacing(name, own.prompt, whole.prompt)
+            whole = PromptFileEdit(whole.files | own.files, prompt, overruled)
+    return whole if whole.files else None
 
-    A file that is gone, or that a shell has emptied for `export > FILE`, holds no edit.
-    """
-    if not (source := load_source(layout)) or not (path := _file_of(layout, source)):
+
+def _edit_of(layout: Layout, prompt: str, tuned: dict[str, str]) -> PromptFileEdit | None:
+    """A file that is gone, or that a shell has emptied for `export > FILE`, holds no edit."""
+    if not (source := load_source(layout, prompt)) or not (path := _file_of(layout, source)):
         return None
     if not path.is_file() or (text := read_prompt(path)) == source.text or not text.strip():
         return None
     if is_chat(read_text(path), path) and messages_of(text) == messages_of(source.text):
         return None
-    base, tuned = source.outline, policy.prompt
+    base = source.outline
     # If the champion was pasted into the file, that is the base of the three-way merge.
     copied = [t for n, t in tuned.items() if t != base.sections.get(n) and t not in source.text]
     if copied and all(each in text.replace("\r\n", "\n") for each in copied):
@@ -113,14 +131,15 @@ def pending_edit(layout: Layout, policy: Policy) -> PromptFileEdit | None:
     }
     merged |= {n: t for n, t in tuned.items() if n not in was and t not in merged.values()}
     overruled = [n for n, t in tuned.items() if n in was and t not in (was[n], merged.get(n))]
-    return PromptFileEdit(path, file, merged, overruled)
+    return PromptFileEdit({prompt: (path, file)}, merged, overruled)
 
 
 def pick_up(layout: Layout) -> PromptFileEdit | None:
     """Bring an edit of the file into the live policy. The caller holds the workspace's lock."""
     if edit := pending_edit(layout, load_policy(layout.policies)):
         write_prompt(layout, edit.prompt)
-        save_source(layout, edit.path, edit.file)
+        for name, (path, file) in edit.files.items():
+            save_source(layout, path, file, name)
     return edit
 
 
@@ -137,33 +156,45 @@ def write_prompt(layout: Layout, sections: dict[str, str]) -> None:
         write_section(layout.policies, target, "prompt", *changed)
 
 
-def write_back(layout: Layout, *, merge: bool, best: Policy | None = None) -> tuple[Path, bool]:
-    """Put the champion in the file. Gives its path, and whether it has changed.
+def write_back(
+    layout: Layout, names: Sequence[str], *, merge: bool, best: Policy | None = None
+) -> dict[Path, bool]:
+    """Put these prompts of the champion in their files. Gives whether each file has changed.
 
     A `best` policy that is written in its place becomes the user's own edit of the file.
     """
-    if not (source := load_source(layout)) or not (path := _file_of(layout, source)):
+    paths = {name: _file_to_write(layout, name) for name in names}
+    policy, changed = best or load_policy(layout.policies), {}
+    edit = edit_to_export(layout, policy, merge=merge)
+    for name, path in paths.items():
+        own = sections_of(name, edit.prompt if edit else policy.prompt)
+        champion = spacing_of(layout, name, edit).holding(own)
+        after = in_the_files_form(layout, champion.text, name)
+        changed[path] = after != read_text(path, exactly=True)
+        if changed[path]:
+            save_as_an_editor_would(path, after)
+        if edit and not best:
+            write_prompt(layout, replacing(name, own, load_policy(layout.policies).prompt))
+        if not best:
+            save_source(layout, path, champion, name)
+    return changed
+
+
+def _file_to_write(layout: Layout, name: str) -> Path:
+    if not (path := source_file(layout, name)):
         cause = "this workspace was not made from a prompt file"
         raise InputError("--write", cause, "Use `evolve export > FILE`.")
     if not path.is_file():
-        remedy = f"Put it back, correct `path` in {layout.source}, or use `evolve export > FILE`."
+        where = layout.source_of(name)
+        remedy = f"Put it back, correct `path` in {where}, or use `evolve export > FILE`."
         raise InputError(path, "the prompt file is gone", remedy)
-    policy, before = best or load_policy(layout.policies), read_text(path, exactly=True)
-    edit = edit_to_export(layout, policy, merge=merge)
-    champion = edit.file.holding(edit.prompt) if edit else source.outline.holding(policy.prompt)
-    if (after := in_the_files_form(layout, champion.text)) != before:
-        save_as_an_editor_would(path, after)
-    if edit and not best:
-        write_prompt(layout, edit.prompt)
-    if not best:
-        save_source(layout, path, champion)
-    return path, after != before
+    return path
 
 
 def edit_to_export(layout: Layout, policy: Policy, *, merge: bool) -> PromptFileEdit | None:
     """The pending edit. Raises if it would ship untested beside tuned text, or in its place."""
-    edit, source = pending_edit(layout, policy), load_source(layout)
-    if not edit or not source or list(edit.prompt.values()) == list(policy.prompt.values()):
+    edit = pending_edit(layout, policy)
+    if not edit or list(edit.prompt.values()) == list(policy.prompt.values()):
         return edit
     if edit.overruled:
         raise EvolveError(
@@ -171,7 +202,10 @@ def edit_to_export(layout: Layout, policy: Policy, *, merge: bool) -> PromptFile
             "Nothing was exported. Undo your edit to get the tuned text, or use `evolve run` to go "
             "on from your own."
         )
-    if not merge and policy.prompt != source.outline.sections:
+    is_tuned = any(
+        sections_of(n, policy.prompt) != spacing_of(layout, n).sections for n in layout.prompts
+    )
+    if is_tuned and not merge:
         raise EvolveError(
             f"{edit.path} has been edited since evolve read it, so nothing was exported. `evolve "
             "run` goes on from both your edit and the tuned prompt. To export both without "
@@ -180,8 +214,8 @@ def edit_to_export(layout: Layout, policy: Policy, *, merge: bool) -> PromptFile
     return edit
 
 
-def source_file(layout: Layout) -> Path | None:
-    return _file_of(layout, source) if (source := load_source(layout)) else None
+def source_file(layout: Layout, name: str = "") -> Path | None:
+    return _file_of(layout, source) if (source := load_source(layout, name)) else None
 
 
 def _file_of(layout: Layout, source: Source) -> Path | None:

@@ -18,9 +18,9 @@ def block(page, language, containing=""):
 
 def init_and_run(cli, page, server, rollouts=500):
     """A how-to page's two commands, in the current folder. Gives the workspace and the result."""
-    script = block(page, "sh").replace("http://localhost:11434", server.url)
+    script = block(page, "sh").replace("http://localhost:11434", server.url if server else "")
     init, run = (shlex.split(line)[1:] for line in script.splitlines())
-    made = cli(*init, "--rollouts", rollouts)
+    made = cli(*init, *["--rollouts", rollouts] * bool(rollouts))
     assert made.returncode == 0, made.stderr
     root = Path(init[1])
     done = cli(*run, "--json", "--approve", check_workspace(root)["contract"])

@@ -9,7 +9,7 @@ import git
 
 import evolve
 from evolve import Mutation
-from evolve.commands.scaffold import read_outline, write_workspace
+from evolve.commands.scaffold import Prompt, read_outline, write_workspace
 
 RUBRIC = {
     "errors": {"tier": "auxiliary", "better": "lower", "range": [0, 100]},
@@ -53,7 +53,7 @@ def make_workspace(root, *, search=8, holdout=8, rubric=RUBRIC, queue=None, **co
 def from_file(folder, text):
     """A workspace with a Python audit, whose prompt is that of `folder/prompt.md`."""
     (file := folder / "prompt.md").write_bytes(text.encode())
-    write_workspace(folder / "w", {}, read_outline(file), file)
+    write_workspace(folder / "w", {}, {"": Prompt(read_outline(file), file)})
     policy = (folder / "w/state/policies/prompt.yaml").read_bytes()
     (make_workspace(folder / "w") / "state/policies/prompt.yaml").write_bytes(policy)
     return folder / "w", file

@@ -122,11 +122,9 @@ class Trim(PairedExperiment):
         return self.labels.last_calls
 
     def _new_table(self) -> RolloutTable:
-        edits, costs = (
-            Edits(self.champion, self.contract.caps),
-            self.setup.workspace.costs_of_mistakes,
+        return RolloutTable(
+            self.setup.ablated, self.objective, Edits(self.champion, self.contract.caps)
         )
-        return RolloutTable(self.setup.search, self.objective, edits, costs)
 
     def _learn(self, rollout: Rollout) -> None:
         if rollout.purpose == "screen":

@@ -140,7 +140,7 @@ def _next(
     elif (live := arm.history.readable_live_policy()) and b.policy.hash == live.policy.hash:
         how = f"B is the current {told.subject}, and `evolve export` prints it."
     else:
-        home = "your prompt file" if arm.history.layout.source.exists() else "state/policies/"
+        home = "your prompt file" if arm.history.layout.sources else "state/policies/"
         how = f"B is not the one in use. To tune B further, copy it into {home}."
     if harmed:
         return Step("review", f"Do not ship B unless you can accept what got worse. {how}")

@@ -84,7 +84,7 @@ def cannot_advise(history: History, run: Run) -> Step | None:
 
 
 def export_command(history: History, subject: str) -> str:
-    if history.layout.source.exists():
+    if history.layout.sources:
         return "`evolve export --write` puts it in your prompt file"
     return f"`evolve export` prints the new {subject}"
 
