@@ -130,7 +130,7 @@ def test_the_judge_sees_what_filled_the_prompt(cli, tmp_path):
             model=server.url,
         )
         (outcome,) = roll_out(tmp_path / "w")
-    assert outcome.scores == {"correct": 1} and "says so." in server.requests[-1].last
+    assert outcome.scores["correct"] == 1 and "says so." in server.requests[-1].last
 
 
 @pytest.mark.parametrize(

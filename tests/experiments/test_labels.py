@@ -98,7 +98,7 @@ def test_a_partial_fall_is_found_and_the_log_says_why(tmp_path, cli):
     root = labelled(tmp_path, NAMES, budget={"rollouts": 900})
     result = search(root, idea("wreck"), idea("good"), agent=model(mixed))
     assert result.verdict == "confirmed" and [m.section for m in result.kept] == ["good"]
-    assert "labelled fraud" in cli("-C", root, "log", idea("wreck").id).stdout
+    assert "the label fraud" in cli("-C", root, "log", idea("wreck").id).stdout
     assert "promotion.may_fall" in cli("-C", root, "report", "--json").stdout
 
 

@@ -119,6 +119,7 @@ def test_a_sample_that_was_killed_in_a_trim_resumes(tmp_path):
     [
         ("rounds", ["confirmed"]),
         ("labels", ["confirmed"]),
+        ("pipeline", ["confirmed"]),
         ("unproved", ["unchanged", "unchanged"]),
     ],
 )

@@ -37,10 +37,15 @@ def init(cli, *options, model="m@http://127.0.0.1:9"):
 
 
 def test_the_page_works_and_a_search_keeps_only_the_change_that_wrecks_no_field(cli):
+    def with_rules_alone(*words):
+        done = cli(*words, *["--mutator", "llm"] * (words[0] == "init"))
+        program = Path("orders/program.md")
+        program.write_text(program.read_text().replace("[demos, llm]", "llm"))
+        return done
+
     write_csv("cases.csv", ROWS, HEADER)
     with ChatServer(extractor) as server:
-        real, cli = cli, lambda *words: real(*words, *["--mutator", "llm"] * (words[0] == "init"))
-        root, told = init_and_run(cli, "docs/extraction.md", server)
+        root, told = init_and_run(with_rules_alone, "docs/extraction.md", server)
     prompt = load_workspace(root).policy.prompt.values()
     assert (told["verdict"], GOOD in prompt, WRECKING in prompt) == ("confirmed", True, False)
     fields = {row["label"]: (row["before"], row["after"]) for row in told["by_field"]}

@@ -28,11 +28,12 @@ def evaluate(prompt, case):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
+    # One at a time, so that what each does is seen whichever cases are drawn.
     ideas = [idea("ab", "Tell a from b."), idea("wide", "Overreach.")]
     idle = (idea(f"idle{n}") for n in itertools.count())
 
     def script(request):
-        offered = ideas if len(server.requests) == 1 else itertools.islice(idle, 6)
+        offered = ideas[len(server.requests) - 1 :][:1] or itertools.islice(idle, 6)
         return json.dumps({"mutations": [each.model_dump() for each in offered]})
 
     with ChatServer(script) as server:
@@ -67,7 +68,7 @@ def test_each_failing_label_has_a_case_and_others_are_held_back(run):
 
 
 def test_it_learns_what_its_changes_mended_and_broke(run):
-    past = {each.get("section"): each for each in run[1][1]["past_proposals"]}
+    past = {each.get("section"): each for each in run[1][2]["past_proposals"]}
     assert (past["prompt.ab"]["status"], list(past["prompt.ab"]["mended"])) == (
         "in the champion",
         ["label_a"],
