@@ -14,8 +14,9 @@ from typing import Any
 
 from evolve.agent import awaited
 from evolve.commands.api import Result, search
+from evolve.commands.program_file import program_text, seed_files
 from evolve.commands.scaffold import Prompt, all_sections, caps_for, write_workspace
-from evolve.commands.starter import caps_with_demos, program_text, require_two_unseen, seed_files
+from evolve.commands.starter import caps_with_demos, require_two_unseen
 from evolve.common.errors import InputError
 from evolve.common.files import digest, write_atomically
 from evolve.datasets.cases import answers_of, read_cases

@@ -11,8 +11,9 @@ from typing import Any, get_args
 
 from evolve.agent import LAST_TURN
 from evolve.commands.criteria import Criteria, criteria_of
+from evolve.commands.program_file import program_text, seed_files
 from evolve.commands.scaffold import Created, Prompt, caps_for, read_outline, write_workspace
-from evolve.common import words
+from evolve.commands.starter_notes import on_the_workspace, on_uneven_labels
 from evolve.common.errors import InputError
 from evolve.common.masking import Masker
 from evolve.common.schema import parse
@@ -24,7 +25,6 @@ from evolve.datasets.columns import (
     Columns,
     Remedies,
     column_key,
-    is_bookkeeping,
     named,
 )
 from evolve.datasets.groups import NO_COLUMN, group_columns
@@ -44,11 +44,9 @@ from evolve.workspace.costs import Use, likely_use, suited_cap
 from evolve.workspace.credentials import variables_of
 from evolve.workspace.kinds.dataset import CORRECT, DatasetAudit
 from evolve.workspace.metrics import Metric
-from evolve.workspace.seeds import Seeds, seed_lines
+from evolve.workspace.seeds import Seeds
 
 FEWEST_CASES, MOST_FILLED = 6, 2_000
-# Labels are uneven if one has so many times the cases of another.
-UNEVEN = 5
 # A run tries a proposal for each 10 to 20 rollouts, and each label needs a few examples.
 ROLLOUTS_A_SEED, ROLLOUTS_A_LABEL, ROLLOUTS = 16, 120, (500, 3_000)
 METRIC_ROLLOUTS_A_SEED = 8
@@ -61,14 +59,6 @@ PROSE = """# Answer more cases correctly
 
 Change the prompt so that the model gives the expected answer more often, on new cases like these.
 """
-_COMMENTS = {
-    "audit": "How a reply is scored, and how many calls run at once.",
-    "prices": "USD a million tokens. Correct this if the server passes calls on to a paid service.",
-    "sampling": "Use your production settings. A reply that runs past max_tokens is wrong.",
-    "mutator": "Where changes come from. `frozen: [SECTION]` protects a section of the prompt.",
-    "budget": "A run puts at most `rollouts` cases to the model, and spends at most `usd` dollars.",
-    "caps": "How long the prompt may grow, in characters.",
-}
 
 
 @dataclass(frozen=True)
@@ -131,7 +121,7 @@ def start_workspace(root: Path, prompt_file: Path, data: Path, options: InitOpti
     if options.metric:
         require_labels(options.metric, cases.seeds, expected, data)
     else:
-        cases.notes.extend(_uneven(Counter(classes_of(cases.seeds, expected).values())))
+        cases.notes.extend(on_uneven_labels(Counter(classes_of(cases.seeds, expected).values())))
     groups = audit.groups_of(root, cases.seeds)
     split = split_cases(cases.seeds, groups, examples=teaches)
     require_two_unseen(split, cases.seeds, groups, data)
@@ -151,7 +141,7 @@ def start_workspace(root: Path, prompt_file: Path, data: Path, options: InitOpti
     }
     files |= seed_files(split)
     created = write_workspace(root, files, {"": Prompt(outline, prompt_file)})
-    notes = [*cases.notes, *_notes(cases, audit, outline.text, contract, counts)]
+    notes = [*cases.notes, *on_the_workspace(cases, audit, outline.text, contract, counts)]
     if (units := len(set(groups))) < sum(counts.values()):
         by = "".join(f", rows that share `{c}`" for c in group_columns(cases.seeds, audit.group))
         notes.append(
@@ -171,34 +161,6 @@ def require_two_unseen(
         if len(set(groups)) < len(seeds):
             cause += ". Near copies, turns of one chat and rows of one group count as one"
         raise InputError(origin, cause, f"Give at least {FEWEST_CASES}, and better 100 or more.")
-
-
-def seed_files(split: Split) -> dict[Path, str]:
-    sides = split._asdict().items()
-    return {Path("state/seeds", side, "cases.jsonl"): seed_lines(s) for side, s in sides if s}
-
-
-def program_text(settings: dict[str, Any], prose: str) -> str:
-    """The text of program.md. Values are written as JSON, which is valid YAML for any text."""
-    lines = []
-    for key, value in settings.items():
-        lines += [f"# {_COMMENTS[key]}"] if key in _COMMENTS else []
-        if isinstance(value, dict):
-            lines += [f"{key}:", *(f"  {_yaml(k)}: {_yaml(v)}" for k, v in value.items())]
-        else:
-            lines.append(f"{key}: {_yaml(value)}")
-    return "\n".join(["---", *lines, "---", "", prose])
-
-
-def _yaml(value: object) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_yaml(k)}: {_yaml(v)}" for k, v in value.items()) + "}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_yaml, value))}]"
-    bare = isinstance(value, str) and value.isidentifier() and value.isascii()
-    if bare and str(value).lower() not in ("true", "false", "null"):
-        return str(value)
-    return json.dumps(value, ensure_ascii=not str(value).isprintable())
 
 
 def _check_models(options: InitOptions) -> None:
@@ -343,40 +305,3 @@ def caps_with_demos(outline: Outline, examples: list[Seed], labels: int, rewrite
         section_chars=max(caps.section_chars, 2 * usual),
         policy_chars=len(outline.text) + room + max(len(outline.text) // 2, 8_000) * rewrites,
     )
-
-
-def _uneven(labels: Counter[str]) -> list[str]:
-    if len(labels) < 2:
-        return []
-    (_, most), *_, (rarest, fewest) = labels.most_common()
-    note = (
-        f"The labels are uneven: `{rarest}` has {words.percent(fewest / labels.total())} of the "
-        "cases, so accuracy all but ignores it. `--metric macro-f1` counts each label alike."
-    )
-    return [note] * (most >= UNEVEN * fewest)
-
-
-def _notes(
-    cases: Cases, audit: DatasetAudit, prompt: str, contract: Contract, counts: dict[str, int]
-) -> list[str]:
-    notes, columns = [], cases.columns
-    used = {column_key(name or "") for name in (columns.input, columns.expected, *audit.variables)}
-    used |= set(map(column_key, group_columns(cases.seeds, audit.group)))
-    if unused := [c for c in cases.found if column_key(c) not in used and not is_bookkeeping(c)]:
-        notes.append(
-            f"The model does not see these columns: {', '.join(unused)}. "
-            "To use one, write its name in braces in the prompt before `init`."
-        )
-    syntaxes: list[Syntax] = ["jinja", "format"] if audit.template == "none" else [audit.template]
-    names = [name for syntax in syntaxes for name in variables(prompt, syntax)]
-    if unfilled := [n for n in names if n not in (*audit.variables, audit.input_variable)]:
-        notes.append(
-            f"No column fills {', '.join(unfilled)} in the prompt, so that stays as it is."
-        )
-    if copies := len(cases.seeds) - sum(counts.values()):
-        notes.append(f"Rows that repeat another, and count as that one case: {copies:,}.")
-    if contract.models.get("judge") == contract.models["target"]:
-        notes.append("The model grades its own replies. `--judge MODEL` names another.")
-    if counts["holdout"] < 20:
-        notes.append(f"{counts['holdout']} unseen cases can confirm only a large gain. Add more.")
-    return notes

@@ -28,7 +28,7 @@ from evolve.datasets.columns import (
 )
 from evolve.datasets.field_columns import with_fields_joined
 from evolve.datasets.logs import as_logged, complaint_in
-from evolve.datasets.messages import Turn, calls_in, is_chat, tools_in, turns_of
+from evolve.datasets.messages import Turn, calls_in, is_chat, tools_called_in, tools_in, turns_of
 from evolve.datasets.promptfoo import model_answer, read_checks
 from evolve.datasets.rows import TableRow, as_text, is_blank, plain
 from evolve.datasets.seed import Seed, likeness, normalised
@@ -37,7 +37,7 @@ from evolve.datasets.traces import as_chats
 # A reply that a user turned down.
 REJECTED = "rejected"
 # The tools that a chat offered, and the names of those that its reply called.
-TOOLS, CALLED = "offered_tools", "called"
+TOOLS, CALLED = "offered_tools", "called_tools"
 RESERVED = ("expected", "checks", "turns", REJECTED, TOOLS, CALLED)
 _TOTAL = re.compile(
     r"(?:grand |sub)?(?:totals?|sum|summe|gesamt(?:summe|ergebnis)?|\u5408\u8ba1):?", re.I
@@ -173,12 +173,15 @@ def _read_row(row: TableRow, columns: Columns, graded: list[str]) -> tuple[str, 
     others = {n: cell for n, cell in cells.items() if n not in taken and column_key(n) != "id"}
     metadata: dict[str, Any] = plain(others) if others else {}
     given, answer = cells.get(columns.input or ""), cells.get(columns.expected or "")
+    is_corrected = column_key(columns.expected or "") in ANSWERS[0] and not is_blank(answer)
     if not columns.input:
         filled = [name for name in columns.variables if not is_blank(cells.get(name))]
         text = "\n".join(f"{name}: {as_text(cells[name])}" for name in filled)
     elif is_chat(given) or (column_key(columns.input) in CHATS and isinstance(given, list)):
-        text, said, known = _from_a_chat(turns_of(given, row.where))
-        answer, metadata = said if is_blank(answer) else answer, metadata | known
+        turns, text, said = _from_a_chat(turns_of(given, row.where))
+        answer = said if is_blank(answer) else answer
+        metadata |= {"turns": turns} if turns else {}
+        metadata |= {CALLED: called} if (called := tools_called_in(as_text(answer))) else {}
         if offered := metadata.pop("tools", None) or metadata.pop("functions", None):
             metadata[TOOLS] = tools_in(offered, row.where)
     else:
@@ -190,7 +193,7 @@ def _read_row(row: TableRow, columns: Columns, graded: list[str]) -> tuple[str, 
         metadata |= {"checks": checks} if checks else {}
     if (complaint := complaint_in(others)) is not None:
         metadata |= {"comment": complaint} if complaint else {}
-        if column_key(columns.expected or "") not in ANSWERS[0] or is_blank(answer):
+        if not is_corrected:
             recorded = (cell for name, cell in cells.items() if column_key(name) in RECORDED)
             metadata[REJECTED], answer = as_text(answer) or as_text(next(recorded, "")), None
             metadata.pop(CALLED, None)
@@ -204,17 +207,13 @@ def _read_row(row: TableRow, columns: Columns, graded: list[str]) -> tuple[str, 
     return text, metadata
 
 
-def _from_a_chat(turns: list[Turn]) -> tuple[str, str | None, dict[str, Any]]:
-    """The user's last message, the model's first move after it, and what else a case needs."""
-    asked = [at for at, turn in enumerate(turns) if turn["role"] == "user"]
-    if not asked:
-        return "", None, {}
-    before, after = turns[: asked[-1]], turns[asked[-1] + 1 :]
-    move = next((turn for turn in after if turn["role"] == "assistant"), {})
-    metadata: dict[str, Any] = {"turns": before} if before else {}
-    if calls := calls_in(move):
-        metadata[CALLED] = sorted({call["name"] for call in calls})
-    return turns[asked[-1]]["content"], as_text(calls) if calls else move.get("content"), metadata
+def _from_a_chat(turns: list[Turn]) -> tuple[list[Turn], str, str | None]:
+    """The turns before the user's last message, that message, and the model's first move after."""
+    if not (asked := [at for at, turn in enumerate(turns) if turn["role"] == "user"]):
+        return [], "", None
+    move = next((turn for turn in turns[asked[-1] :] if turn["role"] == "assistant"), {})
+    said = as_text(calls) if (calls := calls_in(move)) else move.get("content")
+    return turns[: asked[-1]], turns[asked[-1]]["content"], said
 
 
 def _drop_shared_system(cases: list[dict[str, Any]], origin: str) -> list[str]:

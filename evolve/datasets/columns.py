@@ -31,20 +31,7 @@ ANSWERS = (
 # A list in one of these holds labels that are all needed, or answers of which any is right.
 SETS = ("labels", "intents", "categories", "topics", "tags", "classes")
 ALTERNATIVES = ("ideal", "answers", "aliases", "references", "target", "expected", "a", "answer")
-_BOOKKEEPING = (
-    "id",
-    "index",
-    "idx",
-    "tags",
-    "metadata",
-    "assert",
-    "unnamed_0",
-    "must_pass",
-    "tools",
-    "functions",
-    "feedback",
-    "comment",
-)
+_BOOKKEEPING = ("id", "index", "idx", "tags", "metadata", "assert", "unnamed_0", "must_pass")
 _ASSERTIONS = re.compile(r"__expected\d*|assert")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from evolve.common.errors import InputError
@@ -39,6 +40,15 @@ def turns_of(chat: Any, where: str) -> list[Turn]:
 def calls_in(turn: Turn) -> list[dict[str, Any]]:
     functions = (call["function"] for call in turn.get("tool_calls", ()))
     return [{"name": f["name"], "arguments": json.loads(f["arguments"])} for f in functions]
+
+
+def tools_called_in(answer: str) -> list[str]:
+    """None, unless the answer is the JSON of a list of calls."""
+    with suppress(ValueError, AttributeError, TypeError):
+        calls = json.loads(answer) if answer.startswith("[") else []
+        if all(call.keys() == {"name", "arguments"} for call in calls):
+            return sorted({call["name"] for call in calls})
+    return []
 
 
 def tools_in(cell: Any, where: str) -> list[Tool]:

@@ -20,7 +20,7 @@ from evolve.datasets.workbooks import parquet_records, sheet_lines
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".parquet")
 DELIMITERS = ",;\t|"
 SAMPLE_ROWS, SAMPLE_CHARS, MOST_TITLE_ROWS = 30, 200_000, 5
-_WITHIN_ONE_RECORD = ("messages", "observations", "resourceSpans", "resourceLogs")
+_WITHIN_ONE_RECORD = ("messages", "resourceSpans", "resourceLogs")
 _NAME_IT = "Give that column a name, or clear the cell."
 
 _STATED_DELIMITER = re.compile(r"\Asep=([,;\t|])(?=\n)", re.IGNORECASE)
@@ -214,7 +214,8 @@ def _json_records(path: Path) -> Iterable[tuple[str, Any]]:
 def _records_in(data: dict[str, Any]) -> object:
     """The one list of objects under some key, or columns as pandas and `datasets` save them."""
     lists = [v for v in data.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
-    if any(data.get(key) is each for key in _WITHIN_ONE_RECORD for each in lists):
+    is_a_trace = "observations" in data and data.keys() & {"trace", "scores"}
+    if is_a_trace or any(data.get(key) is each for key in _WITHIN_ONE_RECORD for each in lists):
         return [data]
     if len(lists) == 1:
         return lists[0]

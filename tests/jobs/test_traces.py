@@ -8,6 +8,7 @@ import pytest
 from evolve.datasets.cases import read_cases
 from evolve.datasets.columns import Columns, Remedies
 from evolve.datasets.rows import read_rows
+from evolve.scoring.choice import likely_scorer
 from evolve.scoring.scorer import Scorer
 from tests.jobs.scripts import is_for_the_mutator, offering, texts
 from tests.support.chat_server import ChatServer, call
@@ -203,3 +204,20 @@ def test_the_page_works_and_an_arguments_description_is_tuned(cli):
     )
     (tool,) = json.loads(cli("-C", root, "export", "--tools").stdout)
     assert tool["function"]["parameters"]["properties"]["cents"]["description"] == "In cents."
+
+
+def test_a_correction_beside_a_trace_is_its_answer():
+    rows = [langfuse("Pay me", False)[0], langfuse("Help me", True)[0] | {"expected": "No."}]
+    good, corrected, rejected = seeds_in(saved(rows + langfuse("Call me", True), "jsonl"))
+    assert "expected" not in rejected.metadata
+    assert json.loads(good.metadata["expected"]) == [CALL]
+    assert corrected.metadata["expected"] == "No." and "called_tools" not in corrected.metadata
+
+
+@pytest.mark.parametrize(
+    "header", [("comment", "label"), ("text", "label", "called", "sessionId", "timestamp")]
+)
+def test_an_ordinary_table_is_not_taken_for_a_trace(header):
+    write_csv("t.csv", [("Nice work", "good", "yes", "s1", "noon")[: len(header)]], header)
+    (seed,) = seeds_in("t.csv")
+    assert (seed.text, likely_scorer([seed])) == ("Nice work", "exact")

@@ -5,6 +5,7 @@ from typing import Any
 
 from evolve.common import words
 from evolve.common.errors import InputError
+from evolve.datasets.columns import vouched_column
 from evolve.datasets.logs import complaint_in, is_feedback
 from evolve.datasets.rows import TableRow
 from evolve.datasets.traces import langfuse, langsmith, opentelemetry
@@ -27,6 +28,9 @@ def as_chats(rows: Sequence[TableRow], origin: str) -> tuple[list[TableRow], lis
         if (comment := complaint_in({rating.name: vote})) is not None:
             complaints[rating.trace] = complaints.get(rating.trace) or comment
     chats = [TableRow(each.where, _cells(each, complaints.get(each.trace))) for each in generations]
+    if column := vouched_column(list({name for row in rows for name in row.cells})):
+        corrections = {row.where: row.cells.get(column) for row in rows}
+        chats = [TableRow(at, cells | {"expected": corrections.get(at)}) for at, cells in chats]
     down = sum(each.trace in complaints for each in generations)
     notes = [
         f"Read as {form.name}: {len(chats):,} calls to a model, {down:,} with a thumbs-down. "

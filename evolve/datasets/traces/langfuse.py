@@ -17,7 +17,7 @@ from evolve.datasets.traces.found import (
 
 def _fits(cells: Mapping[str, Any]) -> bool:
     keys = cells.keys()
-    shapes = ({"trace", "observations"}, {"traceId", "type"}, {"sessionId", "timestamp", "input"})
+    shapes = ({"trace", "observations"}, {"traceId", "type"}, {"sessionId", "release", "input"})
     return any(shape <= keys for shape in shapes) or {"observations", "scores"} <= keys
 
 
