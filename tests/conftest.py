@@ -1,5 +1,6 @@
 import os
 import subprocess
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import settings
 
 from evolve.cli.app import main
 from evolve.engine.outages import backoff
+from evolve.experiments.setup import ExperimentSetup
 from evolve.models import chat
 from tests.support.outages import SimulatedClock
 from tests.support.warm import run_module
@@ -52,3 +54,13 @@ def cli(capsys):
 def spawn():
     """Run `evolve ARGUMENTS...` in a process of its own, with extra variables from `env`."""
     return partial(run_module, "evolve")
+
+
+@pytest.fixture
+def same_draws(monkeypatch):
+    """The cases that a search draws follow from what is measured, and so from a server's port."""
+
+    def setup(*given, **named):
+        return replace(ExperimentSetup(*given, **named), panel_rng="0")
+
+    monkeypatch.setattr("evolve.commands.run.ExperimentSetup", setup)

@@ -54,6 +54,7 @@ def test_two_commands_reach_confirmed(cli, tmp_path, server, name):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("same_draws")
 def test_added_cases_get_priority_and_the_run_says_how_many_are_fixed(cli, tmp_path, server):
     data = write_csv(tmp_path / "d.csv", tickets(240))
     init(cli, tmp_path, data, "--rollouts", 400, model=f"tiny@{server.url}")

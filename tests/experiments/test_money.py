@@ -180,6 +180,7 @@ def test_a_case_that_never_scores_gets_few_tries_and_is_named(tmp_path, cli, rea
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("same_draws")
 def test_the_page_on_a_cheaper_model_works(cli, tmp_path, monkeypatch):
     def answer(request):
         knows = tickets.TOPICS[re.search(r"with my (\w+)", request.last)[1]]
