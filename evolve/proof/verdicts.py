@@ -89,16 +89,17 @@ def final_finding(
         verdict = "unchanged" if is_trim else "reverted"
         finding = finding.model_copy(update={"verdict": verdict, **_because(falls, objective)})
 
-    def bounded(shift: Shift, name: str) -> Shift:
-        is_goal = name == objective.goal
+    def bounded(shift: Shift, name: str, is_goal: bool) -> Shift:
         span = objective.span if is_goal else objective.rubric[name].span
         estimate = _on_the_scale(shift.estimate, span) or shift.estimate
         if is_goal and not is_trim and finding.verdict in ("confirmed", "unconfirmed"):
             estimate = agreeing(estimate, shown=finding.verdict == "confirmed")
         return shift.model_copy(update={"estimate": estimate})
 
-    dimensions = {name: bounded(shift, name) for name, shift in finding.dimensions.items()}
-    goal = finding.goal and bounded(finding.goal, objective.goal)
+    # Under a metric the goal's own dimension is accuracy, of which the verdict says nothing.
+    tested = None if objective.metric else objective.goal
+    dimensions = {n: bounded(shift, n, n == tested) for n, shift in finding.dimensions.items()}
+    goal = finding.goal and bounded(finding.goal, objective.goal, True)
     return finding.model_copy(update={"goal": goal, "dimensions": dimensions})
 
 

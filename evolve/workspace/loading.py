@@ -187,6 +187,7 @@ def _check_names(workspace: Workspace) -> None:
     seeds, named = list(workspace.seeds), list[tuple[str, str, str, Collection[str]]]()
     if promotion.may_fall:
         labels = {name for seed in seeds for name in (*workspace.expected[seed.id], *tags_of(seed))}
+        labels |= {name for seed in seeds for name in workspace.contract.audit.fields_of(seed)}
         named += (("promotion.may_fall", "label", name, labels) for name in promotion.may_fall)
     ids = [seed.id for seed in seeds]
     named += (("promotion.must_pass", "id", name, ids) for name in promotion.must_pass)

@@ -81,3 +81,13 @@ def test_a_column_that_is_not_there_is_named(cli, columns):
     done = init(cli, "--expected", columns)
     assert done.returncode == 2 and f"no column `{columns[7:]}`" in done.stderr
     assert not Path("w").exists()
+
+
+def test_a_field_that_may_fall_is_not_protected(cli):
+    init(cli, "--expected", ",".join(HEADER[1:]))
+    program = Path("w/program.md")
+    program.write_text(
+        program.read_text().replace("budget:", "promotion: {may_fall: [vendor]}\nbudget:")
+    )
+    protected = {facts.fields for facts in load_workspace(Path("w")).facts.values()}
+    assert protected == {("total", "address.city", "items")}

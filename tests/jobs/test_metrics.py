@@ -16,7 +16,7 @@ from evolve.events.records import Decision, Rollout
 from evolve.proof.contributions import pairs_of
 from evolve.proof.gate import Evidence
 from evolve.proof.holdout import examine
-from evolve.proof.verdicts import unless_misleading
+from evolve.proof.verdicts import final_finding, unless_misleading
 from evolve.workspace.case_facts import CaseFacts
 from evolve.workspace.metrics import Confusion, Metric, figures_by_label
 from evolve.workspace.rubric import Dimension, Objective
@@ -153,3 +153,14 @@ def test_trim_keeps_a_rule_that_only_macro_f1_needs(cli, server):
     told = evolve.trim("w", yes=True, approve=True, tolerance=0.1)
     assert "Be wary." in cli("-C", "w", "export").stdout, json.dumps(told)
     assert cli("-C", "w", "verify").returncode == 0
+
+
+def test_a_confirmed_metric_claims_no_gain_in_accuracy():
+    answers = [("a", "b", "a")] * 20 + [("b", "b", "a")] * 20 + [("b", "b", "b")] * 360
+    measured = [
+        (rollout(n, t, a, None), rollout(n, t, b, None)) for n, (t, a, b) in enumerate(answers)
+    ]
+    found = final_finding(
+        examine(measured, MACRO_F1, 0.05), SimpleNamespace(tolerance=None), (), MACRO_F1
+    )
+    assert found.verdict == "confirmed" and found.dimensions["correct"].estimate.low < 0
