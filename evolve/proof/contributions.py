@@ -29,7 +29,7 @@ def pairs_of(
     cells = _cells(measured, objective)
     if not (counts := _counted(measured, cells)):
         return pairs
-    (start, _), gains = _values(counts, metric), _gains(counts, metric)
+    start, gains = _start_and_gains(counts, metric)
     sizes = _sizes_of_units(measured, cells) if by_unit else {}
     for at, cell in cells.items():
         pair = pairs[at]
@@ -58,8 +58,10 @@ def largest_gain(measured: Sequence[Measured], objective: Objective) -> float:
 
 def broken_floor(measured: Sequence[Measured], objective: Objective) -> Floor | None:
     """One that the new side is under, and further than the old."""
-    sides = list(map(figures_by_label, confusions(measured, objective))) if objective.metric else []
-    for floor in objective.metric.floors if objective.metric else ():
+    if not objective.metric:
+        return None
+    sides = list(map(figures_by_label, confusions(measured, objective)))
+    for floor in objective.metric.floors:
         before, after = map(floor.figure_in, sides)
         if before is not None and after is not None and after < min(before, floor.least):
             return floor
@@ -99,13 +101,9 @@ def _sides(counts: Counter[Cell]) -> tuple[Confusion, Confusion]:
     return old, new
 
 
-def _values(counts: Counter[Cell], metric: Metric) -> tuple[float, float]:
+def _start_and_gains(counts: Counter[Cell], metric: Metric) -> tuple[float, dict[Cell, float]]:
     old, new = _sides(counts)
-    return metric.value(old), metric.value(new)
-
-
-def _gains(counts: Counter[Cell], metric: Metric) -> dict[Cell, float]:
-    (old, new), (start, end) = _sides(counts), _values(counts, metric)
+    start, end = metric.value(old), metric.value(new)
     effects = dict.fromkeys(counts, 0.0)
     changed = [cell for cell in counts if cell[1] != cell[2]]
     for truth, before, after in changed:
@@ -117,7 +115,7 @@ def _gains(counts: Counter[Cell], metric: Metric) -> dict[Cell, float]:
     sizes = {cell: abs(effects[cell]) + 1e-12 for cell in changed}
     whole = sum(counts[cell] * sizes[cell] for cell in changed)
     effects |= {cell: effects[cell] + rest * sizes[cell] / whole for cell in changed}
-    return {cell: effect * counts.total() for cell, effect in effects.items()}
+    return start, {cell: effect * counts.total() for cell, effect in effects.items()}
 
 
 def _sizes_of_units(measured: Sequence[Measured], cells: dict[int, Cell]) -> dict[str, float]:

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from evolve.common import words
 from evolve.proof.contributions import confusions
 from evolve.report.model import Cell, Notice, Section, Table, Text, folded_table
+from evolve.report.sections.cases import LABELS_SHOWN
 from evolve.report.wording import Wording
 from evolve.store.arm import Pair
 from evolve.workspace.metrics import Metric, figures_by_label
 from evolve.workspace.rubric import Objective
-
-LABELS_SHOWN = 12
 
 
 def metric_section(
