@@ -124,6 +124,7 @@ def compare(
     holdout: bool = False,
     seed: int | None = None,
     approve: bool | str = False,
+    same_audit: bool = False,
     metric: MetricFunction | None = None,
 ) -> dict[str, Any]:
     """`evolve compare`. Gives what its `--json` prints, and writes no report."""
@@ -131,7 +132,9 @@ def compare(
     inquiry = compare_trim.comparison(
         loaded, (fspath(a), fspath(b)), (model_a, model_b), tolerance, holdout
     )
-    request = RunRequest(["compare"], seed, approval=approve, audit=audit, inquiry=inquiry)
+    request = RunRequest(
+        ["compare"], seed, approval=approve, audit=audit, same_audit=same_audit, inquiry=inquiry
+    )
     with _with_the_function(metric, loaded):
         return as_data(_reported(loaded, request))
 
@@ -145,6 +148,7 @@ def trim(
     yes: bool = False,
     seed: int | None = None,
     approve: bool | str = False,
+    same_audit: bool = False,
     metric: MetricFunction | None = None,
 ) -> dict[str, Any]:
     """`evolve trim`. Gives what its `--json` prints, and writes no report.
@@ -155,7 +159,9 @@ def trim(
     inquiry = compare_trim.trimming(loaded, tolerance, dry_run)
 
     def run(asked: Inquiry) -> Report:
-        request = RunRequest(["trim"], seed, approval=approve, audit=audit, inquiry=asked)
+        request = RunRequest(
+            ["trim"], seed, approval=approve, audit=audit, same_audit=same_audit, inquiry=asked
+        )
         return _reported(loaded, request)
 
     with _with_the_function(metric, loaded):

@@ -7,6 +7,8 @@ from evolve.commands.fair_cases import one_is_tuned, quoted_cases
 from evolve.commands.model_overrides import workspace_per_side
 from evolve.commands.sides import LIVE, policy_named
 from evolve.common.errors import EvolveError, InputError
+from evolve.common.files import visible_files
+from evolve.common.protocol import MODELS
 from evolve.events.records import Inquiry, Side
 from evolve.experiments.compare import cases_to_compare_on
 from evolve.experiments.trim.removable import protected
@@ -14,6 +16,7 @@ from evolve.models.servers import NAME_A_MODEL, fault_in_model_name
 from evolve.policy import Policy
 from evolve.prompts.templating import lost_placeholder
 from evolve.store.history import load_history
+from evolve.workspace.kinds.command import CommandAudit
 from evolve.workspace.loading import Workspace
 from evolve.workspace.seeds import seeds_digest
 from evolve.workspace.source import pending_edit
@@ -33,6 +36,13 @@ def comparison(
         if model is not None and contract.audit.built_in and (fault := fault_in_model_name(model)):
             raise InputError(flag, fault, NAME_A_MODEL)
         own = {"target": model} if model and model != contract.models.get("target") else {}
+        if own and isinstance(contract.audit, CommandAudit) and not _reads_the_models(workspace):
+            cause = f"no file of the evaluation reads {MODELS}, so both sides would use one model"
+            remedy = (
+                f'Have it take the model from that variable, which holds {{"target": "{model}"}}. '
+                "If a file does, name it in `audit.pins`."
+            )
+            raise InputError(flag, cause, remedy)
         sides.append(Side(name=name, policy=policy_named(name, workspace), models=own))
     inquiry = Inquiry(
         sides=sides,
@@ -48,6 +58,11 @@ def comparison(
     for side in workspace_per_side(workspace, inquiry):
         side.contract.audit.check_models(side.layout, side.contract.models)
     return inquiry
+
+
+def _reads_the_models(workspace: Workspace) -> bool:
+    files = (file for path in workspace.pinned for file in (path, *visible_files(path)))
+    return any(file.is_file() and MODELS.encode() in file.read_bytes() for file in files)
 
 
 def trimming(workspace: Workspace, tolerance: float | None, dry_run: bool) -> Inquiry:

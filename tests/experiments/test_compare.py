@@ -276,3 +276,13 @@ def test_verify_finds_a_verdict_that_its_rollouts_do_not_bear_out(tmp_path):
     ledger = root / "state/results.jsonl"
     ledger.write_text(ledger.read_text().replace('"cause":"loss"', '"cause":"equivalent"'))
     assert verify(root).mismatches
+
+
+def test_another_model_is_refused_for_a_command_that_would_not_use_it(tmp_path):
+    root = command_workspace(tmp_path)
+    with pytest.raises(evolve.InputError, match="reads EVOLVE_MODELS"):
+        evolve.compare(root, "live", "live", model_b="openai/small", approve=True)
+    with (root / "agent.py").open("a") as script:
+        script.write("\nimport os\nMODELS = os.environ['EVOLVE_MODELS']\n")
+    with pytest.raises(evolve.ApprovalNeeded):
+        evolve.compare(root, "live", "live", model_b="openai/small")

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import warnings
 from collections import deque
 from functools import partial
 
@@ -16,7 +15,7 @@ from evolve.workspace.kinds.oracle import OracleAudit
 from evolve.workspace.loading import load_workspace
 from tests.support.crashes import Killed
 from tests.support.oracle import write_oracle_workspace
-from tests.support.workspaces import idea, make_workspace, proposing
+from tests.support.workspaces import idea, make_workspace, proposing, rows
 
 MODEL = "small"
 
@@ -113,15 +112,38 @@ def test_a_run_is_not_resumed_on_another_model_unless_that_is_vouched_for(tmp_pa
         search(make_workspace(tmp_path), Counting("large", last_call=12))
     with pytest.raises(evolve.EvolveError, match=r"`audit.model` has changed.*same_audit=True"):
         search(tmp_path, Counting("small"))
-    with warnings.catch_warnings(action="error"):
-        assert search(tmp_path, Counting("small"), same_audit=True).spent.lost == 1
+    assert search(tmp_path, Counting("small"), same_audit=True).spent.lost == 1
 
 
-def test_a_run_is_resumed_with_a_warning_when_only_a_number_differs(tmp_path):
+def test_a_search_is_resumed_when_only_a_number_differs(tmp_path):
     with pytest.raises(Killed):
         search(make_workspace(tmp_path), Counting("large", last_call=12))
-    with pytest.warns(UserWarning, match="holds other numbers"):
-        assert search(tmp_path, Counting("large")).spent.lost == 1
+    assert search(tmp_path, Counting("large")).spent.lost == 1
+
+
+def test_a_test_is_not_resumed_under_another_number_unless_that_is_vouched_for(tmp_path):
+    def at(temperature):
+        def audit(policy, seed):
+            if temperature == 0 and seed.id.startswith("h"):
+                raise Killed
+            return scores(policy, seed, "large")
+
+        return audit
+
+    with pytest.raises(Killed):
+        search(make_workspace(tmp_path), at(0))
+    with pytest.raises(evolve.EvolveError, match=r"its test has begun.*same_audit=True"):
+        search(tmp_path, at(1))
+    assert search(tmp_path, at(1), same_audit=True).spent.lost == 1
+
+
+@pytest.mark.parametrize(("vouched", "runs"), [(False, 2), (True, 1)])
+def test_a_comparison_does_not_mix_the_scores_of_two_evaluations(tmp_path, vouched, runs):
+    compare = partial(evolve.compare, make_workspace(tmp_path, search=20), "live", "live")
+    with pytest.raises(Killed):
+        compare(audit=Counting("large", last_call=5))
+    compare(audit=Counting("large"), same_audit=vouched)
+    assert len(rows(tmp_path, "results", "run_started")) == runs
 
 
 def test_a_built_in_epoch_follows_the_declared_version(tmp_path, monkeypatch):
