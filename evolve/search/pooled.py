@@ -122,16 +122,7 @@ class Pooled(Screen):
         table, self._fitted, self._mixing = self.table, len(self.table), False
         free = table.recent(self.ground.alive, MOST_REFITTED)
         goal, seeds, mixes = table.values(), table.seed_of(), table.design()
-        # An edit earns no credit on the seeds that it was written from.
-        own = [
-            column * len(table.seeds) + table.index[seed]
-            for name, column in zip(self.edits, table.columns(self.edits), strict=True)
-            for seed in self.edits[name].written_from & table.index.keys()
-        ]
-        if own:
-            places = mixes.indices * len(table.seeds) + np.repeat(seeds, np.diff(mixes.indptr))
-            mixes.data[np.isin(places, own)] = 0
-        scored = table.counted() & ~np.isnan(goal)
+        scored = table.counted() & ~np.isnan(goal) & table.fair()
         for _ in range(steps if scored.any() else 0):
             self._effects.fit(mixes[scored], seeds[scored], goal[scored], free)
         self.harm.fit()

@@ -47,6 +47,7 @@ class RolloutTable:
         self._on, self._starts, self._seed_of = array("q"), array("q", [0]), array("q")
         self._values = {n: array("d") for n in (GOAL, *objective.critical, *objective.auxiliary)}
         self._first_try, self._tried = array("b"), dict[tuple[Mix, int], bool]()
+        self._fair = array("b")
         self._claimed: set[tuple[Mix, int]] = set()
         self._latest: dict[str, deque[tuple[Rollout, float]]] = {}
 
@@ -71,6 +72,8 @@ class RolloutTable:
         self._seed_of.append(seed)
         self.unmixed += not on
         self._first_try.append((on, seed) not in self._tried)
+        sources = (self.edits[name].written_from for name in on if name in self.edits)
+        self._fair.append(not any(rollout.seed in seeds for seeds in sources))
         self._tried[on, seed] = value is not None
         for name, column in self._values.items():
             score = self.objective.reader(name)(rollout.scores) if name else value
@@ -128,6 +131,10 @@ class RolloutTable:
     def counted(self) -> Flags:
         """The rows that are evidence. If scores repeat, a repeat is none."""
         return np.array(self._first_try, dtype=bool) if self.repeats else np.ones(len(self), bool)
+
+    def fair(self) -> Flags:
+        """The rows in which no edit met a seed that it was written from."""
+        return np.array(self._fair, dtype=bool)
 
     def recent(self, alive: Iterable[str], most: int) -> Ints:
         """The columns of these edits, and then of those that were on most recently."""

@@ -36,18 +36,16 @@ def init(cli, *options, model="m@http://127.0.0.1:9"):
     )
 
 
-def test_the_page_works_and_a_search_keeps_only_the_change_that_wrecks_no_field(cli):
-    def with_rules_alone(*words):
-        done = cli(*words, *["--mutator", "llm"] * (words[0] == "init"))
-        program = Path("orders/program.md")
-        program.write_text(program.read_text().replace("[demos, llm]", "llm"))
-        return done
+def test_the_page_works_and_a_search_keeps_only_the_change_that_wrecks_no_field(cli, same_draws):
+    def with_a_mutator(*words):
+        return cli(*words, *["--mutator", "llm"] * (words[0] == "init"))
 
     write_csv("cases.csv", ROWS, HEADER)
     with ChatServer(extractor) as server:
-        root, told = init_and_run(with_rules_alone, "docs/extraction.md", server)
+        root, told = init_and_run(with_a_mutator, "docs/extraction.md", server)
     prompt = load_workspace(root).policy.prompt.values()
-    assert (told["verdict"], GOOD in prompt, WRECKING in prompt) == ("confirmed", True, False)
+    # No example is given the credit for the rule that was on beside it.
+    assert (told["verdict"], list(prompt)[1:]) == ("confirmed", [GOOD])
     fields = {row["label"]: (row["before"], row["after"]) for row in told["by_field"]}
     assert fields == {
         "vendor": (1, 1),
