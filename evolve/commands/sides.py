@@ -81,34 +81,34 @@ class _Reader:
     def revision(self) -> Policy:
         """What that revision would ship: its prompt file if it has one, and its other surfaces."""
         revision, _, file = self.name.partition(":")
-        layout = self.workspace.layout
-        stored = [
-            *(surface_file(layout.policies, s) for s in SURFACES),
-            *map(layout.source_of, layout.prompts),
-        ]
         with tempfile.TemporaryDirectory() as folder:
             try:
                 if file:
                     return self.file(self._copied(revision, Path(file), folder))
-                self._copies(revision, stored, folder)
-                then = Layout(_copy_of(layout.root, folder))
-                policy = load_policy(then.policies) if then.state.exists() else None
-                for name in layout.prompts:
-                    source = load_source(then, name) or load_source(layout, name)
-                    if source and source.path:
-                        path = self._copied(revision, (layout.root / source.path).resolve(), folder)
-                        own, policy = self.file(path, name).prompt, policy or self.workspace.policy
-                        text = replacing(name, sections_of(name, own), policy.prompt)
-                        policy = Policy.model_validate(policy.data() | {"prompt": text})
-                if policy:
-                    return policy
+                return self._shipped_at(revision, folder)
             except InputError as error:
                 if error.where == self.name:
                     raise
                 where = f"{revision}:{Path(error.where).name}"
                 raise InputError(where, error.cause, error.remedy, error.key) from None
-        cause = "git does not have this workspace's policy at that revision"
-        raise InputError(self.name, cause, _CHOICES)
+
+    def _shipped_at(self, revision: str, folder: str) -> Policy:
+        layout = self.workspace.layout
+        surfaces = (surface_file(layout.policies, surface) for surface in SURFACES)
+        self._copies(revision, [*surfaces, *map(layout.source_of, layout.prompts)], folder)
+        then = Layout(_copy_of(layout.root, folder))
+        policy = load_policy(then.policies) if then.state.exists() else None
+        for name in layout.prompts:
+            source = load_source(then, name) or load_source(layout, name)
+            if source and source.path:
+                path = self._copied(revision, (layout.root / source.path).resolve(), folder)
+                own, policy = self.file(path, name).prompt, policy or self.workspace.policy
+                text = replacing(name, sections_of(name, own), policy.prompt)
+                policy = Policy.model_validate(policy.data() | {"prompt": text})
+        if not policy:
+            cause = "git does not have this workspace's policy at that revision"
+            raise InputError(self.name, cause, _CHOICES)
+        return policy
 
     def _copied(self, revision: str, path: Path, folder: str) -> Path:
         if not (copies := self._copies(revision, [path], folder)):

@@ -50,9 +50,10 @@ class LabelGuard:
         cases = [[name for name in side if name not in quoted] for side in sides]
         order = cases[::-1] if setup.inquiry.holdout else cases
         self._draws = LabelDraws(setup.workspace.facts, order, setup.sizes.rollouts)
-        # The calls to save for it: in all, and of those for after a test.
+        # The calls to save for it, and their two parts.
         self.calls = self._draws.calls
-        self.last_calls = min(CALLS_AFTER_A_TEST, self.calls // 4)
+        self.calls_after_a_test = min(CALLS_AFTER_A_TEST, self.calls // 4)
+        self.calls_to_vet = self.calls - self.calls_after_a_test
         self._fallen: set[str] = set()
 
     @property

@@ -54,8 +54,7 @@ class FinalTestPlanner:
     @property
     def saved(self) -> int:
         """The rollouts to leave for the test, and for vetting its candidate."""
-        labels = self._experiment.labels
-        return 2 * self.pairs + labels.calls - labels.last_calls
+        return 2 * self.pairs + self._experiment.labels.calls_to_vet
 
     def _pairs_to_save(self) -> int:
         """Enough for the forecast gain, within the test's share of the budget."""

@@ -313,7 +313,7 @@ class Search(ProposingExperiment):
         )
 
     def _set_aside(self) -> int:
-        return len(self.setup.priority) + self._planner.last_look + self.labels.last_calls
+        return len(self.setup.priority) + self._planner.last_look + self.labels.calls_after_a_test
 
     def _rechecks(self, most: int) -> list[Order]:
         """The last rollouts tell how many of the user's added seeds are fixed.

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from evolve.events.records import Decision, Plan
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import Order
-from evolve.proof.gate import Evidence, Measured
+from evolve.proof.contributions import Measured
+from evolve.proof.gate import Evidence
 from evolve.proof.pairs import PairedBlock
 from evolve.proof.rulebook import TESTS
 from evolve.workspace.rubric import Objective

@@ -16,9 +16,8 @@ import numpy as np
 from evolve.events.records import Estimate
 from evolve.proof import fitness, luck, statistics
 from evolve.proof.boundary import NORMAL
-from evolve.proof.contributions import largest_gain, pairs_of
+from evolve.proof.contributions import Measured, largest_gain, pairs_of
 from evolve.proof.fitness import Flags, Floats, Ints, Pair
-from evolve.proof.gate import Measured
 from evolve.proof.plans import RARE_HARM
 from evolve.workspace.rubric import Objective, Reader
 

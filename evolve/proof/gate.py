@@ -7,14 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evolve.events.records import AnyCause, Cause, Decision, Estimate, Plan, Rollout
+from evolve.events.records import AnyCause, Cause, Decision, Estimate, Plan
 from evolve.proof import fitness
 from evolve.proof.boundary import NORMAL
-from evolve.proof.contributions import pairs_of
+from evolve.proof.contributions import Measured, pairs_of
 from evolve.proof.fitness import Floats, Pair
 from evolve.workspace.rubric import Objective
-
-Measured = tuple[Rollout, Rollout]
 
 
 class Concern(NamedTuple):

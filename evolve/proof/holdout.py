@@ -11,9 +11,9 @@ import numpy as np
 
 from evolve.events.records import Finding, RunVerdict, Shift
 from evolve.proof import fitness, statistics
-from evolve.proof.contributions import pairs_of
+from evolve.proof.contributions import Measured, pairs_of
 from evolve.proof.fitness import Pair
-from evolve.proof.gate import Evidence, Gate, Measured
+from evolve.proof.gate import Evidence, Gate
 from evolve.proof.rules import Question, Rule
 from evolve.workspace.rubric import Objective, Reader
 

@@ -5,7 +5,7 @@ from collections import deque
 from itertools import batched, islice
 
 from evolve.events.records import Plan, Rollout
-from evolve.proof.gate import Measured
+from evolve.proof.contributions import Measured
 
 
 class Block:

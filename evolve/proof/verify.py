@@ -9,8 +9,9 @@ from typing import Any
 from evolve.events import changes, records
 from evolve.events.records import Plan, Record
 from evolve.proof import statistics
+from evolve.proof.contributions import Measured
 from evolve.proof.final_test import FINAL
-from evolve.proof.gate import Evidence, Measured
+from evolve.proof.gate import Evidence
 from evolve.proof.labels import LabelEvidence, RolloutsBySide
 from evolve.proof.no_worse import BOTH_PARTS
 from evolve.proof.plans import alpha_after

@@ -12,6 +12,7 @@ from evolve.events.records import Event, Member, Part, Rollout, SearchEnded, Tri
 from evolve.experiments.base import PairedExperiment
 from evolve.experiments.setup import ExperimentSetup
 from evolve.experiments.trim.removable import protected, removals
+from evolve.experiments.trim.vetting import LabelVetting
 from evolve.measuring.auditors.base import Variant
 from evolve.measuring.measure import Order
 from evolve.policy import Policy
@@ -61,9 +62,7 @@ class Trim(PairedExperiment):
         self.weighings: list[Weighed] = []
         self.reached: set[str] = set()
         self.fallen: list[str] = []
-        self._left_after_vetting: dict[int, int] = {}
-        # By a removal's id, the label that it was found to wreck.
-        self._wrecks: dict[str, records.Fall] = {}
+        self._vetting = LabelVetting(self)
         # Mixes in a row that went unscored, since the whole prompt last ran.
         self._unscored_mixes = 0
         self._values: list[float] = []
@@ -119,7 +118,7 @@ class Trim(PairedExperiment):
         return super()._comparison(plan, before, after, trial, on)
 
     def _set_aside(self) -> int:
-        return self.labels.last_calls
+        return self.labels.calls_after_a_test
 
     def _new_table(self) -> RolloutTable:
         return RolloutTable(
@@ -187,7 +186,7 @@ class Trim(PairedExperiment):
     def _weighing(self) -> bool:
         """Whether this round wants more rollouts."""
         ablation = self.ablation
-        left = self.room - (self.labels.calls - self.labels.last_calls) * (not self.verdicts)
+        left = self.room - self.labels.calls_to_vet * (not self.verdicts)
         used = self.budget.rollouts - self.round_began
         proof = 2 * self._proof_pairs(left + used)
         retry = RETRY_SHARE * (left + used) if proof <= RETRY_SHARE * (left + used) else 0
@@ -248,24 +247,8 @@ class Trim(PairedExperiment):
         same = self.verdicts and self.verdicts[-1].decision.cause != "label"
         if len(going) == len(parts) or (same and len(going) == len(self.ablation.names)):
             parts = self._with_more_caution(parts, weights)
-        going = [part.id for part in parts if not part.stays and part.id not in self._wrecks]
-        after = self.budget.remaining()[0] - (self.labels.calls - self.labels.last_calls)
-        keep = (
-            self._left_after_vetting.setdefault(len(self.verdicts), after),
-            self.labels.last_calls,
-        )
-        while (vetted := self.labels.vet(going, self.side_with, keep)) and vetted.falls:
-            for name in [vetted.culprit] if vetted.culprit else list(going):
-                self._wrecks[name] = vetted.falls[0]
-                going.remove(name)
-        parts = list(map(self._with_its_label, parts))
-        return Weighed(tolerance=tolerance, parts=parts) if vetted else None
-
-    def _with_its_label(self, part: Part) -> Part:
-        if part.stays or not (fall := self._wrecks.get(part.id)):
-            return part
-        reason = "case" if fall.is_case else "label"
-        return part.model_copy(update={"stays": reason, "dimension": fall.name})
+        vetted = self._vetting.vetted(parts)
+        return None if vetted is None else Weighed(tolerance=tolerance, parts=vetted)
 
     def _part(self, name: str, weights: dict[str, Weight], tolerance: float) -> Part:
         if reason := self._protected.get(name):
