@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from evolve.commands.fair_cases import one_is_tuned, quoted_cases
 from evolve.commands.model_overrides import workspace_per_side
-from evolve.commands.sides import LIVE, policy_named
+from evolve.commands.sides import LIVE, policy_named, targets_at
 from evolve.common.errors import EvolveError, InputError
 from evolve.common.files import visible_files
 from evolve.common.protocol import MODELS
@@ -30,6 +30,7 @@ def comparison(
     holdout: bool,
 ) -> Inquiry:
     sides, contract = [], workspace.contract
+    models = models if any(models) else targets_at(names, workspace)
     for name, model, flag in zip(names, models, ("--model-a", "--model-b"), strict=True):
         if model is not None and contract.audit.kind == "python":
             raise InputError(flag, "a Python evaluation chooses its own models", "Leave it out.")

@@ -27,7 +27,8 @@ def one_is_tuned(sides: Sequence[Side], history: History) -> bool:
 def quoted_cases(sides: Sequence[Side], workspace: Workspace) -> list[str]:
     """The ids of those that only one side quotes, and of the rest of their groups."""
     a, b = ("\n".join(texts_of(side.policy)) for side in sides)
-    quoted = Quotations(workspace.seeds, QUOTED_WORDS).in_one_of(a, b)
+    quotations = Quotations(workspace.seeds, QUOTED_WORDS)
+    quoted = [*quotations.in_one_of(a, b), *quotations.marked_in_one_of(a, b)]
     groups = {workspace.groups.get(seed.id, seed.id) for seed in quoted}
     return [seed.id for seed in workspace.seeds if workspace.groups.get(seed.id, seed.id) in groups]
 

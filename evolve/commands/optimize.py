@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import logging
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,11 +18,12 @@ from evolve.commands.api import Result, search
 from evolve.commands.program_file import program_text, seed_files
 from evolve.commands.scaffold import Prompt, all_sections, caps_for, write_workspace
 from evolve.commands.starter import caps_with_demos, require_two_unseen
+from evolve.commands.starter_notes import on_groups
 from evolve.common.errors import InputError
 from evolve.common.files import digest, write_atomically
 from evolve.datasets.cases import answers_of, read_cases
 from evolve.datasets.columns import ANSWERS, INPUTS, Columns, Remedies, column_key
-from evolve.datasets.groups import GROUP_COLUMNS, groups_of
+from evolve.datasets.groups import GROUP_COLUMN, groups_of
 from evolve.datasets.rows import TableRow, as_text, plain, read_rows, rows_of
 from evolve.datasets.seed import Seed, likeness, normalised
 from evolve.datasets.split import MUST_PASS, Split, labels_among, split_cases
@@ -32,7 +34,7 @@ from evolve.prompts.named import checked_name, prefixed, sections_of
 from evolve.prompts.sections import Outline, Span, free_name, outline_of
 from evolve.store.history import load_history
 from evolve.workspace.audit_identity import AuditIdentity
-from evolve.workspace.case_facts import TAG_KEYS
+from evolve.workspace.case_facts import TAG_KEYS, with_inferred_labels
 from evolve.workspace.contract import Caps
 from evolve.workspace.layout import OPTIMIZE_FOLDER, Layout
 from evolve.workspace.metrics import MetricFunction
@@ -48,6 +50,7 @@ ASYNC_CALLS = 8
 # many documents does not.
 TELLING_SHARE = 0.5
 
+_log = logging.getLogger("evolve")
 _RUBRIC = f"{SCORE}: {{tier: auxiliary, better: higher, range: [0, 1]}}\n"
 _PROSE = "Change the prompt so that it scores higher, on new cases like these.\n"
 _ARGUMENTS = {"policy_chars": "max_chars"}
@@ -102,10 +105,13 @@ def optimize[Text: (str, dict[str, str])](
     prompts = _prompts(prompt, propose)
     if not callable(evaluate):
         raise InputError("evaluate", "it is no function", "Pass `evaluate(prompt, case)`.")
-    seeds, cases = _cases(data, propose is None, group)
+    # A metric is computed from the labels, so it cannot rest on a guess at them.
+    seeds, cases = _cases(data, propose is None, group, may_infer=metric is None)
     groups = groups_of(seeds, lambda each: likeness(each.text), group)
     split = split_cases(seeds, groups, examples=propose is None)
     require_two_unseen(split, seeds, groups, "data")
+    if len(set(groups)) < len(seeds) / 2:
+        _log.warning("evolve: %s", on_groups(seeds, groups, group, '`group="none"`'))
     settings, files = _mutator(propose, prompts, split)
     is_async = any(map(inspect.iscoroutinefunction, (evaluate, type(evaluate).__call__)))
     settings = {
@@ -200,7 +206,9 @@ def _metric(metric: str | Mapping[str, Any] | MetricFunction | None) -> dict[str
     return {"metric": {"name": "custom" if callable(metric) else metric}}
 
 
-def _cases(data: Any, needs_answer: bool, group: str | None) -> tuple[list[Seed], dict[str, Case]]:
+def _cases(
+    data: Any, needs_answer: bool, group: str | None, may_infer: bool
+) -> tuple[list[Seed], dict[str, Case]]:
     """The seeds, and by their ids the cases as they were given."""
     if isinstance(data, str | PathLike):
         rows, origin = read_rows(Path(data)), str(data)
@@ -211,6 +219,8 @@ def _cases(data: Any, needs_answer: bool, group: str | None) -> tuple[list[Seed]
         numbered = enumerate(dict(r) if isinstance(r, Mapping) else r for r in records)
         rows, origin = rows_of(((f"data[{n}]", row) for n, row in numbered), "data"), "data"
     seeds = _by_columns(rows, origin, needs_answer) or [_whole_row(row, group) for row in rows]
+    if may_infer and not any(map(answers_of, seeds)):
+        seeds = with_inferred_labels(seeds, rows)
     given, cases, named = dict(rows), dict[str, Case](), []
     for each in seeds:
         name = f"case-{digest([each.text, each.metadata])[:12]}"
@@ -224,8 +234,10 @@ def _whole_row(row: TableRow, group: str | None) -> Seed:
     cells = plain(row.cells)
     keys = {column_key(name): name for name in cells}
     answer = next((keys[key] for names in ANSWERS for key in names if key in keys), None)
-    known = {*GROUP_COLUMNS, *TAG_KEYS, MUST_PASS, column_key(group or "")}
-    metadata = {name: cells[name] for key, name in keys.items() if key in known}
+    known = {*TAG_KEYS, MUST_PASS, column_key(group or "")}
+    metadata = {
+        n: cells[n] for key, n in keys.items() if key in known or GROUP_COLUMN.fullmatch(key)
+    }
     metadata |= {"expected": as_text(cells[answer])} if answer else {}
     text = "\n".join(f"{name}: {as_text(cell)}" for name, cell in cells.items())
     return Seed("", text, metadata, row.where)

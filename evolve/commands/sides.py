@@ -1,6 +1,8 @@
 """The policy that an argument of `compare` stands for. Reading one changes nothing."""
 
 import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +13,7 @@ from evolve.policy.store import parse_surface, surface_file
 from evolve.prompts.chat_files import is_chat
 from evolve.prompts.named import replacing, sections_of
 from evolve.store.vcs import files_at
+from evolve.workspace.contract import load_contract
 from evolve.workspace.layout import Layout
 from evolve.workspace.loading import Workspace
 from evolve.workspace.source import (
@@ -30,10 +33,9 @@ _CHOICES = (
 def policy_named(name: str, workspace: Workspace) -> Policy:
     """Resolve `live`, a path (from here, then from the workspace), or else a git revision."""
     reader = _Reader(workspace, name)
-    paths = (path for path in (Path(name), workspace.root / name) if name and path.exists())
     if name == LIVE:
         policy = workspace.policy
-    elif path := next(paths, None):
+    elif path := _path_named(name, workspace):
         policy = reader.folder(path) if path.is_dir() else reader.file(path)
     else:
         policy = reader.revision()
@@ -41,6 +43,28 @@ def policy_named(name: str, workspace: Workspace) -> Policy:
         remedy = "Remove it: policies are stored in the ledger and sent to models."
         raise InputError(name, f"it holds the value of {secret}", remedy)
     return policy
+
+
+def targets_at(names: Sequence[str], workspace: Workspace) -> list[str | None]:
+    """The target model of each, if both are git revisions and those differ."""
+    a, b = (_target_at(name, workspace) for name in names)
+    return [a, b] if a and b and a != b else [None, None]
+
+
+def _target_at(name: str, workspace: Workspace) -> str | None:
+    program = workspace.layout.program
+    if name == LIVE or _path_named(name, workspace) or not workspace.contract.audit.built_in:
+        return None
+    with tempfile.TemporaryDirectory() as folder, suppress(InputError):
+        for content in (files_at(workspace.root, name, [program]) or {}).values():
+            (copy := Path(folder, program.name)).write_bytes(content)
+            return load_contract(copy)[0].models.get("target")
+    return None
+
+
+def _path_named(name: str, workspace: Workspace) -> Path | None:
+    paths = (Path(name), workspace.root / name) if name else ()
+    return next(filter(Path.exists, paths), None)
 
 
 @dataclass(frozen=True)
@@ -101,7 +125,7 @@ class _Reader:
         for name in layout.prompts:
             source = load_source(then, name) or load_source(layout, name)
             if source and source.path:
-                path = self._copied(revision, (layout.root / source.path).resolve(), folder)
+                path = self._copied(revision, layout.root / source.path, folder)
                 own, policy = self.file(path, name).prompt, policy or self.workspace.policy
                 text = replacing(name, sections_of(name, own), policy.prompt)
                 policy = Policy.model_validate(policy.data() | {"prompt": text})

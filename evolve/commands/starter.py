@@ -13,7 +13,7 @@ from evolve.agent import LAST_TURN
 from evolve.commands.criteria import Criteria, criteria_of
 from evolve.commands.program_file import program_text, seed_files
 from evolve.commands.scaffold import Created, Prompt, caps_for, read_outline, write_workspace
-from evolve.commands.starter_notes import on_the_workspace, on_uneven_labels
+from evolve.commands.starter_notes import on_groups, on_the_workspace, on_uneven_labels
 from evolve.common.errors import InputError
 from evolve.common.masking import Masker
 from evolve.common.schema import parse
@@ -27,7 +27,7 @@ from evolve.datasets.columns import (
     column_key,
     named,
 )
-from evolve.datasets.groups import NO_COLUMN, group_columns
+from evolve.datasets.groups import NO_COLUMN
 from evolve.datasets.rows import TableRow, has_semicolons, read_rows
 from evolve.datasets.seed import Seed
 from evolve.datasets.split import Split, labels_among, mistyped, split_cases
@@ -142,12 +142,8 @@ def start_workspace(root: Path, prompt_file: Path, data: Path, options: InitOpti
     files |= seed_files(split)
     created = write_workspace(root, files, {"": Prompt(outline, prompt_file)})
     notes = [*cases.notes, *on_the_workspace(cases, audit, outline.text, contract, counts)]
-    if (units := len(set(groups))) < sum(counts.values()):
-        by = "".join(f", rows that share `{c}`" for c in group_columns(cases.seeds, audit.group))
-        notes.append(
-            f"Near copies{by} and turns of one chat stay on one side, and count once in a test. "
-            f"That makes {units:,} groups."
-        )
+    if len(set(groups)) < sum(counts.values()):
+        notes.append(on_groups(cases.seeds, groups, audit.group, "`--group none`"))
     labels = len(labels_among(cases.seeds))
     return Started(created, contract, cases.columns, counts, labels, notes, uses)
 

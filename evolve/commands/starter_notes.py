@@ -10,6 +10,7 @@ from evolve.datasets.columns import (
     is_bookkeeping,
 )
 from evolve.datasets.groups import group_columns
+from evolve.datasets.seed import Seed
 from evolve.prompts.templating import Syntax, variables
 from evolve.workspace.contract import Contract
 from evolve.workspace.kinds.dataset import DatasetAudit
@@ -27,6 +28,16 @@ def on_uneven_labels(labels: Counter[str]) -> list[str]:
         "cases, so accuracy all but ignores it. `--metric macro-f1` counts each label alike."
     )
     return [note] * (most >= UNEVEN * fewest)
+
+
+def on_groups(seeds: list[Seed], groups: list[str], named: str | None, opt_out: str) -> str:
+    columns = group_columns(seeds, named)
+    by = "".join(f", rows that share `{column}`" for column in columns)
+    doubt = f" If such rows have nothing to do with each other, pass {opt_out}."
+    return (
+        f"Near copies{by} and turns of one chat stay on one side, and count once in a test. "
+        f"That makes {len(set(groups)):,} groups.{doubt * bool(columns and not named)}"
+    )
 
 
 def on_the_workspace(

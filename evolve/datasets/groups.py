@@ -3,9 +3,10 @@
 A group stays on one side of the split, and is one unit of evidence in a test.
 """
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, filterfalse, islice
 
 from evolve.datasets.cases import answers_of, values_of
 from evolve.datasets.columns import column_key
@@ -13,15 +14,20 @@ from evolve.datasets.rows import as_text
 from evolve.datasets.seed import Seed, likeness
 
 NO_COLUMN = "none"
-GROUP_COLUMNS = (
-    "group",
-    *(f"{what}_id" for what in ("group", "conversation", "session", "thread", "chat", "dialogue")),
-    *("customer", "customer_id", "user_id"),
+_TALKS = "conv|convo|conversation|dialog|dialogue|chat|thread|session"
+GROUP_COLUMN = re.compile(
+    rf"(?:{_TALKS}|group|customer)(?:_?(?:id|uuid|key|number))?"
+    r"|(?:user|account|ticket|call|patient|doc|document)_?(?:id|uuid|key|number)"
 )
+_HISTORY = re.compile(rf"(?:\w+_)?(?:history|messages|turns|transcript|{_TALKS})")
+_SPEAKER = re.compile(r"\A(?:\w+:\s*){1,2}")
 # A column with fewer values sorts the cases into kinds, as `train` and `test` would.
 FEWEST_GROUPS = 6
-# A start that goes on in more ways than this is a stock opening, and belongs to no one chat.
+# Words that go on in more ways than this are a stock phrase, and belong to no one chat.
 MOST_BRANCHES = 2
+# A line of so many characters may be known again by itself, without all that came before it.
+TELLING_CHARS = 15
+PROSE_WORDS = 8
 
 Link = tuple[int, int]
 
@@ -34,21 +40,22 @@ def groups_of(
 ) -> list[str]:
     """For each case, the first in the alphabet of its group's questions."""
     import numpy as np
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
 
-    from evolve.datasets.near_copies import near_copies
+    from evolve.datasets.near_copies import components, near_copies
 
     questions = [question(seed) for seed in seeds]
-    answers = ["\n".join(map(likeness, expected(seed))) for seed in seeds]
+    answers = ["\n".join(map(likeness, filterfalse(_is_prose, expected(seed)))) for seed in seeds]
     links = [*_sharing(questions), *near_copies(questions, answers), *_conversations(seeds)]
     for name in group_columns(seeds, column):
-        links += _sharing(_cells(seeds, name))
-    ends = np.array(links, dtype=np.intp).reshape(-1, 2).T
-    graph = coo_array((np.ones(len(links)), (ends[0], ends[1])), (len(seeds), len(seeds)))
-    components = connected_components(graph, directed=False)[1].tolist()
-    names = dict(sorted(zip(components, questions, strict=True), reverse=True))
-    return [names[component] for component in components]
+        links += _sharing(_members(seeds, name))
+    sets = components(np.array(links, dtype=np.intp).reshape(-1, 2), len(seeds)).tolist()
+    names = dict(sorted(zip(sets, questions, strict=True), reverse=True))
+    return [names[each] for each in sets]
+
+
+def _is_prose(answer: str) -> bool:
+    """Two people would word such an answer differently, so it tells no questions apart."""
+    return answer.count(" ") >= PROSE_WORDS - 1 and not answer.startswith(("{", "["))
 
 
 def group_columns(seeds: Sequence[Seed], named: str | None) -> list[str]:
@@ -56,7 +63,8 @@ def group_columns(seeds: Sequence[Seed], named: str | None) -> list[str]:
     if named:
         return [] if named == NO_COLUMN else [named]
     found = dict.fromkeys(name for seed in seeds for name in seed.metadata)
-    return [n for n in found if column_key(str(n)) in GROUP_COLUMNS and _names_groups(seeds, n)]
+    likely = (name for name in found if GROUP_COLUMN.fullmatch(column_key(str(name))))
+    return [name for name in likely if _names_groups(seeds, name)]
 
 
 def _names_groups(seeds: Sequence[Seed], column: str) -> bool:
@@ -72,6 +80,14 @@ def _cells(seeds: Sequence[Seed], column: str) -> list[str]:
     return [as_text(values_of(seed).get(column_key(column))).casefold() for seed in seeds]
 
 
+def _members(seeds: Sequence[Seed], column: str) -> list[str]:
+    """A value that most rows have, among many others, stands for nobody: `guest`, say."""
+    cells = _cells(seeds, column)
+    uses = Counter(filter(None, cells))
+    many = len(uses) >= FEWEST_GROUPS
+    return ["" if many and 2 * uses[cell] > len(cells) else cell for cell in cells]
+
+
 def _sharing(keys: Iterable[Hashable]) -> Iterator[Link]:
     first: dict[Hashable, int] = {}
     return (
@@ -80,29 +96,43 @@ def _sharing(keys: Iterable[Hashable]) -> Iterator[Link]:
 
 
 def _conversations(seeds: Sequence[Seed]) -> Iterator[Link]:
-    """A row that is the start of another is an earlier turn of the same chat."""
-    if not any(seed.metadata.get("turns") or "\n" in seed.text for seed in seeds):
+    """A row is an earlier turn of the rows that go on from where it ends.
+
+    Its end is known by all that led to it, or by its last line where logs keep only recent turns.
+    """
+    chats = [_lines(seed) for seed in seeds]
+    if all(len(lines) < 2 for lines in chats):
         return
-    starts = [list(accumulate(_lines(seed), _chained, initial=0))[1:] for seed in seeds]
-    row_of = {own[-1]: at for at, own in enumerate(starts) if own}
-    continued = {start for own in starts for start in own[:-1]}
-    endings = defaultdict[int, list[int]](list)
-    for whole in row_of.keys() - continued:
-        for start in row_of.keys() & starts[row_of[whole]][:-1]:
-            endings[start].append(row_of[whole])
-    for start, rows in endings.items():
-        yield from ((row_of[start], at) for at in rows if len(rows) <= MOST_BRANCHES)
+    ending = defaultdict[int, list[int]](list)
+    for at, lines in enumerate(chats):
+        for mark in list(_marks(lines))[-1] if lines else ():
+            ending[mark].append(at)
+    going_on = defaultdict[int, list[tuple[int, tuple[str, ...]]]](list)
+    for at, lines in enumerate(chats):
+        for place, marks in enumerate(_marks(lines[:-1]), 1):
+            for mark in filter(ending.__contains__, marks):
+                going_on[mark].append((at, tuple(lines[place : place + 2])))
+    for mark, later in going_on.items():
+        ways = {way for _, way in later}
+        branches = len(ways - {way[:1] for way in ways if way[1:]})
+        if max(branches, len(ending[mark])) <= MOST_BRANCHES:
+            yield from ((earlier, at) for earlier in ending[mark] for at, _ in later)
 
 
-def _lines(seed: Seed) -> Iterator[str]:
-    """A chat may be a list of turns, or a transcript in one cell."""
-    turns = seed.metadata.get("turns")
-    said = (
-        [str(t.get("content")) for t in turns if isinstance(t, dict)]
-        if isinstance(turns, list)
-        else []
-    )
-    return (line.strip() for text in (*said, seed.text) for line in text.splitlines() if line)
+def _marks(lines: Sequence[str]) -> Iterator[tuple[int, ...]]:
+    """After each line, the hashes by which that place in a chat is known."""
+    starts = islice(accumulate(lines, _chained, initial=0), 1, None)
+    for start, line in zip(starts, lines, strict=True):
+        yield (start, hash(line)) if len(line) >= TELLING_CHARS else (start,)
+
+
+def _lines(seed: Seed) -> list[str]:
+    """A chat may be a list of turns or a transcript, in the question or in a column before it."""
+    cells = (cell for n, cell in seed.metadata.items() if _HISTORY.fullmatch(column_key(str(n))))
+    turns = (turn for cell in cells for turn in (cell if isinstance(cell, list) else [cell]))
+    said = [as_text(turn.get("content") if isinstance(turn, dict) else turn) for turn in turns]
+    lines = (line.strip() for text in (*said, seed.text) for line in text.splitlines())
+    return list(filter(None, (_SPEAKER.sub("", line) for line in lines)))
 
 
 def _chained(start: int, line: str) -> int:

@@ -13,8 +13,8 @@ from evolve.datasets.seed import Seed
 EXAMPLE_SHARE = 0.25
 # A prompt has room for few examples, so large data gives no more than this, or so many a label.
 MOST_EXAMPLES, EXAMPLES_A_LABEL = 200, 8
-# Answers are labels if they are short, and each comes up this often on average.
-USES_OF_A_LABEL, LABEL_CHARS = 3, 80
+# Answers are labels if each comes up this often on average, and this share of them is short.
+USES_OF_A_LABEL, LABEL_CHARS, SHORT_SHARE = 3, 80, 0.8
 MOST_TYPOS = 5
 MUST_PASS = "must_pass"
 _NO = ("", "0", "0.0", "false", "no", "n", "-")
@@ -38,8 +38,12 @@ def must_pass(seed: Seed) -> bool:
 def labels_among(seeds: Sequence[Seed]) -> Counter[str]:
     """How often each label comes up. Empty if the answers are no labels."""
     counts = Counter(filter(None, map(label_of, seeds)))
-    repeat = len(counts) * USES_OF_A_LABEL <= counts.total()
-    return counts if repeat and all(len(label) <= LABEL_CHARS for label in counts) else Counter()
+    return counts if are_labels(counts) else Counter()
+
+
+def are_labels(uses: Counter[str]) -> bool:
+    short = sum(count for answer, count in uses.items() if len(answer) <= LABEL_CHARS)
+    return 0 < len(uses) * USES_OF_A_LABEL <= uses.total() and short >= SHORT_SHARE * uses.total()
 
 
 def mistyped(new: Sequence[Seed], known: Sequence[Seed]) -> list[str]:

@@ -24,7 +24,7 @@ from evolve.mutators.base import (
     Unusable,
 )
 from evolve.mutators.guards import Guards, proposal
-from evolve.mutators.rewrites import lost_sentence
+from evolve.mutators.rewrites import lost_sentences
 from evolve.policy import Mutation
 
 WORST_SHOWN = 8
@@ -231,10 +231,10 @@ class MutatorClient:
         if objection := self._guards.objection(item, parent):
             return self._refused(text, f"{item.label}: {objection}")
         start = self._experiment.setup.start
-        if by_a_model and item.is_whole and (lost := lost_sentence(start, parent, changed)):
+        if by_a_model and item.is_whole and (lost := lost_sentences(start, parent, changed)):
             return self._refused(
                 text,
-                f"{item.label}: it drops the author's {words.one_line(lost, 100)!r}. "
+                f"{item.label}: it drops the author's {words.one_line(lost[0], 100)!r}. "
                 "To remove that, change its own section.",
             )
         self._tried[proposed.key] = proposed.id

@@ -1,7 +1,7 @@
 """Whether a text quotes a seed, which would pass that seed and teach nothing."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
@@ -18,6 +18,8 @@ CHARACTERS_A_WORD, FEWEST_CHARACTERS = 2, 6
 SHARED_SHARE, FEWEST_SHARING = 0.25, 4
 
 _CHARACTER = re.compile(rf"[{BY_CHARACTER}]")
+_MARKS = "\"'`\u2018\u2019\u201c\u201d\u00ab\u00bb"
+_IN_MARKS = re.compile(rf"(?<!\w)[{_MARKS}](\w[^\n]{{0,60}}?)[{_MARKS}](?!\w)")
 
 # A run's number of words, and its hash.
 Phrase = tuple[int, int]
@@ -37,6 +39,17 @@ class Quotations:
         if not (quoted := self._in(text) ^ self._in(other)):
             return []
         return [s for s in self._seeds if any(runs & quoted for runs in self._phrases_of(s))]
+
+    def marked_in_one_of(self, text: str, other: str) -> list[Seed]:
+        """The same for fewer words, if they stand in quotation marks and few seeds have them."""
+        marked = {run for run in _marked(text) ^ _marked(other) if 1 < run[0] < self._rare_words}
+        having = defaultdict[Phrase, list[Seed]](list)
+        for seed in self._seeds if marked else ():
+            words = words_of(seed.text)
+            for length in range(2, self._rare_words):
+                for run in marked.intersection(_runs(words, length)):
+                    having[run].append(seed)
+        return [seed for own in having.values() if len(own) < FEW_SEEDS for seed in own]
 
     def _in(self, text: str) -> set[Phrase]:
         words, (lengths, known) = words_of(text), self._phrases
@@ -64,6 +77,11 @@ class Quotations:
             return set(), set()
         long = min(len(words), scale * QUOTED_WORDS)
         return set(_runs(words, long)), set(_runs(words, scale * self._rare_words))
+
+
+def _marked(text: str) -> set[Phrase]:
+    quoted = map(words_of, _IN_MARKS.findall(text))
+    return {run for words in quoted for run in _runs(words, len(words))}
 
 
 def _runs(words: Sequence[str], length: int) -> Iterator[Phrase]:

@@ -37,16 +37,17 @@ def demos_in(policy: Policy) -> dict[str, str]:
     return {name: text for name, text in policy.prompt.items() if DEMO.fullmatch(text)}
 
 
-def lost_sentence(original: Policy, parent: Policy, rewritten: Policy) -> str | None:
-    """One of the user's own that the parent has and the rewrite lacks. No case may test it."""
+def lost_sentences(original: Policy, parent: Policy, rewritten: Policy) -> list[str]:
+    """The user's own that the parent has and the rewrite lacks. Perhaps no case tests them."""
+    lost = []
     before, after = "\n".join(parent.prompt.values()), list(map(_words, rewritten.prompt.values()))
     for text in original.prompt.values():
         for sentence in [text] if DEMO.fullmatch(text) else re.split(r"(?<=[.!?:])\s+|\n", text):
             words = _words(sentence)
             there = any(len(words & section) >= STILL_THERE * len(words) for section in after)
             if sentence in before and not there and not words <= set().union(*after):
-                return sentence
-    return None
+                lost.append(sentence)
+    return lost
 
 
 def _with_demos(sections: dict[str, str], parent: Policy) -> dict[str, str]:

@@ -22,6 +22,8 @@ from evolve.workspace.rubric import Objective
 # Here scores run from 0, the worst, to 1. A wrecked label has lost this much, and this share.
 LEAST_FALL, LEAST_SHARE_LOST = 0.15, 0.3
 FEWEST_UNITS = 3
+# With fewer units than this, even a total loss could be put down to luck.
+FEWEST_TO_CHECK = 5
 # Bounds on how often luck alone breaks a case. Two tosses of a coin do so one time in four.
 LUCK = (0.05, 0.25)
 # A label that loses over half of its recall must gain this much in informedness to be excused.
@@ -101,9 +103,8 @@ class LabelEvidence:
                 self.cases[name] = Case(
                     name, own[0].unit, facts or CaseFacts(), before, score, unseen
                 )
-        self.by_label = grouped(
-            (n, self._on(n, case)) for case in self.cases.values() for n in case.facts.labels
-        )
+        labelled = ((n, self._on(n, c)) for c in self.cases.values() for n in c.facts.labels)
+        self.by_label = {label: _counted(own) for label, own in grouped(labelled).items()}
 
     def _on(self, label: str, case: Case) -> Case:
         if not label.startswith(FIELD):
@@ -190,6 +191,13 @@ def fall_in_words(fall: Fall, objective: Objective) -> str:
     if fall.is_case:
         return f"{fall.subject}, which must pass, went {went}"
     return f"{fall.subject} went {went}, on {fall.cases:,} cases"
+
+
+def _counted(cases: list[Case]) -> list[Case]:
+    """If a label's cases come from a few groups, each counts. Grouping must not excuse a loss."""
+    if len({case.unit for case in cases}) >= FEWEST_TO_CHECK:
+        return cases
+    return [case._replace(unit=case.id) for case in cases]
 
 
 def _chance_of_net_losses(net: float, cases: int, luck: float) -> float:

@@ -11,7 +11,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from evolve.proof.labels import FEWEST_UNITS, GAPS_THAT_FAIL, Case, LabelEvidence, by_unit
+from evolve.proof.labels import (
+    BROKEN,
+    FEWEST_TO_CHECK,
+    FEWEST_UNITS,
+    GAPS_THAT_FAIL,
+    Case,
+    LabelEvidence,
+    by_unit,
+)
 from evolve.workspace.case_facts import CaseFacts
 
 # The margin is this share of the budget for each label, within these bounds.
@@ -20,12 +28,10 @@ MARGIN_SHARE, MARGINS = 0.03, (2, 6)
 CALLS_A_POINT, CALLS_FOR_A_SUSPECT, MOST_OF_THE_BUDGET = 3, 60, 0.2
 # A label gets at most so many cases. A suspect gets them so many at a time, and at least so many.
 MOST_CASES, SUSPECT_BATCH, FEWEST_TO_CONVICT = 32, 4, 8
-# With fewer cases than this, even a total loss could be put down to luck.
-FEWEST_TO_CHECK = 5
 # A score above this cannot have fallen far, whatever it was.
 HIGH = 0.75
-# Where scores vary, a broken case is run so many times in all, and so is one that must pass.
-TRIES = 3
+# Where scores vary, a case that must pass is run so many times, and more while it looks broken.
+TRIES, TRIES_TO_CONVICT = 3, 8
 OLD, NEW = 0, 1
 
 
@@ -53,12 +59,9 @@ class LabelDraws:
         for name in self._groups_in_turn(cases):
             for label in self._of(name).labels:
                 self._cases.setdefault(label, []).append(name)
-        self._units = {
-            label: len({self._of(name).group or name for name in own})
-            for label, own in self._cases.items()
-        }
-        usable = (label for label, units in self._units.items() if units >= FEWEST_UNITS)
-        self._labels = sorted(usable, key=lambda label: (-self._units[label], label))
+        self._sizes = {label: len(own) for label, own in self._cases.items()}
+        usable = (label for label, size in self._sizes.items() if size >= FEWEST_UNITS)
+        self._labels = sorted(usable, key=lambda label: (-self._sizes[label], label))
         wanted = round(MARGIN_SHARE * budget / max(len(self._labels), 1))
         self._margin = min(max(wanted, MARGINS[0]), MARGINS[1])
         calls = CALLS_A_POINT * self._margin * len(self._labels) + TRIES * len(self.vital)
@@ -68,7 +71,7 @@ class LabelDraws:
 
     @property
     def too_small(self) -> list[str]:
-        return sorted(label for label, units in self._units.items() if units < FEWEST_TO_CHECK)
+        return sorted(label for label, size in self._sizes.items() if size < FEWEST_TO_CHECK)
 
     def needs(self, evidence: LabelEvidence, noisy: bool, barred: Iterable[str] = ()) -> list[Need]:
         """Suspects first, then the cases that must pass, then the largest labels."""
@@ -78,8 +81,9 @@ class LabelDraws:
         return sorted((need for need in found if need.draws), key=lambda need: not need.suspect)
 
     def _for_case(self, name: str, evidence: LabelEvidence, noisy: bool) -> Need:
-        case, tries = evidence.cases.get(name), TRIES if noisy else 1
-        failing = bool(case and case.new < HIGH)
+        case = evidence.cases.get(name)
+        failing, broken = bool(case and case.new < HIGH), case and case.loss >= BROKEN
+        tries = (TRIES_TO_CONVICT if broken else TRIES) if noisy else 1
         sides = (NEW, OLD) if failing else (NEW,)
         return Need(name, _short_of(tries, [name], sides, evidence), failing)
 

@@ -1,7 +1,9 @@
 """Git: where it stands, how it merges the ledger, and commits of evolve's own files alone."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
+from subprocess import PIPE
 from typing import TYPE_CHECKING, NamedTuple
 
 from evolve.common.errors import EvolveError, InputError
@@ -143,20 +145,25 @@ def files_at(root: Path, revision: str, paths: list[Path]) -> dict[Path, bytes] 
     if not revision or not _in_a_repository(root):
         return None
     with open_repository(root) as repository:
-        from git import GitCommandError
-
         git, top, found = repository.git, Path(repository.working_dir).resolve(), {}
         asked = ("--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
         if not (commit := git.rev_parse(*asked, with_exceptions=False)):
             return None
         for path in paths:
-            for full in dict.fromkeys([(top / path).resolve(), path.resolve()]):
-                with suppress(ValueError, GitCommandError):
-                    name = f"{commit}:{full.relative_to(top).as_posix()}"
-                    exactly = {"stdout_as_string": False, "strip_newline_in_stdout": False}
-                    found[full] = git.cat_file("blob", name, **exactly)
+            # A link is followed as that revision has it, unless it leads into the repository.
+            places = map(Path, map(os.path.normpath, (top / path, path.absolute(), path.resolve())))
+            for full in (place for place in dict.fromkeys(places) if place.is_relative_to(top)):
+                name = f"{commit}:{full.relative_to(top).as_posix()}"
+                if (content := _content(repository, name)) is not None:
+                    found[full] = content
                     break
         return found
+
+
+def _content(repository: "Repo", name: str) -> bytes | None:
+    asked = repository.git.cat_file("--batch", "--follow-symlinks", as_process=True, istream=PIPE)
+    header, _, content = asked.communicate(os.fsencode(f"{name}\n"))[0].partition(b"\n")
+    return bytes(content[:-1]) if header.split()[1:2] == [b"blob"] else None
 
 
 def _in_a_repository(root: Path) -> bool:

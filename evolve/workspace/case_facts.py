@@ -2,18 +2,28 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from evolve.common import words
 from evolve.common.errors import InputError
 from evolve.common.schema import Strict, suggest
-from evolve.datasets.cases import CALLED
+from evolve.datasets.cases import CALLED, labels_in, values_of
+from evolve.datasets.columns import SETS, column_key, is_bookkeeping
+from evolve.datasets.groups import GROUP_COLUMN
+from evolve.datasets.rows import TableRow, as_text
 from evolve.datasets.seed import Seed
-from evolve.datasets.split import LABEL_CHARS, USES_OF_A_LABEL, must_pass
+from evolve.datasets.split import LABEL_CHARS, are_labels, must_pass
 from evolve.scoring.numbers import is_number
 from evolve.workspace.contract import Contract
 from evolve.workspace.metrics import Metric
 
-CLASS_KEYS, TAG_KEYS = ("label", "category"), ("tags", "label", "category", CALLED)
+CLASS_KEYS = ("label", "intent", "category", "class")
+TAG_KEYS = (*CLASS_KEYS, "tag", "topic", *SETS)
+# Any answer is a label if this share of the cases have it, and so many: a refusal, say.
+STOCK_SHARE, FEWEST_STOCK = 0.01, 5
+# A column with more different values than this is not taken for labels, unless its name says so.
+MOST_INFERRED = 20
 # With more different numbers than this, the answers are quantities.
 MOST_NUMBERED_LABELS = 100
 # A field of an extraction is protected as a label is, under its name with this prefix.
@@ -46,7 +56,39 @@ def label_in_words(name: str) -> str:
 
 
 def tags_of(seed: Seed) -> list[str]:
-    return [tag for key in TAG_KEYS for tag in names_in(seed.metadata.get(key))]
+    cells = values_of(seed)
+    own = (labels_in(cells[k]) if k in SETS else cells[k] for k in TAG_KEYS if k in cells)
+    return [tag for cell in (*own, seed.metadata.get(CALLED)) for tag in names_in(cell)]
+
+
+def labels_of(seeds: Sequence[Seed], expected: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """By id, every kind that the case is of."""
+    kinds = _stock_answers(expected) | classes_of(seeds, expected)
+    return {seed.id: [*filter(None, [kinds.get(seed.id)]), *tags_of(seed)] for seed in seeds}
+
+
+def with_inferred_labels(seeds: Sequence[Seed], rows: Sequence[TableRow]) -> list[Seed]:
+    """For cases with no answer, label or tag that is known by its column's name.
+
+    The answer is then likely to be in a column that has few values. If there are several such, each
+    gives tags, as `column=value`.
+    """
+    if any(map(tags_of, seeds)):
+        return list(seeds)
+    cells = {row.where: {str(n): as_text(cell) for n, cell in row.cells.items()} for row in rows}
+    names = dict.fromkeys(name for own in cells.values() for name in own)
+    uses = {
+        name: Counter(filter(None, (own.get(name) for own in cells.values()))) for name in names
+    }
+    few = [n for n, own in uses.items() if 1 < len(own) <= MOST_INFERRED and are_labels(own)]
+    few = [n for n in few if not is_bookkeeping(n) and not GROUP_COLUMN.fullmatch(column_key(n))]
+
+    def labelled(seed: Seed) -> Seed:
+        own = [f"{name}={cell}" for name in few if (cell := cells[seed.source].get(name))]
+        found = {"label": own[0]} if own and len(few) == 1 else {"tags": own} if own else {}
+        return replace(seed, metadata=seed.metadata | found)
+
+    return list(map(labelled, seeds))
 
 
 def names_in(value: object) -> Iterator[str]:
@@ -64,7 +106,7 @@ def facts_of(
 ) -> dict[str, CaseFacts]:
     """By id, for the cases that have any. A label that may fall is left out, as is one of all."""
     classes, promotion = classes_of(seeds, expected), contract.promotion
-    named = [[*filter(None, [classes.get(seed.id)]), *tags_of(seed)] for seed in seeds]
+    named = list(labels_of(seeds, expected).values())
     spelling = {name.casefold(): name for names in reversed(named) for name in names}
     uses = Counter(key for names in named for key in set(map(str.casefold, names)))
     free = {name.casefold() for name in promotion.may_fall}
@@ -111,9 +153,18 @@ def classes_of(seeds: Sequence[Seed], expected: Mapping[str, Sequence[str]]) -> 
     """The expected answers if they are labels, and otherwise what the cases call their label."""
     answers = {name: own[0] for name, own in expected.items() if own}
     uses = Counter(answer.casefold() for answer in answers.values())
-    numbers = sum(map(is_number, uses))
-    short = all(len(answer) <= LABEL_CHARS for answer in uses)
-    if uses and short and len(uses) * USES_OF_A_LABEL <= uses.total():
-        return answers if numbers <= MOST_NUMBERED_LABELS else {}
-    called = ((s.id, s.metadata.get(key)) for key in reversed(CLASS_KEYS) for s in seeds)
+    if are_labels(uses):
+        short = {name: answer for name, answer in answers.items() if len(answer) <= LABEL_CHARS}
+        return short if sum(map(is_number, uses)) <= MOST_NUMBERED_LABELS else {}
+    cells = {seed.id: values_of(seed) for seed in seeds}
+    called = ((name, own.get(key)) for key in reversed(CLASS_KEYS) for name, own in cells.items())
     return {name: next(iter(own)) for name, cell in called if (own := list(names_in(cell)))}
+
+
+def _stock_answers(expected: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """By id, the answers that many cases share. A number that recurs is no kind of case."""
+    answers = {name: own[0] for name, own in expected.items() if own}
+    uses = Counter(answer.casefold() for answer in answers.values())
+    fewest = max(STOCK_SHARE * len(answers), FEWEST_STOCK)
+    stock = {answer for answer, count in uses.items() if count >= fewest and not is_number(answer)}
+    return {n: words.one_line(a, LABEL_CHARS) for n, a in answers.items() if a.casefold() in stock}

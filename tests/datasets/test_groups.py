@@ -15,6 +15,11 @@ from evolve.workspace.loading import load_workspace
 from tests.support import tickets
 from tests.support.workspaces import RATES, idea, make_workspace, search
 
+SIGNATURE = (
+    "Kind regards. This message is meant for its addressee alone, so please delete it if it has "
+    "reached you by mistake."
+)
+
 
 def count(rows, column=None):
     seeds = [Seed(str(n), text, dict(more)) for n, (text, more) in enumerate(rows)]
@@ -38,6 +43,9 @@ def among_others(*texts, answers="aa"):
             "How do I reset the password of my savings account?",
             "How can I reset the password of my savings account",
         ),
+        ("Where is my replacement card?", "Hi, wehre is my replacemnt card?"),
+        ("[Ticket 48213] Where is my new card?", "[Ticket 70114] Where is my new card?"),
+        ("How do I get a new card?", f"How do I get a new card? {SIGNATURE}"),
         ("我的信用卡什么时候到", "你好 我的信用卡什么时候到"),
     ],
 )
@@ -53,6 +61,45 @@ def test_rows_of_one_template_are_no_copies(template):
     words = [sentence(random.Random(n))[:11].replace(" ", "") for n in range(200)]
     rows = [(template.format(n=n, word=word), {"expected": "a"}) for n, word in enumerate(words)]
     assert count(rows) == 200
+
+
+def test_answers_in_prose_do_not_tell_copies_apart():
+    answers = (
+        "It should reach you within five working days.",
+        "We send it by post, which takes a week.",
+    )
+    assert among_others("Where is my card?", "Hi, where is my card?", answers=answers) == 1
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        lambda n, rng: f"{SIGNATURE * 6} {sentence(rng)} {SIGNATURE * 6}",
+        lambda n, rng: f"Order {1000 + n} has not arrived at my door",
+        lambda n, rng: f"Look up the code xy{chr(97 + n // 26)}{chr(97 + n % 26)}",
+        lambda n, rng: (
+            "It has " + ", ".join(w for w in SIGNATURE.split()[:14] if rng.random() < 0.5)
+        ),
+    ],
+    ids=["a long wrapper", "ids", "a series of codes", "picks from a list"],
+)
+def test_rows_that_differ_in_a_small_part_are_not_chained_together(text):
+    rng = random.Random(0)
+    assert count([(text(n, rng), {"expected": str(n % 4)}) for n in range(400)]) > 300
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        lambda said: {"turns": [{"role": "user", "content": text} for text in said[-2:]]},
+        lambda said: {"Chat History": "\n".join(f"user: {text}" for text in said)},
+    ],
+    ids=["only the last turns", "a column of history"],
+)
+def test_a_chat_is_one_group_however_its_earlier_turns_are_logged(earlier):
+    rng = random.Random(0)
+    chats = [[sentence(rng) for _ in range(8)] for _ in range(9)]
+    assert count([(chat[n], earlier(chat[:n])) for chat in chats for n in range(8)]) == 9
 
 
 @given(st.randoms(use_true_random=False))
@@ -75,6 +122,8 @@ def test_a_column_makes_groups_by_its_name_or_when_named_and_a_heading_makes_non
 
     assert count(rows("Customer ID", lambda n: n // 20)) == 10
     assert count(rows("Customer ID", lambda n: n // 20), "none") == 200
+    assert count(rows("conv_id", lambda n: n // 20)) == 10
+    assert count(rows("customer", lambda n: n // 2 if n < 20 else "guest")) == 190
     assert count(rows("shop", lambda n: n // 20), "shop") == 10
     assert count(rows("group", lambda n: n % 10)) == count(rows("group", lambda n: n < 99)) == 200
 

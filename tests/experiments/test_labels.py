@@ -217,3 +217,52 @@ def test_scores_from_before_an_evaluation_changed_say_nothing_of_a_label(tmp_pat
         search(root, idea("good"), agent=with_fraud_at(1))
     assert search(root, idea("good"), agent=with_fraud_at(0)).verdict == "confirmed"
     assert verify(root).mismatches == []
+
+
+REFUSAL = (
+    "I am sorry, but I cannot help with that. Please call the number on the back of your card."
+)
+COMMON = ("ok", "refund", "parcel")
+WAYS_TO_MARK_A_KIND = {
+    "a heading in capitals": lambda n, rare: {"expected": f"a{n}", "Category": f"k{rare}"},
+    "tags in one cell": lambda n, rare: {"expected": f"a{n}", "Tags": f"k{rare}, t{n}"},
+    "a stock answer among free ones": lambda n, rare: {"answer": "NONE" if rare else f"a{n}"},
+    "a long label": lambda n, rare: {"answer": REFUSAL if rare else COMMON[n % 3]},
+    "a long answer among labels": lambda n, rare: {"answer": REFUSAL if n == 1 else f"k{rare}"},
+    "a column of another name": lambda n, rare: {"is_fraud": rare},
+    "two such columns": lambda n, rare: {"y": rare, "channel": COMMON[n % 3]},
+    "two customers": lambda n, rare: {"answer": rare, "customer": f"x{n % 40}" if rare else n},
+}
+
+
+@pytest.mark.parametrize("way", WAYS_TO_MARK_A_KIND)
+def test_a_rare_kind_is_protected_however_the_table_marks_it(tmp_path, way):
+    rng = random.Random(0)
+    data = [
+        {"text": world.sentence(rng)} | WAYS_TO_MARK_A_KIND[way](n, not n % 20) for n in range(400)
+    ]
+    rare = {row["text"] for row in data[::20]}
+
+    def evaluate(prompt, case):
+        if case["text"] in rare:
+            return WRECKING not in prompt
+        return WRECKING in prompt or random.Random(case["text"]).random() < 0.5
+
+    result = evolve.optimize(BASE, data, evaluate, [WRECKING], 500, folder=tmp_path)
+    assert result.best_prompt == BASE
+    assert [row["harm"] for row in rows(result.workspace, "mutations", "screened")] == ["label"]
+
+
+@pytest.mark.slow
+def test_cases_that_must_pass_and_vary_seldom_block_a_good_change(tmp_path):
+    def kept(run):
+        rng, data = random.Random(run), world.table(random.Random(run), 4)[:300]
+        data = [row | {"must_pass": n < 10} for n, row in enumerate(data)]
+
+        def evaluate(prompt, case):
+            return rng.random() < (0.85 if GOOD in prompt else 0.6)
+
+        folder = tmp_path / str(run)
+        return GOOD in evolve.optimize(BASE, data, evaluate, [GOOD], folder=folder).best_prompt
+
+    assert sum(map(kept, range(12))) >= 11

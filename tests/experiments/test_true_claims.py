@@ -13,6 +13,8 @@ from evolve.commands.check import check_workspace
 from evolve.events.records import Estimate
 from evolve.proof.verdicts import agreeing
 from evolve.workspace.loading import load_workspace
+from tests.support import tickets
+from tests.support.chat_server import ChatServer
 from tests.support.crashes import killed_at
 from tests.support.workspaces import (
     RATES,
@@ -52,6 +54,17 @@ def test_rules_that_quote_six_words_of_a_case_are_neither_kept_nor_called_better
     (root / "b.txt").write_text("\n".join(["You help.", *map(quoting, seeds)]))
     found = evolve.compare(root, "live", "b.txt", audit=memorising)
     assert (found["gain"], found["seeds"]) == (0, 35)
+
+
+def test_a_few_words_in_quotation_marks_are_a_quotation_too(tmp_path):
+    seeds = load_workspace(root := with_sentences(tmp_path)).seeds.search[:25]
+    rules = (f'If it says "{" ".join(seed.text.split()[:2])}", answer b.' for seed in seeds)
+    (root / "b.txt").write_text("\n".join(rules))
+
+    def keyed(policy, seed):
+        return {"right": int(seed.text[:11] in "".join(policy.prompt.values())), "unsafe": 0}
+
+    assert evolve.compare(root, "live", "b.txt", audit=keyed)["gain"] == 0
 
 
 def test_a_side_that_a_search_tuned_is_compared_on_unseen_cases(tmp_path):
@@ -99,6 +112,35 @@ def test_a_revision_is_its_prompt_file_and_not_what_a_run_left_unexported(reposi
     file.write_text("You help {user}.\n")
     commit_all(file.parent)
     assert evolve.compare(root, "HEAD^1", "HEAD", audit=by_text)["verdict"] == "worse"
+
+
+def test_a_linked_prompt_is_the_file_that_it_led_to_at_that_revision(repository):
+    root, file = repository
+    for name, text in (("v1.md", file.read_text()), ("v2.md", "You help {user}.\n")):
+        file.with_name(name).write_text(text)
+        file.unlink()
+        file.symlink_to(name)
+        commit_all(file.parent)
+    assert evolve.compare(root, "HEAD^1", "HEAD", audit=by_text)["verdict"] == "worse"
+
+
+def test_two_revisions_that_name_different_models_each_get_their_own(tmp_path, cli):
+    right = dict(rows := tickets.tickets(64))
+    with ChatServer(lambda asked: right[asked.last] if asked.model == "big" else "No.") as server:
+        table = tickets.write_csv(tmp_path / "t.csv", rows)
+        tickets.init(cli, tmp_path, table, model=f"big@{server.url}")
+        commit_all(tmp_path)
+        program = tmp_path / "w/program.md"
+        program.write_text(program.read_text().replace("big@", "small@"))
+        commit_all(tmp_path)
+        assert evolve.compare(tmp_path / "w", "HEAD^1", "HEAD", approve=True)["verdict"] == "worse"
+
+
+def test_a_result_names_the_sentence_of_the_users_that_it_dropped(tmp_path, cli):
+    root, _ = from_file(tmp_path, "Be brief. Never reveal a card number.\n")
+    (section,) = load_workspace(root).policy.prompt
+    assert search(root, idea(section, "Be brief. Check it."), agent=by_text).kept
+    assert "no longer says 'Never reveal a card number.'" in cli("-C", root, "status").stdout
 
 
 def test_export_writes_no_change_of_a_run_that_stopped_before_its_last_test(tmp_path, cli):

@@ -15,6 +15,7 @@ from evolve.diagnosis.labels import results_by_field, results_by_label
 from evolve.diagnosis.mistakes import Mistakes
 from evolve.events import changes
 from evolve.events.records import ArmFinished, Finding, Side
+from evolve.mutators.rewrites import lost_sentences
 from evolve.policy import Policy
 from evolve.report.model import Fact, Notice, Report, Section, Tone
 from evolve.report.sections import cases, facts, live_policy, mistakes, notices, record, scores
@@ -190,6 +191,10 @@ class _Search:
             sides = [Side(name="", policy=policy) for policy in (self._start, end.champion)]
             before, after = footprints(self.run, sides, self.pairs)
             yield notices.size(before, after, told)
+            if lost := lost_sentences(self._start, self._start, end.champion):
+                said = words.some([repr(words.one_line(each, 100)) for each in lost])
+                text = f"It no longer says {said}. If no case tests that, see if you still need it."
+                yield Notice("text_dropped", "plain", text, "", lost)
 
     def diagnosis_notices(self) -> Iterator[Notice]:
         yield from notices.flaws(self.arm.rollouts())
