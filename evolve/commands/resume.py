@@ -20,8 +20,6 @@ from evolve.workspace.loading import Workspace
 # The keys of the contract that have a part in the epoch, and those that a run keeps to its end.
 MEASURING = ("audit", "models", "sampling", "runtime")
 FIXED_FOR_A_RUN = ("baseline", "promotion")
-VOUCH = "(if that changes no score, pass `same_audit=True`)"
-OTHER_VALUES = f"a number, flag or helper of `audit` has changed, and its test has begun {VOUCH}"
 
 
 def run_to_resume(
@@ -29,15 +27,8 @@ def run_to_resume(
     fresh: RunStarted,
     asked: Mapping[str, int | None],
     new: bool | Callable[[str], bool],
-    holds_other_values: Callable[[Run], bool],
 ) -> tuple[Run | None, Run | None]:
     """The unfinished run to resume, or else the one to abandon. Both are None if there is none."""
-
-    def obstacle_to(run: Run) -> str:
-        # Until a test begins, scores only steer the search, so they need not match later ones.
-        mixes_scores = holds_other_values(run) and not run.only_searched
-        return _obstacle(history, run, fresh, asked) or OTHER_VALUES * mixes_scores
-
     searching = fresh.arms[0] in get_args(records.SearchArm)
     alike = [
         r for r in history.runs.values() if (r.is_search if searching else r.arms == fresh.arms)
@@ -45,12 +36,16 @@ def run_to_resume(
     if fresh.arms == ["compare"]:
         # Comparisons change nothing, so any number may wait to be resumed.
         waiting = (run for run in reversed(alike) if run.resumable)
-        return next((r for r in waiting if not obstacle_to(r)), None), None
+        return next((r for r in waiting if not _obstacle(history, r, fresh, asked)), None), None
     if not alike or (run := alike[-1]).ended:
         return None, None
     if not run.resumable:
         return None, run
-    if not (obstacle := "you asked for a new one" if new is True else obstacle_to(run)):
+    if not (
+        obstacle := "you asked for a new one"
+        if new is True
+        else _obstacle(history, run, fresh, asked)
+    ):
         return run, None
     explanation = f"Run {run.id} is unfinished, and cannot be resumed: {obstacle}."
     if not searching or (new(explanation) if callable(new) else new):
@@ -79,7 +74,7 @@ def _obstacle(
         return f"what is measured has changed ({what})"
     for name, value in fresh.audit_settings.items():
         if started.audit_settings.get(name, value) != value:
-            return f"`{name}` has changed {VOUCH}"
+            return f"`{name}` has changed (if that changes no score, pass `same_audit=True`)"
     if (started.arms, started.subject) != (fresh.arms, fresh.subject):
         return f"it was started with --arm {started.arms[0] if len(started.arms) == 1 else 'all'}"
     if started.inquiry != fresh.inquiry:
@@ -99,12 +94,11 @@ def _differences(started: RunStarted, fresh: RunStarted) -> list[str]:
     return changed + ["the text of program.md"] * (started.prose != fresh.prose)
 
 
-def resumption(run: Run, fresh: RunStarted, other_values: bool) -> tuple[records.Resumed, str]:
+def resumption(run: Run, fresh: RunStarted) -> tuple[records.Resumed, str]:
     """The row that resumes a run under the present contract, and what to tell the user."""
     started, said = run.started, f"Resuming run {run.id}."
-    row = records.Resumed(other_values=other_values)
     if started.contract == fresh.contract:
-        return row, said
+        return records.Resumed(), said
     changed = _differences(started, fresh)
     if taken := [key for key in changed if key not in FIXED_FOR_A_RUN]:
         said += f" It uses the new settings of: {', '.join(taken)}."
@@ -112,8 +106,7 @@ def resumption(run: Run, fresh: RunStarted, other_values: bool) -> tuple[records
         said += f" The changes to {' and '.join(left)} apply from the next run."
     settings = without(fresh.settings, *FIXED_FOR_A_RUN)
     settings |= {key: started.settings[key] for key in FIXED_FOR_A_RUN if key in started.settings}
-    terms = {"contract": fresh.contract, "settings": settings, "prose": fresh.prose}
-    return row.model_copy(update=terms), said
+    return records.Resumed(contract=fresh.contract, settings=settings, prose=fresh.prose), said
 
 
 def with_original_rules(workspace: Workspace, run: Run) -> Workspace:

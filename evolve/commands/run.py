@@ -1,6 +1,7 @@
 """A run from start to end: checks, approval, resuming, each arm in turn, and the output."""
 
 import random
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -76,6 +77,10 @@ _EXPERIMENTS: dict[ArmName, type[PairedExperiment]] = {
 # A file that is restored this often is taken to be rewritten by the audit itself.
 MOST_RESTARTS = 3
 REDONE = "Calls that may have used the edit are made again."
+OTHER_VALUES = (
+    "The `audit` function holds other counts, flags or times than when run {run} began. "
+    "The run is resumed. If they change scores, stop it and pass `new=True`."
+)
 
 
 @dataclass(frozen=True)
@@ -183,14 +188,7 @@ class _RunSession:
         )
         asked = {"seed": request.seed, "replicate": request.replicate}
         compared = fresh.model_copy(update={"audit_settings": {}}) if request.same_audit else fresh
-        epochs = (epoch, self.source_epoch)
-
-        def holds_other_values(run: Run) -> bool:
-            return bool(identity) and run.epoch not in epochs and not request.same_audit
-
-        self.resumed, self.abandoned = run_to_resume(
-            history, compared, asked, request.new, holds_other_values
-        )
+        self.resumed, self.abandoned = run_to_resume(history, compared, asked, request.new)
         # An edit of the prompt file waits for the end of a run that is being resumed.
         is_read_only = request.inquiry and request.inquiry.sides
         if not self.resumed and not is_read_only and (edit := pick_up(workspace.layout)):
@@ -205,9 +203,11 @@ class _RunSession:
             fresh = fresh.model_copy(update={"looks": looks})
         self.started, run, self.resuming = fresh, new_run_id(), None
         if resumed := self.resumed:
+            if resumed.epoch not in (epoch, self.source_epoch) and not request.same_audit:
+                warnings.warn(OTHER_VALUES.format(run=resumed.id), stacklevel=4)
             self.started, run, epoch = resumed.started, resumed.id, resumed.epoch
             self.workspace = with_original_rules(workspace, resumed)
-            self.resuming = resumption(resumed, fresh, holds_other_values(resumed))
+            self.resuming = resumption(resumed, fresh)
         self.subject = None
         if request.subject:
             self.subject = find_subject(history, request.subject, self.started.policy, resumed)

@@ -371,13 +371,9 @@ class Halted(Record):
 
 
 class Resumed(Record):
-    """If the contract has changed outside the epoch, this has its new hash, settings and prose.
-
-    If a Python audit holds `other_values`, the rollouts so far have no part in a verdict.
-    """
+    """If the contract has changed outside the epoch, this has its new hash, settings and prose."""
 
     type: Literal["resumed"] = "resumed"
-    other_values: bool = False
     contract: str | None = None
     settings: dict[str, Any] | None = None
     prose: str | None = None

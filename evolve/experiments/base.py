@@ -85,8 +85,6 @@ class PairedExperiment(Experiment):
                 self._give_back(event)
             case records.Resumed():
                 self.rng.seed(f"{self.setup.rng} {self.budget.rollouts}")
-                if event.other_values:
-                    self.labels.forget()
             case records.Baseline():
                 self.baseline = event
             case TrialOpened():

@@ -64,9 +64,6 @@ class LabelGuard:
         if self.calls:
             self._rollouts.add(rollout)
 
-    def forget(self) -> None:
-        self._rollouts = RolloutsBySide()
-
     def orders(self) -> list[Order]:
         return [self._queue.popleft()] if self._queue else []
 

@@ -80,7 +80,7 @@ class _ArmCheck:
         self._proven_policy = ""
         self._last_test: list[Measured] = []
         self._last_keep: Evidence | None = None
-        self._looks, self._evidence_from = run.started.looks, -1
+        self._looks = run.started.looks
         self._finding: records.Finding | None = None
 
     def check(self, rows: list[LedgerRow]) -> None:
@@ -94,8 +94,6 @@ class _ArmCheck:
                 found = statistics.spreads(self._arm.rollouts("baseline"), self._run.objective)
                 same = _alike(_figures(found), _figures(event.dimensions))
                 return None if same else "the baseline's figures do not follow from its rollouts"
-            case records.Resumed(other_values=True):
-                self._evidence_from = seq
             case records.TrialOpened():
                 self._plans[event.trial] = event.plan
                 return self._extra_look(event.plan) or TESTS[event.plan.rule].fault_in(event.plan)
@@ -178,7 +176,7 @@ class _ArmCheck:
 
     def _falls(self, pairs: list[Measured], seq: int) -> list[records.Fall]:
         """What was known of the labels of these two sides, before that row."""
-        known = RolloutsBySide(self._arm.rollouts_between(self._evidence_from, seq))
+        known = RolloutsBySide(self._arm.rollouts_before(seq))
         old, new = (known[side.policy, side.epoch] for side in pairs[0]) if pairs else ({}, {})
         return LabelEvidence(old, new, self._run.objective, self._run.alpha).falls
 

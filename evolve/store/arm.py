@@ -78,8 +78,8 @@ class StoredArm:
         rows = (row for row in self._rows if purpose in (None, row.data.get("purpose")))
         return [cast(Rollout, row.event) for row in rows]
 
-    def rollouts_between(self, first: int, last: int) -> list[Rollout]:
-        return [cast(Rollout, row.event) for row in self._rows if first < row.seq < last]
+    def rollouts_before(self, seq: int) -> list[Rollout]:
+        return [cast(Rollout, row.event) for row in self._rows if row.seq < seq]
 
     @cached_property
     def tuning_rollouts(self) -> list[Rollout]:

@@ -135,12 +135,6 @@ class Run:
         return self.is_compare_or_trim and bool(self.rows[0].data["inquiry"]["sides"])
 
     @property
-    def only_searched(self) -> bool:
-        """Whether it is a search that has begun no test."""
-        tests = ("trial_opened", "holdout_opened")
-        return self.is_search and not any(row.type in tests for row in self.rows)
-
-    @property
     def holdout_looks(self) -> list[HoldoutLook]:
         asked = self.is_compare_or_trim and self.rows[0].data["inquiry"]["holdout"]
         return [

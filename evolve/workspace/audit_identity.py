@@ -24,6 +24,14 @@ DEPTH = 8
 MOST_ITEMS, MOST_VALUES = 256, 20_000
 _CONTAINER = (Mapping, list, tuple, deque, set, frozenset)
 _LIBRARIES = tuple(sysconfig.get_paths()[key] for key in ("stdlib", "purelib", "platlib"))
+# The names of whole numbers and flags that say how a model is called, or how a reply is scored.
+_SETTING_NAME = re.compile(
+    r"temp|tokens|threshold|cutoff|penalty|shots|examples|samples|votes|turns|steps|rounds|chunk"
+    r"|think|reason|strict|weight|tolerance|version|(?<![a-z])(?:top|k|use|with|enabled?)(?![a-z])",
+    re.IGNORECASE,
+)
+# A fraction with so few digits was typed. One with more was computed, as a time or a cost is.
+TYPED_DIGITS = 4
 
 # By its path from the audit: whether a value is a setting, and its hash.
 Held = dict[str, tuple[bool, str]]
@@ -35,7 +43,7 @@ _recent: deque[tuple[str, Held, Held]] = deque(maxlen=8)
 class AuditIdentity:
     """A fingerprint of a Python audit: its source, and the values that it can reach.
 
-    Texts and the arguments of a `partial` count as settings. Other values may be bookkeeping.
+    Texts, code and what a person has set count as settings. Other values may be bookkeeping.
     """
 
     def __init__(self, audit: Callable[..., object]) -> None:
@@ -72,13 +80,14 @@ def _held_by(audit: object) -> Held:
         with suppress(Exception):
             text = isinstance(value, str | bytes | PurePath | Enum)
             if text or value is None or isinstance(value, Number):
-                held[path] = is_setting or text, digest(repr(value))
+                held[path] = is_setting or text or _was_set(path, value), digest(repr(value))
             elif (first := seen.setdefault(id(value), (path, value))[0]) != path:
                 held[path] = False, digest(first)
             elif _is_whole(value, depth == DEPTH or len(held) + len(queue) > MOST_VALUES):
                 held[path] = is_setting, digest(_content(value))
             elif depth < DEPTH:
-                held[path] = is_setting or not depth, digest(_outline(value))
+                is_code = isinstance(value, FunctionType) and _is_own(value)
+                held[path] = is_setting or is_code or not depth, digest(_outline(value))
                 # Only what a `partial` was given is a setting, and not all that lies behind it.
                 is_setting = isinstance(value, partial) or (
                     is_setting and isinstance(value, _CONTAINER)
@@ -87,6 +96,12 @@ def _held_by(audit: object) -> Held:
                     if not SECRET_NAME.search(step.strip("[']")):
                         queue.append((path + step, part, is_setting, depth + 1))
     return held
+
+
+def _was_set(path: str, value: object) -> bool:
+    if isinstance(value, float):
+        return value == float(f"{value:.{TYPED_DIGITS}g}")
+    return bool(_SETTING_NAME.search(re.split(r"[.\[]", path)[-1]))
 
 
 def _is_whole(value: Any, far: bool) -> bool:

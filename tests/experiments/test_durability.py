@@ -86,8 +86,8 @@ def test_all_arms_resume_where_they_stopped(tmp_path):
     small(tmp_path)
     for calls in (60, 50, 25):
         with pytest.raises(Killed):
-            evolve.search(tmp_path, audit=stop_after(calls, kill), arm="all", same_audit=True)
-    evolve.search(tmp_path, audit=Agent(), arm="all", same_audit=True)
+            evolve.search(tmp_path, audit=stop_after(calls, kill), arm="all")
+    evolve.search(tmp_path, audit=Agent(), arm="all")
     assert [row["arm"] for row in rows(tmp_path, "results", "arm_finished")] == [
         "never",
         "random",

@@ -115,34 +115,41 @@ def test_a_run_is_not_resumed_on_another_model_unless_that_is_vouched_for(tmp_pa
     assert search(tmp_path, Counting("small"), same_audit=True).spent.lost == 1
 
 
-def test_a_search_is_resumed_when_only_a_number_differs(tmp_path):
+def test_a_run_is_resumed_with_a_warning_when_only_a_count_differs(tmp_path):
     with pytest.raises(Killed):
         search(make_workspace(tmp_path), Counting("large", last_call=12))
-    assert search(tmp_path, Counting("large")).spent.lost == 1
+    with pytest.warns(UserWarning, match="holds other counts"):
+        assert search(tmp_path, Counting("large")).spent.lost == 1
 
 
-def test_a_test_is_not_resumed_under_another_number_unless_that_is_vouched_for(tmp_path):
-    def at(temperature):
-        def audit(policy, seed):
-            if temperature == 0 and seed.id.startswith("h"):
-                raise Killed
-            return scores(policy, seed, "large")
+def holding(last_call=0, **values):
+    vars(audit := Counting("large", last_call)).update(values)
+    return audit
 
-        return audit
 
+@pytest.mark.parametrize(
+    ("name", "before", "after"),
+    [
+        ("temperature", 0, 1),
+        ("bar", 0.5, 0.75),
+        ("options", {"max_tokens": 16}, {"max_tokens": 512}),
+        ("use_search", True, False),
+        ("scorer", closure, configured),
+    ],
+)
+def test_a_run_is_not_resumed_under_another_setting_or_helper(tmp_path, name, before, after):
     with pytest.raises(Killed):
-        search(make_workspace(tmp_path), at(0))
-    with pytest.raises(evolve.EvolveError, match=r"its test has begun.*same_audit=True"):
-        search(tmp_path, at(1))
-    assert search(tmp_path, at(1), same_audit=True).spent.lost == 1
+        search(make_workspace(tmp_path), holding(12, **{name: before}))
+    with pytest.raises(evolve.EvolveError, match=f"`audit.{name}` has changed"):
+        search(tmp_path, holding(**{name: after}))
 
 
 @pytest.mark.parametrize(("vouched", "runs"), [(False, 2), (True, 1)])
 def test_a_comparison_does_not_mix_the_scores_of_two_evaluations(tmp_path, vouched, runs):
     compare = partial(evolve.compare, make_workspace(tmp_path, search=20), "live", "live")
     with pytest.raises(Killed):
-        compare(audit=Counting("large", last_call=5))
-    compare(audit=Counting("large"), same_audit=vouched)
+        compare(audit=holding(5, temperature=0))
+    compare(audit=holding(temperature=1), same_audit=vouched)
     assert len(rows(tmp_path, "results", "run_started")) == runs
 
 

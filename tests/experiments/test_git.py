@@ -150,7 +150,7 @@ def test_stashing_a_keep_halts_the_run_and_gives_the_holdout_no_second_look(tmp_
         # With many cases, some are left to run under the new champion after the KEEP.
         evolve.search(repository(tmp_path, search=60), audit=first)
     git(tmp_path, "stash pop")
-    evolve.search(tmp_path, audit=second, same_audit=True)
+    evolve.search(tmp_path, audit=second)
     assert_whole(tmp_path, first, second)
 
 
@@ -169,7 +169,7 @@ def test_a_run_that_ends_on_another_branch_writes_nothing_there(tmp_path):
         evolve.search(tmp_path, audit=first)
     assert len(results(tmp_path)) == 1
     git(tmp_path, "switch main")
-    evolve.search(tmp_path, audit=second, same_audit=True)
+    evolve.search(tmp_path, audit=second)
     assert_whole(tmp_path, first, second)
     assert not second.calls
 

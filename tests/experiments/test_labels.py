@@ -9,7 +9,7 @@ import evolve
 from benchmarks import labels as world
 from benchmarks.labels import BASE, GOOD, IDLE, RARE, VITAL, WRECKING, Classifier, workspace
 from evolve.proof.verify import verify
-from tests.support.crashes import Killed, killed_at
+from tests.support.crashes import killed_at
 from tests.support.workspaces import RATES, idea, make_workspace, rows, search
 
 
@@ -201,22 +201,6 @@ def test_a_dry_run_guards_labels_with_no_unseen_case():
         (name,) = (f"rollouts/{path.stem}" for path in (root / "state/rollouts").iterdir())
         purposes = {row["purpose"] for row in rows(root, name, "rollout")}
     assert "labels" in purposes and "holdout" not in purposes
-
-
-def test_scores_from_before_an_evaluation_changed_say_nothing_of_a_label(tmp_path):
-    def with_fraud_at(rate):
-        def right(prompt, label, luck):
-            if rate and "good" in prompt:
-                raise Killed
-            return luck < (rate if label == "fraud" else 0.5 + 0.5 * ("good" in prompt))
-
-        return model(right)
-
-    root = labelled(tmp_path, ["fraud"] * 20 + ["ok"] * 20 + ["refund"] * 20)
-    with pytest.raises(Killed):
-        search(root, idea("good"), agent=with_fraud_at(1))
-    assert search(root, idea("good"), agent=with_fraud_at(0)).verdict == "confirmed"
-    assert verify(root).mismatches == []
 
 
 REFUSAL = (

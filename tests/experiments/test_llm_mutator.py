@@ -167,9 +167,11 @@ def test_each_request_has_fresh_failures_some_successes_and_estimates(tmp_path, 
 
 def test_a_noisy_run_does_not_call_the_model_for_every_free_place(tmp_path, server):
     def audit(policy, seed):
-        return {"errors": 100 * (rng.random() < 0.5), "harm": 0}
+        # One change helps a little, so that something is on trial to the end.
+        chance = 0.55 - 0.15 * ("rule0" in policy.prompt)
+        return {"errors": 100 * (rng.random() < chance), "harm": 0}
 
-    rng, names = random.Random(0), (f"idle{n}" for n in itertools.count())
+    rng, names = random.Random(0), (f"rule{n}" for n in itertools.count())
     server.script = lambda r: written(*itertools.islice(names, 2 * (len(server.requests) < 4)))
     evolve.search(workspace(tmp_path, stop={}, search=20), audit=audit, approve=True)
     assert "pooled" in [row["screen"] for row in rows(tmp_path, "results", "moved")]

@@ -31,10 +31,6 @@ def stopped_in(root, step, queue=("good",), **contract):
     return root
 
 
-def resumed(root):
-    return evolve.search(root, audit=Agent(), same_audit=True)
-
-
 def revise(root, **keys):
     _, settings, prose = (root / "program.md").read_text().split("---\n")
     (root / "program.md").write_text(
@@ -53,7 +49,7 @@ def revise(root, **keys):
 def test_a_run_resumes_under_a_changed_contract_with_the_same_plans(tmp_path, keys):
     stopped_in(tmp_path, "trial_opened", search=120)
     revise(tmp_path, **keys)
-    assert resumed(tmp_path).verdict == "confirmed"
+    assert evolve.search(tmp_path, audit=Agent()).verdict == "confirmed"
     assert len(rows(tmp_path, "results", "trial_opened")) == 1
     planned = [
         (r.purpose, r.trial, r.slot) for r in stored_rollouts(tmp_path) if r.slot is not None
@@ -80,7 +76,7 @@ def test_the_change_needs_new_approval_and_the_views_show_it(tmp_path, cli):
 def test_a_test_cannot_be_eased_once_the_run_has_begun(tmp_path):
     stopped_in(tmp_path, "trial_opened")
     revise(tmp_path, promotion={"alpha": 0.25}, baseline=3)
-    resumed(tmp_path)
+    evolve.search(tmp_path, audit=Agent())
     assert rows(tmp_path, "results", "holdout")[0]["finding"]["alpha"] == 0.05
     assert verify(tmp_path).mismatches == []
 
@@ -125,7 +121,7 @@ def test_a_test_that_a_lowered_budget_cuts_short_keeps_nothing_and_loses_nothing
     stopped_in(tmp_path, "trial_opened", ("good", "idle"), holdout=80, budget={"rollouts": 900})
     used = status(tmp_path)["last_run"]["progress"]["used"]["rollouts"]
     revise(tmp_path, budget={"rollouts": max(used + 10, 100)})
-    result = resumed(tmp_path)
+    result = evolve.search(tmp_path, audit=Agent())
     assert (result.verdict, "good" in result.best.prompt) == ("unchanged", True)
     revise(tmp_path, budget={"rollouts": 900})
     assert evolve.search(tmp_path, audit=Agent()).verdict == "confirmed"
