@@ -24,6 +24,7 @@ from evolve.common.files import digest, write_atomically
 from evolve.datasets.cases import answers_of, read_cases
 from evolve.datasets.columns import ANSWERS, INPUTS, Columns, Remedies, column_key
 from evolve.datasets.groups import GROUP_COLUMN, groups_of
+from evolve.datasets.inferred_labels import with_inferred_labels
 from evolve.datasets.rows import TableRow, as_text, plain, read_rows, rows_of
 from evolve.datasets.seed import Seed, likeness, normalised
 from evolve.datasets.split import MUST_PASS, Split, labels_among, split_cases
@@ -34,7 +35,7 @@ from evolve.prompts.named import checked_name, prefixed, sections_of
 from evolve.prompts.sections import Outline, Span, free_name, outline_of
 from evolve.store.history import load_history
 from evolve.workspace.audit_identity import AuditIdentity
-from evolve.workspace.case_facts import TAG_KEYS, with_inferred_labels
+from evolve.workspace.case_facts import TAG_KEYS, tags_of
 from evolve.workspace.contract import Caps
 from evolve.workspace.layout import OPTIMIZE_FOLDER, Layout
 from evolve.workspace.metrics import MetricFunction
@@ -219,7 +220,7 @@ def _cases(
         numbered = enumerate(dict(r) if isinstance(r, Mapping) else r for r in records)
         rows, origin = rows_of(((f"data[{n}]", row) for n, row in numbered), "data"), "data"
     seeds = _by_columns(rows, origin, needs_answer) or [_whole_row(row, group) for row in rows]
-    if may_infer and not any(map(answers_of, seeds)):
+    if may_infer and not any(answers_of(each) or tags_of(each) for each in seeds):
         seeds = with_inferred_labels(seeds, rows)
     given, cases, named = dict(rows), dict[str, Case](), []
     for each in seeds:

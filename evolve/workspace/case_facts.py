@@ -2,16 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from evolve.common import words
 from evolve.common.errors import InputError
 from evolve.common.schema import Strict, suggest
 from evolve.datasets.cases import CALLED, labels_in, values_of
-from evolve.datasets.columns import SETS, column_key, is_bookkeeping
-from evolve.datasets.groups import GROUP_COLUMN
-from evolve.datasets.rows import TableRow, as_text
+from evolve.datasets.columns import SETS
 from evolve.datasets.seed import Seed
 from evolve.datasets.split import LABEL_CHARS, are_labels, must_pass
 from evolve.scoring.numbers import is_number
@@ -22,8 +19,6 @@ CLASS_KEYS = ("label", "intent", "category", "class")
 TAG_KEYS = (*CLASS_KEYS, "tag", "topic", *SETS)
 # Any answer is a label if this share of the cases have it, and so many: a refusal, say.
 STOCK_SHARE, FEWEST_STOCK = 0.01, 5
-# A column with more different values than this is not taken for labels, unless its name says so.
-MOST_INFERRED = 20
 # With more different numbers than this, the answers are quantities.
 MOST_NUMBERED_LABELS = 100
 # A field of an extraction is protected as a label is, under its name with this prefix.
@@ -61,34 +56,9 @@ def tags_of(seed: Seed) -> list[str]:
     return [tag for cell in (*own, seed.metadata.get(CALLED)) for tag in names_in(cell)]
 
 
-def labels_of(seeds: Sequence[Seed], expected: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
-    """By id, every kind that the case is of."""
-    kinds = _stock_answers(expected) | classes_of(seeds, expected)
-    return {seed.id: [*filter(None, [kinds.get(seed.id)]), *tags_of(seed)] for seed in seeds}
-
-
-def with_inferred_labels(seeds: Sequence[Seed], rows: Sequence[TableRow]) -> list[Seed]:
-    """For cases with no answer, label or tag that is known by its column's name.
-
-    The answer is then likely to be in a column that has few values. If there are several such, each
-    gives tags, as `column=value`.
-    """
-    if any(map(tags_of, seeds)):
-        return list(seeds)
-    cells = {row.where: {str(n): as_text(cell) for n, cell in row.cells.items()} for row in rows}
-    names = dict.fromkeys(name for own in cells.values() for name in own)
-    uses = {
-        name: Counter(filter(None, (own.get(name) for own in cells.values()))) for name in names
-    }
-    few = [n for n, own in uses.items() if 1 < len(own) <= MOST_INFERRED and are_labels(own)]
-    few = [n for n in few if not is_bookkeeping(n) and not GROUP_COLUMN.fullmatch(column_key(n))]
-
-    def labelled(seed: Seed) -> Seed:
-        own = [f"{name}={cell}" for name in few if (cell := cells[seed.source].get(name))]
-        found = {"label": own[0]} if own and len(few) == 1 else {"tags": own} if own else {}
-        return replace(seed, metadata=seed.metadata | found)
-
-    return list(map(labelled, seeds))
+def labels_of(seeds: Sequence[Seed], expected: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """By id, the label that a case should get, where it has one."""
+    return classes_of(seeds, expected) | _stock_answers(expected)
 
 
 def names_in(value: object) -> Iterator[str]:
@@ -105,8 +75,9 @@ def facts_of(
     contract: Contract,
 ) -> dict[str, CaseFacts]:
     """By id, for the cases that have any. A label that may fall is left out, as is one of all."""
-    classes, promotion = classes_of(seeds, expected), contract.promotion
-    named = list(labels_of(seeds, expected).values())
+    labels, promotion = labels_of(seeds, expected), contract.promotion
+    classes = classes_of(seeds, expected) if contract.metric else {}
+    named = [[*filter(None, [labels.get(seed.id)]), *tags_of(seed)] for seed in seeds]
     spelling = {name.casefold(): name for names in reversed(named) for name in names}
     uses = Counter(key for names in named for key in set(map(str.casefold, names)))
     free = {name.casefold() for name in promotion.may_fall}
@@ -116,11 +87,11 @@ def facts_of(
     guarded = {name for name, count in filled if count > 1 and name.casefold() not in free}
     found, known = {}, dict[tuple[object, ...], CaseFacts]()
     for seed, names in zip(seeds, named, strict=True):
-        label = protected.get(classes.get(seed.id, "").casefold())
+        label = protected.get(labels.get(seed.id, "").casefold())
         tags = dict.fromkeys(protected.get(name.casefold()) for name in names)
         group, others = groups.get(seed.id), tuple(tag for tag in tags if tag and tag != label)
         own = tuple(name for name in fields.get(seed.id, ()) if name in guarded)
-        truth = spelling.get(classes.get(seed.id, "").casefold()) if contract.metric else None
+        truth = spelling.get(classes.get(seed.id, "").casefold())
         key = group, label, truth, others, own, must_pass(seed) or seed.id.casefold() in vital
         if any(key):
             if key not in known:
@@ -167,4 +138,4 @@ def _stock_answers(expected: Mapping[str, Sequence[str]]) -> dict[str, str]:
     uses = Counter(answer.casefold() for answer in answers.values())
     fewest = max(STOCK_SHARE * len(answers), FEWEST_STOCK)
     stock = {answer for answer, count in uses.items() if count >= fewest and not is_number(answer)}
-    return {n: words.one_line(a, LABEL_CHARS) for n, a in answers.items() if a.casefold() in stock}
+    return {n: words.shortened(a, LABEL_CHARS) for n, a in answers.items() if a.casefold() in stock}

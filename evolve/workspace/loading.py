@@ -15,7 +15,7 @@ from evolve.datasets.groups import NO_COLUMN
 from evolve.policy import Policy, load_policy
 from evolve.policy.store import surface_file
 from evolve.scoring.scorer import Scorer
-from evolve.workspace.case_facts import CaseFacts, facts_of, labels_of, require_labels
+from evolve.workspace.case_facts import CaseFacts, facts_of, labels_of, require_labels, tags_of
 from evolve.workspace.contract import Contract, load_contract
 from evolve.workspace.credentials import load_env_file
 from evolve.workspace.epoch import measurement_of, on_first_libraries, settings_of
@@ -186,8 +186,8 @@ def _check_names(workspace: Workspace) -> None:
     promotion, column = workspace.contract.promotion, workspace.contract.audit.group
     seeds, named = list(workspace.seeds), list[tuple[str, str, str, Collection[str]]]()
     if promotion.may_fall:
-        kinds = *workspace.expected.values(), *labels_of(seeds, workspace.expected).values()
-        labels = {name for own in kinds for name in own}
+        labels = {name for seed in seeds for name in (*workspace.expected[seed.id], *tags_of(seed))}
+        labels |= set(labels_of(seeds, workspace.expected).values())
         labels |= {name for seed in seeds for name in workspace.contract.audit.fields_of(seed)}
         named += (("promotion.may_fall", "label", name, labels) for name in promotion.may_fall)
     ids = [seed.id for seed in seeds]

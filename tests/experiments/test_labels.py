@@ -211,6 +211,10 @@ WAYS_TO_MARK_A_KIND = {
     "a heading in capitals": lambda n, rare: {"expected": f"a{n}", "Category": f"k{rare}"},
     "tags in one cell": lambda n, rare: {"expected": f"a{n}", "Tags": f"k{rare}, t{n}"},
     "a stock answer among free ones": lambda n, rare: {"answer": "NONE" if rare else f"a{n}"},
+    "the same beside a category": lambda n, rare: {
+        "answer": "NONE" if rare else f"a{n}",
+        "category": COMMON[n % 3],
+    },
     "a long label": lambda n, rare: {"answer": REFUSAL if rare else COMMON[n % 3]},
     "a long answer among labels": lambda n, rare: {"answer": REFUSAL if n == 1 else f"k{rare}"},
     "a column of another name": lambda n, rare: {"is_fraud": rare},
@@ -235,6 +239,20 @@ def test_a_rare_kind_is_protected_however_the_table_marks_it(tmp_path, way):
     result = evolve.optimize(BASE, data, evaluate, [WRECKING], 500, folder=tmp_path)
     assert result.best_prompt == BASE
     assert [row["harm"] for row in rows(result.workspace, "mutations", "screened")] == ["label"]
+
+
+def test_a_start_that_refuses_everything_can_be_improved_among_free_answers(tmp_path):
+    rng = random.Random(0)
+    data = [
+        {"text": world.sentence(rng), "answer": f"a{n}" if n % 5 else "NONE"} for n in range(400)
+    ]
+
+    def evaluate(prompt, case):
+        if GOOD not in prompt:
+            return case["answer"] == "NONE"
+        return random.Random(case["text"]).random() < (0.55 if case["answer"] == "NONE" else 0.9)
+
+    assert GOOD in evolve.optimize(BASE, data, evaluate, [GOOD], 500, folder=tmp_path).prompt
 
 
 @pytest.mark.slow
