@@ -4,11 +4,13 @@ import json
 import re
 from collections.abc import Iterator
 from difflib import SequenceMatcher
+from fractions import Fraction
 from statistics import fmean
 from typing import Any
 
 from evolve.datasets.seed import normalised
 from evolve.models.reasoning import MOST_FAILED_TRIES
+from evolve.scoring.numbers import is_number, value_of
 
 _PLAIN_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?")
 # Matching the items of two lists takes the square of their length.
@@ -58,7 +60,8 @@ def credit(given: Any, expected: Any, *, in_order: bool = False) -> float:
     if isinstance(expected, dict) and isinstance(given, dict):
         return fmean(credit_by_field(given, expected).values() or [1.0])
     if not (isinstance(expected, list) and isinstance(given, list)):
-        return float(_key(given) == _key(expected))
+        is_same = _is_amount(given, expected) or _is_amount(expected, given)
+        return float(is_same or _key(given) == _key(expected))
     if not (size := max(len(given), len(expected))):
         return 1.0
     flat = not any(isinstance(item, dict) for item in expected)
@@ -66,6 +69,15 @@ def credit(given: Any, expected: Any, *, in_order: bool = False) -> float:
         runs = SequenceMatcher(None, list(map(_key, given)), list(map(_key, expected)), False)
         return sum(run.size for run in runs.get_matching_blocks()) / size
     return _best_matches(given[: MOST_ITEMS + len(expected)], expected) / size
+
+
+def _is_amount(number: Any, text: Any) -> bool:
+    """Whether the text is that number as a spreadsheet may show it: `$1,250.00`, or `12,50`."""
+    if type(number) not in (int, float) or not (isinstance(text, str) and is_number(text)):
+        return False
+    return str(number) not in ("nan", "inf", "-inf") and Fraction(str(number)) == value_of(
+        text, "point"
+    )
 
 
 def _best_matches(given: list[Any], expected: list[Any]) -> float:

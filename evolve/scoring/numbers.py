@@ -14,15 +14,32 @@ DecimalMark = Literal["point", "comma"]
 
 _DIGITS = r"(?:\d{1,3}(?:[ ']\d{3}(?!\d))+|\d+|(?=\.\d))(?:[.,]\d+)*"
 _CURRENCY = r"[$\u20ac\u00a3\u00a5\u20b9]"
+_SCALES = {"thousand": 10**3, "million": 10**6, "billion": 10**9}
 _NUMBER = re.compile(
     rf"(?P<minus>(?<![\w)])-)?(?:{_CURRENCY} ?)?(?<![A-Za-z\d_^])(?P<digits>{_DIGITS})"
     r"(?:[eE](?P<power>[-+]?\d{1,3}))?(?:/(?P<below>\d+)(?![/\d]))?(?<=\d)"
+    rf"(?: (?P<scale>{'|'.join(_SCALES)})\b)?"
 )
 _ALONE = re.compile(rf"\+?{_NUMBER.pattern}\.? ?(?:%|{_CURRENCY})?")
 _CODE = re.compile(r"0\d+")
 _LATEX = re.compile(r"\\[A-Za-z]|\^")
 # Powers of units, LaTeX's spaces, and a scale such as "out of 5".
-_NOISE = re.compile(r"[\u00b2\u00b3]|\\[,!;]|\\(?=[$%])|\\(?:text|mathrm)\{[^{}\d]*\}| out of \d+")
+_NOISE = re.compile(
+    r"(?<!\d)[\u00b2\u00b3]|\\[,!;]|\\(?=[$%])|\\(?:text|mathrm)\{[^{}\d]*\}| out of \d+"
+)
+_REWRITES = (
+    (r"\u2212|(?<!\d)\u2013|\b[Nn]egative (?=\d)", "-"),
+    (r"\b(?:USD|EUR|GBP|CHF|JPY|INR|CAD|AUD)(?=\d)", "$"),
+    # Raised digits are a power, and a fraction's own sign is no further digit.
+    (r"(?<=\d)(?=[\u00b2\u00b3\u00b9\u2070\u2074-\u2079\u207b])", "^"),
+    (r"(?<=\d)(?=[\u00bc-\u00be\u2150-\u215e])", " "),
+    (r"\u207b", "-"),
+)
+_TIMES_TEN = re.compile(r"(?<=\d) ?[x*\u00d7] ?10\^(-?\d+)")
+_MIXED = re.compile(r"(?<![\d.,/])(\d{1,9}) (\d)/(\d{1,2})(?![\d/])")
+# What follows an answer to explain it.
+_AFTERTHOUGHT = re.compile(r"(?:[,;] | (?:because|since) ).*", re.DOTALL)
+_NO_COUNT = re.compile(r"\b(?:no|that|this|the|which|any) one\b|\b\w+ (?:hundred|thousand|million)")
 _EITHER_MARK = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _WORDS = "zero one two three four five six seven eight nine ten eleven twelve".split()  # noqa: SIM905
 # Where a reply says its answer, surest first. Each has its last match taken.
@@ -31,8 +48,9 @@ _PLACES = [
     for pattern in (
         r"<(?:final_)?answer>(.*?)</(?:final_)?answer>",
         r"(?<!#)#### *(-?\W?\d[^\n]*)\s*\Z",
+        r"""["'](?:final_)?answer["']\s*:\s*("[^"]*"|[^,}]*)""",
         rf"(?<!to )(?=answer|\u7b54){MARKER}((?:(?!\.\s|answer)[^\n])*)",
-        r"\*\*(\W{0,2}\d[\d.,]*\W?)\*\*[^*\n=]*\Z",
+        r"\*\*(\W{0,2}\d[\d.,]*(?:\W?|(?<=\d) ?[a-z/]{1,12}\.?))\*\*[^*\n=]*\Z",
         r"\A\W{0,2}(-?\d[\d,]*(?:\.\d+)?)[*%]*\n",
     )
 ]
@@ -41,8 +59,16 @@ ROUNDED_DECIMALS, UNROUNDED_DECIMALS, FEWEST_DIGITS = 2, 5, 3
 
 
 def _plain(text: str) -> str:
-    text = _NOISE.sub("", text).replace("{,}", ",").replace("\u2212", "-")
-    return unicodedata.normalize("NFKC", re.sub(r"(?<!\d)\u2013", "-", text))
+    text = _NOISE.sub("", text).replace("{,}", ",")
+    for pattern, plainly in _REWRITES:
+        text = re.sub(pattern, plainly, text)
+    text = unicodedata.normalize("NFKC", text).replace("\u2044", "/")
+    return _MIXED.sub(_improper, _TIMES_TEN.sub(r"e\1", text))
+
+
+def _improper(mixed: re.Match[str]) -> str:
+    whole, above, below = map(int, mixed.groups())
+    return f"{whole * below + above}/{below}" if above < below else mixed[0]
 
 
 def _final(answer: str) -> str:
@@ -93,12 +119,16 @@ def number_in(reply: str) -> str | None:
         for said in reversed(place.findall(text)):
             if _LATEX.search(said) and said.count("$") == 2:
                 return str(said.split("$")[1])
+            short = _AFTERTHOUGHT.sub("", said)
+            said = short if _NUMBER.search(short) and "=" not in short else said
             if found := _NUMBER.search(re.sub(r"\(.*?\)", "", said).rpartition("=")[2] or said):
                 return found[0]
     for part in (re.sub(r"\([^()]*\)|\[\d+\]", "", text), text):
         if numbers := list(_NUMBER.finditer(part)):
             return numbers[-1][0]
-    words = [word for word in re.findall(r"[a-z-]+", text.lower()) if word in _WORDS]
+    words = [
+        word for word in re.findall(r"[a-z-]+", _NO_COUNT.sub("", text.lower())) if word in _WORDS
+    ]
     return str(_WORDS.index(words[0])) if len(words) == 1 and len(text) < 40 else None
 
 
@@ -116,10 +146,17 @@ def is_same_number(
         return _is_same_formula(reply, _final(expected) if wanted is None else str(wanted))
     if not found or not (readings := _readings(found, mark)):
         return False
+    if (top := int(found["below"] or 0)) in (5, 10, 100) and _are_marks(known, top):
+        readings = [readings[0] * top]
     value = next((each for each in readings if each in known), readings[0])
     if value in known or value == wanted:
         return value == wanted
     return _rounds_to(value, wanted, 0) or _rounds_to(wanted, value, UNROUNDED_DECIMALS)
+
+
+def _are_marks(answers: Collection[Fraction], top: int) -> bool:
+    """Whether they could be ratings out of so many, so that `4/5` means 4."""
+    return len(answers) > 1 and all(a.denominator == 1 and 0 <= a <= top for a in answers)
 
 
 def _rounds_to(long: Fraction, short: Fraction, fewest: int) -> bool:
@@ -149,7 +186,9 @@ def _readings(found: re.Match[str], mark: DecimalMark) -> list[Fraction]:
         texts = [decimal]
     with suppress(ValueError, ZeroDivisionError):
         scale = Fraction(10) ** int(found["power"] or 0) / int(found["below"] or 1)
-        return [Fraction(text) * scale * (-1 if found["minus"] else 1) for text in texts]
+        values = [Fraction(text) * scale * (-1 if found["minus"] else 1) for text in texts]
+        # A table may give its answers in millions.
+        return [v * _SCALES[found["scale"]] for v in values if found["scale"]] + values
     return []
 
 

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
 from evolve.datasets.cases import CALLED, REJECTED, answers_of, labels_in
+from evolve.datasets.columns import SETS
 from evolve.datasets.promptfoo import Check
 from evolve.datasets.seed import Seed
 from evolve.scoring import numbers
@@ -17,6 +18,8 @@ from evolve.scoring.text import answer_in, fold, is_answer, mentions
 
 ScorerName = Literal["exact", "contains", "pattern", "number", "json", "labels", "calls", "rubric"]
 NO_TOOL = "no tool"
+_HEADING = re.compile(rf"\A.*\b(?:{'|'.join(SETS)})[*_]*:[*_]*\s", re.IGNORECASE | re.DOTALL)
+_ITEM_MARKS = re.compile(r"\A(?:[-*\u2022]|\d+[.)])\s+|\*\*|`")
 
 
 class Criterion(NamedTuple):
@@ -165,10 +168,12 @@ class Scorer:
 
 def _by_labels(reply: str, expected: str) -> Grade:
     """All of them and no other, in any order."""
-    lists = [value for value in values_in(reply) if isinstance(value, list)]
-    named = labels_in(lists[-1] if lists else answer_in(reply, ()))
+    values = (v for each in values_in(reply) for v in fields_of(each).values())
+    lists = [value for value in values if isinstance(value, list)]
+    named = labels_in(lists[-1] if lists else _HEADING.sub("", answer_in(reply, ())))
     given, wanted = (
-        {fold(answer_in(n, ())) for n in each} for each in (named, labels_in(expected))
+        {fold(answer_in(_ITEM_MARKS.sub("", n), ())) for n in each}
+        for each in (named, labels_in(expected))
     )
     return Grade(float(given == wanted), answer=", ".join(sorted(given)))
 
@@ -178,14 +183,22 @@ def _by_fields(reply: str, expected: Any) -> Grade:
     own = dict.fromkeys(fields_of(expected) if isinstance(expected, dict) else (), 0.0)
     if not given:
         return Grade(0.0, "The reply holds no such JSON.", fields=own)
+    last = next((value for value in reversed(given) if _resembles(value, expected)), given[-1])
     if not isinstance(expected, dict):
-        return Grade(credit(given[-1], expected, in_order=True))
-    credits = credit_by_field(given[-1], expected)
+        return Grade(credit(last, expected, in_order=True))
+    credits = credit_by_field(last, expected)
     wrong = [
         name if name in own else f"{name} (not expected)" for name, c in credits.items() if c < 1
     ]
     reason = f"Wrong fields: {', '.join(wrong)}." * bool(wrong)
     return Grade(fmean(credits.values() or [1.0]), reason, fields={n: credits[n] for n in own})
+
+
+def _resembles(value: Any, expected: Any) -> bool:
+    """A `{}` or a `[1]` in a remark after the answer does not."""
+    if isinstance(expected, dict):
+        return bool(value.keys() & expected.keys())
+    return not expected or not set(map(type, value)).isdisjoint(map(type, expected))
 
 
 def _filled(pattern: str, answer: str) -> str:

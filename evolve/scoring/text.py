@@ -19,7 +19,8 @@ _PAIRS = (
 _NAMES = "answer|label|category|class|classification|intent|sentiment|output|result|choice"
 # What introduces an answer. The last group of the pattern that uses it is the answer.
 MARKER = (
-    rf"(?:\b(?:{_NAMES})[*_]*(?:\s+is\b\s*:?|\s*[:\uff1a])(?:\*\*(?=\s))?"
+    rf"(?:\b(?<!second )(?<!other )(?<!alternative )(?:{_NAMES})[*_]*"
+    r"(?:\s+is\b\s*:?|\s*[:\uff1a])(?:\*\*(?=\s))?"
     r"|\u7b54\u6848\s*[\u662f\u4e3a:\uff1a]+)\s*"
 )
 _WRAPPERS = [
@@ -32,11 +33,13 @@ _WRAPPERS = [
         r"(.+)[.\u3002\u0964]",
         r"(.*[^\W\d][*\"']*)[!,;\uff01]",
         r"[(\[](\w(?:[\w -]*\w)?)[)\]]",
+        r"\(?([A-J])\)(?: [^\n)]*)?",
         r"(?:[->]|#+) +([^\W\d][^\n]*)",
         *(rf"{re.escape(left)}(.+){re.escape(right)}" for left, right in _PAIRS),
         rf".*{MARKER}([^\n]+)",
     )
 ]
+_TYPESET = str.maketrans("\u2018\u2019\u2010", "''-")
 _FULL_STOP = re.compile(r"(?<=\w) ?[.\u3002]\Z")
 _WORD_CHARACTER = rf"[^\W{BY_CHARACTER}]"
 MOST_WRAPPERS = 8
@@ -44,7 +47,7 @@ MOST_WRAPPERS = 8
 
 def fold(text: str) -> str:
     """The same for two ways to write one answer. Signs count, so C is not C++."""
-    plain = _FULL_STOP.sub("", normalised(text))
+    plain = _FULL_STOP.sub("", normalised(text).translate(_TYPESET))
     return plain if re.search(r"\w", plain) else plain.replace(" ", "")
 
 

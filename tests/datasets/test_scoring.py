@@ -64,6 +64,35 @@ def score(scorer, seed, reply):
             ],
             ["-78", "780", "7.8", r"Start from 78. Then I get \boxed{17}", "<think>78"],
         ),
+        (
+            ["12", "3"],
+            [
+                "The answer is 12, because x = 3.",
+                '{"answer": 12, "confidence": 0.9}',
+                "It travels **12 km** in 3 hours.",
+                "The answer is, of course, 12",
+                "The answer is x = 3, so y = 12",
+                "**3. Total** is 12",
+            ],
+            ["The answer is 3, since y = 12."],
+        ),
+        (["1250.5"], ["USD1,250.50"], ["250.50"]),
+        (["1.5", "2"], ["1\u00bd", "1 1/2 cups"], ["\u00bd"]),
+        (["2500000"], ["2.5 million", "2.5 \u00d7 10^6", "2.5 x 10\u2076"], ["2.5"]),
+        (["2.5"], ["$2.5 million"], ["25 million"]),
+        (["1", "0"], ["One.", "Just one"], ["No one knows.", "one hundred", "negative 1"]),
+        (["4", "1", "5"], ["Rating: 4/5"], ["1/5"]),
+        (["4", "0.8", "17"], ["4"], ["4/5"]),
+        (["B", "A"], ["B)", "The correct answer is B) Paris"], ["B) Paris or A) Rome", "A) B"]),
+        (["don't know", "covid-19"], ["Don\u2019t know"], ["know"]),
+        (["covid-19", "flu"], ["COVID\u201119"], ["covid"]),
+        (["billing", "shipping"], [], ["Category: shipping\nAlternative category: billing"]),
+        (
+            ['{"total": "$1,250.00", "tax": "12,50", "zip": "02102"}'],
+            ['{"total": 1250, "tax": 12.5, "zip": "02102"}\nA missing one would be {}'],
+            ['{"total": 1.25, "tax": 1250, "zip": 2102}'],
+        ),
+        (['["a", "b"]'], ['["a", "b"], see [1]'], ["[1]"]),
         (["12345.67"], ["12,345.67", "12 345,67"], ["12345.99", "12345.7"]),
         (["0,125", "1234,5"], ["0.125", "0,125"], ["125"]),
         (["1,250", "1234,5"], ["1.25", "1.250"], ["1250"]),
@@ -95,6 +124,19 @@ def test_ordinary_replies(answers, right, wrong):
     scorer, (seed, *_) = table(*answers)
     assert [reply for reply in right if score(scorer, seed, reply) != 1] == []
     assert [reply for reply in wrong if score(scorer, seed, reply) != 0] == []
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("**{}**, **{}**", "`{}`, `{}`", '{{"labels": ["{}", "{}"]}}'),
+        *("Labels: {}, {}", "**Labels:** {}, {}", "* {}\n* {}", "1. {}\n2. {}"),
+    ],
+)
+def test_a_list_of_labels_is_read_in_its_usual_forms(form):
+    scorer, (seed,) = table('["late", "refund"]', name="labels")
+    scores = [score(scorer, seed, form.format(other, "late")) for other in ("refund", "fraud")]
+    assert scores == [1, 0]
 
 
 WORDS = st.text(string.ascii_letters + "é好_", min_size=1, max_size=8)

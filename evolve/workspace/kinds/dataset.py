@@ -57,7 +57,7 @@ class DatasetAudit(AuditSettings):
     input_variable: str | None = None
 
     roles: ClassVar[tuple[str, ...]] = ("target",)
-    version: ClassVar[int] = 2
+    version: ClassVar[int] = 3
     scored_by_inspect: ClassVar[bool] = False
 
     @model_validator(mode="after")
