@@ -35,7 +35,7 @@ from evolve.datasets.tools import tools_of
 from evolve.models.servers import NAME_A_MODEL, fault_in_model_name, server_of
 from evolve.prompts.sections import Outline
 from evolve.prompts.templating import Syntax, unreadable_tag, variables
-from evolve.scoring.choice import likely_scorer, require_a_decimal_mark, try_on_its_answers
+from evolve.scoring.choice import decimal_mark_to_save, likely_scorer, try_on_its_answers
 from evolve.scoring.numbers import DecimalMark
 from evolve.scoring.scorer import ScorerName
 from evolve.workspace.case_facts import classes_of, require_labels
@@ -104,9 +104,13 @@ def start_workspace(root: Path, prompt_file: Path, data: Path, options: InitOpti
         audit.check_seed(seed)
     audit.require_fillable(outline.text, cases.seeds[:MOST_FILLED])
     if audit.scorer == "number" and not audit.decimal:
-        require_a_decimal_mark(cases.seeds, str(data), has_semicolons(data))
+        mark = decimal_mark_to_save(cases.seeds, str(data), has_semicolons(data))
+        audit = parse(DatasetAudit, keys := keys | ({"decimal": mark} if mark else {}), "init")
     if audit.scorer != "rubric":
         kept, conflicts = without_conflicts(cases.seeds, audit.question_of)
+        if not kept:
+            remedy = "Give each question one answer. Capitals and punctuation make no difference."
+            raise InputError(data, f"no case is left. {conflicts[0].removesuffix('.')}", remedy)
         cases = replace(cases, seeds=kept, notes=cases.notes + conflicts)
     scorer, sample = audit.scorer_of(cases.seeds), cases.seeds[:: 1 + len(cases.seeds) // 200]
     cases.notes.extend(

@@ -18,6 +18,7 @@ from evolve.common.files import digest
 from evolve.datasets.columns import (
     ANSWERS,
     CHATS,
+    LABELS,
     RECORDED,
     Columns,
     Remedies,
@@ -33,6 +34,7 @@ from evolve.datasets.promptfoo import model_answer, read_checks
 from evolve.datasets.rows import TableRow, as_text, is_blank, plain
 from evolve.datasets.seed import Seed, likeness, normalised
 from evolve.datasets.traces import as_chats
+from evolve.models.reasoning import without_reasoning
 
 # A reply that a user turned down.
 REJECTED = "rejected"
@@ -40,8 +42,10 @@ REJECTED = "rejected"
 TOOLS, CALLED = "offered_tools", "called_tools"
 RESERVED = ("expected", "checks", "turns", REJECTED, TOOLS, CALLED)
 _TOTAL = re.compile(
-    r"(?:grand |sub)?(?:totals?|sum|summe|gesamt(?:summe|ergebnis)?|\u5408\u8ba1):?", re.I
+    r"(?:grand |sub)?(?:totals?|sum|summe|gesamt(?:summe|ergebnis)?|\u5408\u8ba1):?(?: \(.*\))?",
+    re.I,
 )
+_AVERAGE = re.compile(r"(?:average|mean|count):?", re.I)
 # promptfoo, LangSmith and others keep a case's columns one level down.
 _WRAPPERS = ("vars", "inputs", "outputs", "row", "item", "metadata")
 
@@ -67,7 +71,7 @@ def read_cases(
 ) -> Cases:
     """A given column that this file lacks is looked for anew, unless it is in `insist_on`."""
     rows, traced = as_chats(rows, origin)
-    rows, notes = _without_a_total([TableRow(where, _unwrapped(cells)) for where, cells in rows])
+    rows, notes = _without_totals([TableRow(where, _unwrapped(cells)) for where, cells in rows])
     notes += traced
     rows = with_fields_joined(rows, given.expected or "", origin)
     found = list(dict.fromkeys(name for row in rows for name in row.cells))
@@ -94,6 +98,8 @@ def read_cases(
             [each for each in whole if each[2].keys() & {"expected", "checks", REJECTED}],
         )
         notes += _skipped(read, whole, "no expected answer")
+    if (down := sum(REJECTED in metadata for _, _, metadata in whole)) and not traced:
+        notes.append(f"Replies that a user turned down, and that are no right answers: {down:,}.")
     if not whole:
         cause = "no row has " + ("both an input and an answer" if needs_answer else "an input")
         remedy = remedies.expected if needs_answer else remedies.input
@@ -147,12 +153,16 @@ def values_of(seed: Seed) -> dict[str, Any]:
     return {column_key(name): cell for name, cell in seed.metadata.items() if name not in RESERVED}
 
 
-def _without_a_total(rows: list[TableRow]) -> tuple[list[TableRow], list[str]]:
-    first = next((as_text(cell) for cell in rows[-1].cells.values() if not is_blank(cell)), "")
-    others = (as_text(cell) for row in rows[:-1] for cell in row.cells.values())
-    if not rows[1:] or not _TOTAL.fullmatch(first) or first in others:
-        return rows, []
-    return rows[:-1], [f"{rows[-1].where} is left out, since it is a total and no case."]
+def _without_totals(rows: list[TableRow]) -> tuple[list[TableRow], list[str]]:
+    """A row of totals may end the table, with only averages and the like below it."""
+    for at in range(len(rows) - 1, 0, -1):
+        first = next(filter(None, map(as_text, rows[at].cells.values())), "")
+        above = (as_text(cell) for row in rows[:at] for cell in row.cells.values())
+        if _TOTAL.fullmatch(first) and first not in above:
+            return rows[:at], [f"{rows[at].where} is left out, since it is a total and no case."]
+        if not _AVERAGE.fullmatch(first):
+            break
+    return rows, []
 
 
 def _unwrapped(cells: dict[Any, Any]) -> dict[str, Any]:
@@ -191,7 +201,9 @@ def _read_row(row: TableRow, columns: Columns, graded: list[str]) -> tuple[str, 
         checks = read_checks(plain(written), variables, row.where)
         answer = model_answer(checks)
         metadata |= {"checks": checks} if checks else {}
-    if (complaint := complaint_in(others)) is not None:
+    # Beside a label, `liked` or `rating` says something of the case, and nothing of a reply.
+    is_labelled = column_key(columns.expected or "") in LABELS and not is_blank(answer)
+    if (complaint := complaint_in(others, only_thumbs=is_labelled)) is not None:
         metadata |= {"comment": complaint} if complaint else {}
         if not is_corrected:
             recorded = (cell for name, cell in cells.items() if column_key(name) in RECORDED)
@@ -212,7 +224,9 @@ def _from_a_chat(turns: list[Turn]) -> tuple[list[Turn], str, str | None]:
     if not (asked := [at for at, turn in enumerate(turns) if turn["role"] == "user"]):
         return [], "", None
     move = next((turn for turn in turns[asked[-1] :] if turn["role"] == "assistant"), {})
-    said = as_text(calls) if (calls := calls_in(move)) else move.get("content")
+    said = (
+        as_text(calls) if (calls := calls_in(move)) else without_reasoning(move.get("content", ""))
+    )
     return turns[: asked[-1]], turns[asked[-1]]["content"], said
 
 

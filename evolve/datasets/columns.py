@@ -28,6 +28,7 @@ ANSWERS = (
     ("answer", "answers", "label", "labels", "intent", "intents", "solution", "a", *RECORDED),
     ("category", "categories", "class", "sentiment"),
 )
+LABELS = ("label", "labels", "intent", "intents", *ANSWERS[2])
 # A list in one of these holds labels that are all needed, or answers of which any is right.
 SETS = ("labels", "intents", "categories", "topics", "tags", "classes")
 ALTERNATIVES = ("ideal", "answers", "aliases", "references", "target", "expected", "a", "answer")
@@ -84,6 +85,13 @@ def named(name: str, found: Sequence[str], where: str, flag: str) -> str:
     raise InputError(where, f"there is no column `{name}`", suggest(name, found), flag)
 
 
+def _also_could_be(column: str, answer: str) -> bool:
+    """Beside `B`, `A` is an option. Beside a label, a reference or a target may be anything."""
+    own, other = column_key(column), column_key(answer)
+    is_vague = other in ("reference", "target") and own in ("label", "intent")
+    return is_vague or (other, own) == ("a", "b")
+
+
 def choose_columns(
     found: Sequence[str],
     where: str,
@@ -105,6 +113,7 @@ def choose_columns(
     graded = any(map(holds_assertions, found))
     for names in () if answer or graded else ANSWERS:
         rivals = [c for c in found if column_key(c) in names and c != text]
+        rivals += [c for c in found if any(_also_could_be(c, rival) for rival in rivals)]
         rivals = [c for c in rivals if column_key(c) not in wanted] or rivals
         if len(rivals) > 1 and needs_answer:
             raise doubt("the expected answer", rivals, remedies.expected)

@@ -1,32 +1,40 @@
 """What production logs put in a row: whole requests and responses, and what a user made of them."""
 
+import ast
 import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from evolve.datasets.columns import ANSWERS, INPUTS, RECORDED, column_key
+from evolve.datasets.columns import ANSWERS, CHATS, INPUTS, RECORDED, column_key
 
 _FEEDBACK = re.compile(
-    r"(?:user_)?(?:feedback|thumbs?|vote|reaction|rating)(?:_score)?|thumbs_up(?:_down)?|liked"
-    r"|user_score|user_explicit_feedback"
+    r"(?:user_)?(?:feedback|thumbs?|vote|reaction|rating)(?:_score)?|thumbs_(?:up|down|up_down)"
+    r"|(?:is_|was_)?(?:liked|helpful|correct)|user_score|user_explicit_feedback"
 )
 _DOWN = re.compile(
-    r"(?:thumbs?[ _-]?)?down|downvote|bad|negative|dislike|false|no|-1|0(?:\.0)?|\U0001f44e"
+    r"(?:thumbs?[ _-]?)?down|downvoted?|bad|negative|disliked?|(?:not[ _]|un)helpful|incorrect"
+    r"|wrong|false|no|(?:-1|0)(?:\.0)?|\U0001f44e.?"
 )
+_YES = re.compile(r"true|yes|x|1(?:\.0)?")
+_THUMBS = re.compile(r"thumb|vote|down|\U0001f44e")
 _COMMENTS = ("comment", "feedback_comment", "user_comment", "feedback_text", "reason")
+_LISTS = (*CHATS, "answers", "aliases", "references")
 _SERIALISED = re.compile(r'\s*\{\s*"(?:messages|model|choices|role|id)"')
 
 
 def as_logged(column: str, cell: Any) -> Any:
     """A request as its messages, and a response as what it said. Any other cell stays."""
-    value = cell
+    value = cell = _listed(column, cell)
     if isinstance(cell, str) and _SERIALISED.match(cell):
         with suppress(ValueError):
             value = json.loads(cell)
     if not isinstance(value, dict):
         return cell
+    if column in _LISTS and isinstance(value.get("text"), list):
+        # SQuAD keeps the place of each answer beside it.
+        return value["text"]
     if column in INPUTS and isinstance(value.get("messages"), list):
         return value["messages"]
     if column in (*RECORDED, *ANSWERS[0]):
@@ -37,16 +45,26 @@ def as_logged(column: str, cell: Any) -> Any:
     return cell
 
 
+def _listed(column: str, cell: Any) -> Any:
+    """A list that a CSV file holds as text: in JSON, or as Python prints it, as pandas does."""
+    if column in _LISTS and isinstance(cell, str) and re.match(r"""\[?\{'|\[["']""", cell):
+        with suppress(ValueError, SyntaxError, RecursionError, TypeError):
+            return json.loads(cell) if cell[1] == '"' else ast.literal_eval(cell)
+    return cell
+
+
 def is_feedback(name: str) -> bool:
     return bool(_FEEDBACK.fullmatch(column_key(name)))
 
 
-def complaint_in(cells: Mapping[str, Any]) -> str | None:
+def complaint_in(cells: Mapping[str, Any], *, only_thumbs: bool = False) -> str | None:
     """None unless a user turned the row's reply down. Then their comment, which may be empty."""
     named = {column_key(name): cell for name, cell in cells.items()}
-    for given in (cell for name, cell in named.items() if is_feedback(name)):
-        own = given if isinstance(given, dict) else {"value": given}
+    for name in filter(is_feedback, named):
+        own = named[name] if isinstance(named[name], dict) else {"value": named[name]}
         vote = next((own[key] for key in ("value", "score", "rating", "thumbs") if key in own), "")
-        if _DOWN.fullmatch(str(vote).strip().lower()):
+        said = str(vote).strip().lower()
+        is_down = (_YES if name == "thumbs_down" else _DOWN).fullmatch(said)
+        if is_down and (not only_thumbs or _THUMBS.search(f"{name} {said}")):
             return str(next(filter(None, map((named | own).get, _COMMENTS)), "")).strip()
     return None

@@ -86,7 +86,8 @@ class _Texts:
     def overlap(self, one: Ints, other: Ints) -> Flags:
         """A quick test that rules out most pairs."""
         shared = cpdist(self._strings[one], self._strings[other], scorer=LCSseq.similarity)
-        found: Flags = MOST_GROWTH * shared >= np.minimum(self._lengths[one], self._lengths[other])
+        shorter = np.minimum(self._lengths[one], self._lengths[other])
+        found: Flags = MOST_GROWTH * shared >= shorter.clip(min=1)
         return found
 
     def same_numbers(self, one: Ints, other: Ints) -> Flags:

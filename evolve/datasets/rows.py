@@ -99,7 +99,8 @@ def _under_a_header(
         elif "".join(cells[len(header) :]).strip():
             cause = f"{len(cells)} cells, but the header names {len(header)} columns"
             raise InputError(f"{path}:{number}", cause, remedy)
-        else:
+        # Files that were joined repeat their header.
+        elif len(header) == 1 or [cell.strip("\ufeff ") for cell in cells] != header:
             named = zip(header, cells + [""] * len(header), strict=False)
             yield f"{path}:{number}", {name: cell for name, cell in named if name}
 

@@ -62,8 +62,10 @@ def _shown(cell: Any) -> str:
         return value.date().isoformat() if value.time() == time() else value.isoformat(" ")
     if isinstance(value, int | float) and style.endswith("%"):
         return f"{100 * value:.13g}%"
-    if isinstance(value, int) and re.fullmatch("00+", style):
-        return str(value).zfill(len(style))
+    if isinstance(value, int) and value >= 0 and re.fullmatch(r"0(?:0|\\?[- ])*0", style):
+        places = style.replace("\\", "")
+        digits = str(value).zfill(wanted := places.count("0"))
+        return digits[:-wanted] + places.replace("0", "{}").format(*digits[-wanted:])
     return f"{value:.15g}" if isinstance(value, float) else str(value).replace("_x000D_", "")
 
 

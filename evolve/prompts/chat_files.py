@@ -24,10 +24,14 @@ from evolve.common.errors import InputError
 
 YAML_SUFFIXES = (".yaml", ".yml")
 _SYSTEM = ("system", "developer")
+_CODE = (".js", ".mjs", ".cjs", ".ts", ".jsx", ".tsx", ".go", ".java", ".rb", ".jsonl", ".prompty")
+# Where the requests of Anthropic and of OpenAI's Responses keep their system message.
+_SYSTEM_KEYS = ("system", "instructions")
 _PARSERS: dict[str, Callable[[str], object]] = {
     ".json": json.loads,
     ".toml": tomllib.loads,
     ".py": ast.parse,
+    **dict.fromkeys(_CODE, lambda text: [text]),
     **dict.fromkeys(YAML_SUFFIXES, lambda text: YAML(typ="safe", pure=True).load(text)),
 }
 
@@ -38,8 +42,10 @@ def is_chat(content: str, path: Path) -> bool:
 
 def as_text(content: str, path: Path) -> str:
     """The file's own text, unless it is chat messages."""
-    if (messages := _messages_in(_document(content, path))) is None:
+    if (messages := _messages_in(document := _document(content, path))) is None:
         return content
+    if key := _system_key(document):
+        messages = [{"role": "system", "content": document[key]}, *messages]
     remedy = "Give one system message, pairs of user and assistant, and a last user message."
     for message in (
         m for m in messages if not isinstance(m.get("content"), str) or "tool_calls" in m
@@ -71,6 +77,10 @@ def as_saved(text: str, content: str, path: Path) -> str:
     if (new := messages_of(text)) == messages_of(as_text(content, path)):
         return content
     is_yaml, left = path.suffix.lower() in YAML_SUFFIXES, list(old)
+    if key := _system_key(document):
+        system = new.pop(0)["content"] if new and new[0]["role"] == "system" else ""
+        if system.strip() != document[key].strip():
+            document[key] = _as_scalar(system, is_yaml)
     old[:] = [_in_its_place(message, left, new, is_yaml) for message in new]
     if is_yaml:
         yaml, stream = _yaml(), io.StringIO()
@@ -91,7 +101,9 @@ def messages_of(text: str) -> list[dict[str, str]]:
 def is_structured(content: str, path: Path) -> bool:
     """Whether it is a document or a program of the kind that its name says, and no mere text."""
     with suppress(KeyError, ValueError, SyntaxError, YAMLError, RecursionError):
-        return not isinstance(_PARSERS[path.suffix.lower()](content.lstrip("\ufeff")), str | None)
+        found = _PARSERS[path.suffix.lower()](text := content.lstrip("\ufeff"))
+        is_quoted = text.lstrip().startswith(("|", ">", '"', "'"))
+        return is_quoted or not isinstance(found, str | None)
     return False
 
 
@@ -106,8 +118,17 @@ def _in_its_place(message: dict[str, str], left: list[Any], new: list[Any], is_y
             message = left.pop(at)
             break
     if message["content"].strip() != text.strip():
-        message["content"] = LiteralScalarString(text) if is_yaml and "\n" in text else text
+        message["content"] = _as_scalar(text, is_yaml)
     return message
+
+
+def _as_scalar(text: str, is_yaml: bool) -> str:
+    return LiteralScalarString(text) if is_yaml and "\n" in text else text
+
+
+def _system_key(document: Any) -> str | None:
+    keys = _SYSTEM_KEYS if isinstance(document, dict) else ()
+    return next((key for key in keys if document.get(key) is not None), None)
 
 
 def _document(content: str, path: Path) -> Any:

@@ -55,14 +55,20 @@ def unsuited(scorer: ScorerName, answer: str, pattern: str | None) -> str | None
     return None
 
 
-def require_a_decimal_mark(seeds: Sequence[Seed], origin: str, semicolons: bool) -> None:
-    """Raise if `1,250` could be read either way. Where commas part the cells, it is a thousand."""
+def decimal_mark_to_save(
+    seeds: Sequence[Seed], origin: str, semicolons: bool
+) -> numbers.DecimalMark | None:
+    """The one by which an answer such as `1,250` is read, so that later rows cannot change it.
+
+    Raises if that is unclear. Where commas part the cells, it is a thousand.
+    """
     marks, doubtful = numbers.decimal_marks({a for seed in seeds for a in answers_of(seed)})
     if doubtful and (len(marks) > 1 or (semicolons and not marks)):
         cause = f"{doubtful} could have a decimal mark, or be in thousands"
         raise InputError(
             origin, cause, "Say which mark is for decimals: `--decimal comma` or `point`."
         )
+    return next(iter(marks), "point") if doubtful else None
 
 
 def try_on_its_answers(scorer: Scorer, seeds: Sequence[Seed]) -> list[str]:

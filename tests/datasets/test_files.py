@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 
 from evolve.datasets.cases import answers_of
 from evolve.mutators.demo_text import demo_of
+from evolve.prompts.chat_files import as_saved, as_text, messages_of
 from evolve.workspace.loading import load_workspace
 from tests.support import tickets
 from tests.support.chat_server import ChatServer
@@ -363,3 +364,88 @@ def test_no_export_masks_a_prompt_or_merges_an_edit_unasked(cli, tmp_path, monke
     file.write_text("You answer all questions.\n")
     assert "--merge" in cli("-C", tmp_path / "w", "export").stderr
     assert 'all questions.\n\nSay "why".' in cli("-C", tmp_path / "w", "export", "--merge").stdout
+
+
+@pytest.mark.parametrize(
+    ("header", "vote", "rejected"),
+    [
+        (("review", "liked", "sentiment"), "0", False),
+        (("text", "feedback", "label"), "negative", False),
+        (("text", "feedback", "label"), "thumbs_down", True),
+        (("text", "feedback", "output"), "-1.0", True),
+        (("text", "helpful", "output"), "False", True),
+        (("text", "thumbs_down", "output"), "true", True),
+        (("text", "thumbs_down", "output"), "false", False),
+    ],
+)
+def test_feedback_rejects_a_reply_and_not_a_label(cli, tmp_path, header, vote, rejected):
+    rows = [(text, vote * (n < 5), label) for n, (text, label) in enumerate(ROWS)]
+    done = init(cli, tmp_path, write_csv(tmp_path / "t.csv", rows, header), "--input", header[0])
+    assert sum(not own for own in answers(tmp_path).values()) == 5 * rejected
+    assert ("turned down" in done.stdout) == rejected
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["['{}', 'any']", '["{}", "any"]', "{{'text': ['{}', 'any'], 'answer_start': [3, 9]}}"],
+    ids=["pandas", "JSON", "SQuAD"],
+)
+def test_a_list_of_answers_in_a_cell_is_a_list(cli, tmp_path, cell):
+    rows = [(text, cell.format(f"a{n}")) for n, (text, _) in enumerate(ROWS)]
+    init(cli, tmp_path, write_csv(tmp_path / "t.csv", rows, ("question", "answers")))
+    assert answers(tmp_path)[ROWS[0][0]] == ["a0", "any"]
+
+
+def test_repeated_headers_and_closing_figures_are_no_cases(cli, tmp_path):
+    more = [("question", "answer"), *ROWS[20:], ("Total (40 rows)", "40"), ("Average", "1")]
+    init(cli, tmp_path, write_csv(tmp_path / "t.csv", [*ROWS[:20], *more]))
+    assert answers(tmp_path) == {text: [label] for text, label in ROWS}
+
+
+@pytest.mark.parametrize("header", [("text", "Reference", "Label"), ("question", "A", "B")])
+def test_a_column_that_only_may_be_the_answer_is_asked_about(cli, tmp_path, header):
+    rows = [(text, f"T-{n}", label) for n, (text, label) in enumerate(ROWS)]
+    done = init(cli, tmp_path, write_csv(tmp_path / "t.csv", rows, header))
+    assert refused(done, f"`{header[1]}` or `{header[2]}`", "--expected")
+
+
+def test_a_table_of_nothing_but_conflicts_is_refused(cli, tmp_path):
+    table = write_csv(tmp_path / "t.csv", [("a", "b"), ("A", "c")])
+    assert refused(init(cli, tmp_path, table), "no case is left", "two answers")
+
+
+def test_texts_with_no_words_are_no_copies(cli, tmp_path):
+    rows = [(chr(0x1F600 + n), ("glad", "sad")[n % 2]) for n in range(40)]
+    assert init(cli, tmp_path, write_csv(tmp_path / "t.csv", rows)).returncode == 0
+    assert load_workspace(tmp_path / "w").groups == {}
+
+
+def test_added_rows_do_not_change_how_earlier_numbers_are_read(cli, tmp_path):
+    rows = [(text, "8,125" if n else "3,5") for n, (text, _) in enumerate(ROWS)]
+    init(cli, tmp_path, write_csv(tmp_path / "t.csv", rows, delimiter=";"))
+    more = write_csv(tmp_path / "more.csv", [("How long is it?", "2.25")])
+    assert cli("-C", tmp_path / "w", "add", more).returncode == 0
+    seed, scorer = cases(tmp_path)[ROWS[1][0]], load_workspace(tmp_path / "w").scorer
+    assert [scorer.grade(seed, reply).score for reply in ("8.125", "8125")] == [1, 0]
+
+
+def test_a_system_message_beside_the_list_is_sent_and_written_back_there(tmp_path):
+    asked = [{"role": "user", "content": "Q: {{question}}"}]
+    content, path = json.dumps({"system": "Be brief.", "messages": asked}), tmp_path / "p.json"
+    text = as_text(content, path)
+    assert messages_of(text) == [{"role": "system", "content": "Be brief."}, *asked]
+    saved = as_saved(text.replace("brief", "exact"), content, path)
+    assert json.loads(saved) == {"system": "Be exact.", "messages": asked}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("p.js", "export const p = `Sort it.`;"),
+        ("p.json", '"Sort it."'),
+        ("p.yaml", "|\n  Sort it."),
+    ],
+)
+def test_a_prompt_inside_code_or_quotes_is_refused(cli, tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    assert refused(cli("init", tmp_path / "w", "--prompt", tmp_path / name), "in a text file")

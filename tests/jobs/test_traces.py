@@ -221,3 +221,19 @@ def test_an_ordinary_table_is_not_taken_for_a_trace(header):
     write_csv("t.csv", [("Nice work", "good", "yes", "s1", "noon")[: len(header)]], header)
     (seed,) = seeds_in("t.csv")
     assert (seed.text, likely_scorer([seed])) == ("Nice work", "exact")
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        [{"role": "assistant", "content": "billing"}],
+        [{"type": "text", "text": "billing"}],
+        {"messages": [*asking("Why?"), {"role": "assistant", "content": "billing"}]},
+        "<think>Or other?</think>billing",
+    ],
+)
+def test_the_answer_is_what_the_model_said_and_a_failed_call_is_no_case(output):
+    call = {"traceId": "t", "type": "GENERATION", "input": asking("Why?"), "output": output}
+    failed = call | {"input": asking("How?"), "output": "Error code: 429", "level": "ERROR"}
+    (seed,) = seeds_in(write_jsonl(Path("t.jsonl"), [call, failed]))
+    assert seed.metadata["expected"] == "billing"

@@ -55,6 +55,12 @@ def messages_in(request: Any) -> list[Message]:
 
 
 def reply_in(response: Any) -> list[Message]:
+    if isinstance(response, dict) and isinstance(response.get("messages"), list):
+        response = response["messages"]
+    if isinstance(response, list) and response and all(isinstance(x, dict) for x in response):
+        if all(part.get("type") in ("text", "output_text") for part in response):
+            return [{"role": "assistant", "content": response}]
+        response = response[-1] if response[-1].keys() & {"role", "lc"} else response
     if isinstance(response, dict) and "choices" in response:
         response = response["choices"][0]["message"]
     if isinstance(response, dict) and "generations" in response:

@@ -31,7 +31,8 @@ def _read(row: TableRow) -> Iterator[Generation | Rating]:
         if each.get("type", "GENERATION") == "GENERATION":
             request = decoded(each["input"])
             tools = request.get("tools") if isinstance(request, dict) else None
-            messages, reply = messages_in(request), reply_in(decoded(each.get("output")))
+            output = None if each.get("level") == "ERROR" else decoded(each.get("output"))
+            messages, reply = messages_in(request), reply_in(output)
             yield Generation(row.where, trace, whole.get("sessionId"), messages, reply, tools)
     for score in (each for each in whole.get("scores") or () if isinstance(each, dict)):
         value = score.get("stringValue") or score["value"]
