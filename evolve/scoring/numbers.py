@@ -26,6 +26,7 @@ _LATEX = re.compile(r"\\[A-Za-z]|\^")
 # Powers of units, LaTeX's spaces, and a scale such as "out of 5".
 _NOISE = re.compile(
     r"(?<!\d)[\u00b2\u00b3]|\\[,!;]|\\(?=[$%])|\\(?:text|mathrm)\{[^{}\d]*\}| out of \d+"
+    r"|\bscale (?:of|from) \d ?(?:to|-) ?\d+"
 )
 _REWRITES = (
     (r"\u2212|(?<!\d)\u2013|\b[Nn]egative (?=\d)", "-"),
@@ -50,8 +51,9 @@ _PLACES = [
         r"(?<!#)#### *(-?\W?\d[^\n]*)\s*\Z",
         r"""["'](?:final_)?answer["']\s*:\s*("[^"]*"|[^,}]*)""",
         rf"(?<!to )(?=answer|\u7b54){MARKER}((?:(?!\.\s|answer)[^\n])*)",
+        r"(?:\A|\n)#+ (?:final )?answer\s*\n([^\n]*)",
         r"\*\*(\W{0,2}\d[\d.,]*(?:\W?|(?<=\d) ?[a-z/]{1,12}\.?))\*\*[^*\n=]*\Z",
-        r"\A\W{0,2}(-?\d[\d,]*(?:\.\d+)?)[*%]*\n",
+        r"\A\W{0,2}(-?\d[\d,]*(?:\.\d+)?)[*%]*(?: [a-z]{1,12}\.?\n)?\n",
     )
 ]
 # A reply may give more digits than an answer that has so many, and fewer than one that has so many.
