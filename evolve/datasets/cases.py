@@ -201,9 +201,7 @@ def _read_row(row: TableRow, columns: Columns, graded: list[str]) -> tuple[str, 
         checks = read_checks(plain(written), variables, row.where)
         answer = model_answer(checks)
         metadata |= {"checks": checks} if checks else {}
-    # Beside a label, `liked` or `rating` says something of the case, and nothing of a reply.
-    is_labelled = column_key(columns.expected or "") in LABELS and not is_blank(answer)
-    if (complaint := complaint_in(others, only_thumbs=is_labelled)) is not None:
+    if (complaint := _complaint(others, columns, answer)) is not None:
         metadata |= {"comment": complaint} if complaint else {}
         if not is_corrected:
             recorded = (cell for name, cell in cells.items() if column_key(name) in RECORDED)
@@ -217,6 +215,17 @@ def _read_row(row: TableRow, columns: Columns, graded: list[str]) -> tuple[str, 
     elif expected := as_text(answer):
         metadata["expected"] = expected
     return text, metadata
+
+
+def _complaint(cells: dict[str, Any], columns: Columns, answer: Any) -> str | None:
+    """Beside a label, `liked` or `rating` tells of the case, and not of a reply.
+
+    Beside anything but a recorded reply, `correct` may tell how some other model did.
+    """
+    column = column_key(columns.expected or "")
+    if column and column not in RECORDED:
+        cells = {name: cell for name, cell in cells.items() if "correct" not in name.lower()}
+    return complaint_in(cells, only_thumbs=column in LABELS and not is_blank(answer))
 
 
 def _from_a_chat(turns: list[Turn]) -> tuple[list[Turn], str, str | None]:

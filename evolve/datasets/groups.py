@@ -104,8 +104,8 @@ def _conversations(seeds: Sequence[Seed]) -> Iterator[Link]:
     if all(len(lines) < 2 for lines in chats):
         return
     ending = defaultdict[int, list[int]](list)
-    for at, lines in enumerate(chats):
-        for mark in list(_marks(lines))[-1] if lines else ():
+    for distinct, at in {tuple(lines): at for at, lines in enumerate(chats) if lines}.items():
+        for mark in list(_marks(distinct))[-1]:
             ending[mark].append(at)
     going_on = defaultdict[int, list[tuple[int, tuple[str, ...]]]](list)
     for at, lines in enumerate(chats):

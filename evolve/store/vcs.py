@@ -150,7 +150,7 @@ def files_at(root: Path, revision: str, paths: list[Path]) -> dict[Path, bytes] 
         if not (commit := git.rev_parse(*asked, with_exceptions=False)):
             return None
         for path in paths:
-            # A link is followed as that revision has it, unless it leads into the repository.
+            # Git follows links as that revision has them. Today's may lead into the repository.
             places = map(Path, map(os.path.normpath, (top / path, path.absolute(), path.resolve())))
             for full in (place for place in dict.fromkeys(places) if place.is_relative_to(top)):
                 name = f"{commit}:{full.relative_to(top).as_posix()}"

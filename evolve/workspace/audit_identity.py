@@ -26,8 +26,9 @@ _CONTAINER = (Mapping, list, tuple, deque, set, frozenset)
 _LIBRARIES = tuple(sysconfig.get_paths()[key] for key in ("stdlib", "purelib", "platlib"))
 # The names of whole numbers and flags that say how a model is called, or how a reply is scored.
 _SETTING_NAME = re.compile(
-    r"temp|tokens|threshold|cutoff|penalty|shots|examples|samples|votes|turns|steps|rounds|chunk"
-    r"|think|reason|strict|weight|tolerance|version|(?<![a-z])(?:top|k|use|with|enabled?)(?![a-z])",
+    r"temperature|tokens|threshold|cutoff|penalty|shots|examples|samples|votes|steps|rounds|chunk"
+    r"|think|reason|strict|weight|tolerance|version"
+    r"|(?<![a-z])(?:temp|top|k|turns|use|with|enabled?)(?![a-z])",
     re.IGNORECASE,
 )
 # A fraction with so few digits was typed. One with more was computed, as a time or a cost is.

@@ -373,6 +373,8 @@ def test_no_export_masks_a_prompt_or_merges_an_edit_unasked(cli, tmp_path, monke
         (("text", "feedback", "label"), "negative", False),
         (("text", "feedback", "label"), "thumbs_down", True),
         (("text", "feedback", "output"), "-1.0", True),
+        (("text", "correct", "output"), "no", True),
+        (("text", "correct", "answer"), "no", False),
         (("text", "helpful", "output"), "False", True),
         (("text", "thumbs_down", "output"), "true", True),
         (("text", "thumbs_down", "output"), "false", False),

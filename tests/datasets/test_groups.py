@@ -99,7 +99,8 @@ def test_rows_that_differ_in_a_small_part_are_not_chained_together(text):
 def test_a_chat_is_one_group_however_its_earlier_turns_are_logged(earlier):
     rng = random.Random(0)
     chats = [[sentence(rng) for _ in range(8)] for _ in range(9)]
-    assert count([(chat[n], earlier(chat[:n])) for chat in chats for n in range(8)]) == 9
+    rows = [(chat[n], earlier(chat[:n])) for chat in chats for n in range(8)]
+    assert count(rows) == count(rows * 3) == 9
 
 
 @given(st.randoms(use_true_random=False))
