@@ -8,6 +8,7 @@ Even runs have a model that repeats itself, and odd runs one whose every call is
 
 import csv
 import json
+import logging
 import random
 import re
 import sys
@@ -188,6 +189,7 @@ def show(name: str, trial: Callable[[int], dict[str, bool]], runs: int) -> None:
 
 
 def main() -> None:
+    logging.disable(logging.WARNING)
     runs, words = int(sys.argv[1]), sys.argv[2:]
     commands = [c for c in ("run", "compare", "trim") if c in words] or ["run", "compare", "trim"]
     parts = [p for p in ("harm", "harmless", "leaks") if p in words] or [
