@@ -109,9 +109,9 @@ def read_cases(
 
 def answers_of(seed: Seed) -> list[str]:
     """The expected answers, of which any is right."""
-    expected = seed.metadata.get("expected")
-    listed = expected if isinstance(expected, list) else [expected]
-    return [as_text(each) for each in listed if not is_blank(each)]
+    if isinstance(expected := seed.metadata.get("expected"), list):
+        return list(filter(None, map(as_text, expected)))
+    return [text] if (text := as_text(expected)) else []
 
 
 def labels_in(cell: object) -> list[str]:

@@ -100,9 +100,11 @@ def _conversations(seeds: Sequence[Seed]) -> Iterator[Link]:
 
     Its end is known by all that led to it, or by its last line where logs keep only recent turns.
     """
-    chats = [_lines(seed) for seed in seeds]
-    if all(len(lines) < 2 for lines in chats):
+    columns = dict.fromkeys(name for seed in seeds for name in seed.metadata)
+    history = sorted(name for name in columns if _HISTORY.fullmatch(column_key(str(name))))
+    if not history and not any("\n" in seed.text for seed in seeds):
         return
+    chats = [_lines(seed, history) for seed in seeds]
     ending = defaultdict[int, list[int]](list)
     for distinct, at in {tuple(lines): at for at, lines in enumerate(chats) if lines}.items():
         for mark in list(_marks(distinct))[-1]:
@@ -126,9 +128,9 @@ def _marks(lines: Sequence[str]) -> Iterator[tuple[int, ...]]:
         yield (start, hash(line)) if len(line) >= TELLING_CHARS else (start,)
 
 
-def _lines(seed: Seed) -> list[str]:
+def _lines(seed: Seed, history: Sequence[str]) -> list[str]:
     """A chat may be a list of turns or a transcript, in the question or in a column before it."""
-    cells = (cell for n, cell in seed.metadata.items() if _HISTORY.fullmatch(column_key(str(n))))
+    cells = map(seed.metadata.get, history)
     turns = (turn for cell in cells for turn in (cell if isinstance(cell, list) else [cell]))
     said = [as_text(turn.get("content") if isinstance(turn, dict) else turn) for turn in turns]
     lines = (line.strip() for text in (*said, seed.text) for line in text.splitlines())

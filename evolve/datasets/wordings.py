@@ -1,11 +1,13 @@
 """Each text as a row of numbered words, without its typos and its ticket numbers."""
 
 import re
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evolve.datasets.seed import words_of
 
@@ -22,15 +24,17 @@ _AN_ID = re.compile(r"\d{4}")
 
 
 def is_numeric(word: str) -> bool:
-    return any(map(str.isdigit, word))
+    return not word.isalpha() and any(map(str.isdigit, word))
 
 
 def wordings(texts: Sequence[str]) -> tuple[list[list[int]], list[str]]:
     """The rows, and the word for each number. Rarer words have lower numbers."""
-    uses = Counter(chain.from_iterable(set(words_of(text)) for text in texts))
-    words = sorted(uses, key=lambda word: (uses[word], word))
+    # Interned, so that a word which many texts have is held once.
+    split = [list(map(sys.intern, words_of(text))) for text in texts]
+    uses = Counter(chain.from_iterable(map(set, split)))
+    words = sorted(sorted(uses), key=uses.__getitem__)
     number = dict(zip(words, _respelled(words, uses), strict=True))
-    rows = [_rarest([number[word] for word in words_of(text)]) for text in texts]
+    rows = [_rarest(list(map(number.__getitem__, each))) for each in split]
     if not any(map(_AN_ID.search, texts)):
         return rows, words
     numeric = list(map(is_numeric, words))
@@ -48,25 +52,33 @@ def _respelled(words: Sequence[str], uses: Counter[str]) -> list[int]:
 
     Two words are that close if they become the same when each loses a letter, or none.
     """
-    places = [at for at, w in enumerate(words) if len(w) in MISTYPED_LETTERS and w.isalpha()]
-    shortened = (
-        hash(word[:cut] + word[cut + 1 :])
-        for word in map(words.__getitem__, places)
-        for cut in range(len(word) + 1)
-    )
-    keys = np.fromiter(shortened, dtype=np.int64)
-    owners = np.repeat(np.array(places, dtype=np.int32), [len(words[at]) + 1 for at in places])
-    order = np.argsort(keys, kind="stable")
-    ends = np.append(np.flatnonzero(np.diff(keys[order])) + 1, len(keys))
-    sizes, owners = np.diff(ends, prepend=0), owners[order]
-    is_close = np.repeat(sizes <= MOST_SPELLINGS, sizes)
+    keys, owners = _shortened(words)
+    order = np.argsort(keys)
+    starts = np.flatnonzero(np.diff(keys[order], prepend=0))
+    sizes, owners = np.diff(starts, append=len(keys)), owners[order]
+    commonest = np.maximum.reduceat(owners, starts) * (sizes <= MOST_SPELLINGS)
     own = np.arange(len(words), dtype=np.int32)
-    nearest, counts = own.copy(), np.array([uses[word] for word in words])
-    np.maximum.at(nearest, owners[is_close], owners[np.repeat(ends - 1, sizes)[is_close]])
+    nearest, counts = own.copy(), np.fromiter(map(uses.__getitem__, words), dtype=np.int32)
+    np.maximum.at(nearest, owners, np.repeat(commonest, sizes))
     mistyped = counts <= np.maximum(counts[nearest] * MISTYPED_SHARE, MOST_MISTYPED)
     numbers = np.where(mistyped, nearest, own)
     # A typo follows its word, where that was itself taken for one.
     return list(numbers[numbers].tolist())
+
+
+def _shortened(words: Sequence[str]) -> tuple[NDArray[np.int64], NDArray[np.int32]]:
+    """A hash of each word whole and less each letter, and the word's number beside each."""
+    weights = np.random.default_rng(0).integers(2**62, size=MISTYPED_LETTERS.stop)
+    lengths = np.array([len(word) * word.isalpha() for word in words])
+    keys, owners = [], []
+    for length in MISTYPED_LETTERS:
+        places = np.flatnonzero(lengths == length).astype(np.int32)
+        spelled = np.array([words[at] for at in places.tolist()], dtype=f"U{length}")
+        letters = spelled.view(np.int32).reshape(-1, length)
+        for form in (letters, *(np.delete(letters, cut, 1) for cut in range(length))):
+            keys.append(form @ weights[: form.shape[1]])
+            owners.append(places)
+    return np.concatenate(keys), np.concatenate(owners)
 
 
 def _rarest(row: list[int]) -> list[int]:
