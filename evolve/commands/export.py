@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from evolve.agent import chat_messages
 from evolve.common import words
@@ -17,7 +17,16 @@ from evolve.workspace.contract import Contract, load_contract
 from evolve.workspace.kinds.dataset import DatasetAudit
 from evolve.workspace.kinds.oracle import OracleAudit
 from evolve.workspace.layout import Layout
-from evolve.workspace.source import in_the_files_form, pending_edit, spacing_of
+from evolve.workspace.source import PromptFileEdit, in_the_files_form, pending_edit, spacing_of
+
+
+class _Loaded(NamedTuple):
+    """The `policy` holds any `edit` of the prompt files."""
+
+    contract: Contract
+    policy: Policy
+    chosen: list[Surface]
+    edit: PromptFileEdit | None
 
 
 def unproved_best(root: Path) -> Unproved | None:
@@ -55,18 +64,18 @@ def prompts_named(root: Path, name: str | None) -> list[str]:
 def champion_file(
     root: Path, surface: str | None = None, best: Policy | None = None, name: str = ""
 ) -> str:
-    """As `champion_text`, and to the byte in the form of the prompt file, if there is one."""
-    text, layout = _with_its_spacing(root, surface, best, name), Layout(root)
-    alone = not champion_text(root, surface, best, prompt=False)
-    return in_the_files_form(layout, text, name) if text and alone else text
+    """The policy as text, and to the byte in the form of the prompt file, if there is one."""
+    loaded = _load(root, surface, best)
+    rest = _as_text(root, loaded, prompt=False)
+    text = _with_its_spacing(root, loaded, name, rest)
+    return in_the_files_form(Layout(root), text, name) if text and not rest else text
 
 
-def _with_its_spacing(root: Path, surface: str | None, best: Policy | None, name: str) -> str:
-    (_, policy, chosen), layout = _load(root, surface, best), Layout(root)
-    rest = champion_text(root, surface, best, prompt=False)
+def _with_its_spacing(root: Path, loaded: _Loaded, name: str, rest: str = "") -> str:
+    """`rest` is the text of the other surfaces."""
+    (_, policy, chosen, edit), layout = loaded, Layout(root)
     if "prompt" not in chosen or not policy.prompt or not layout.sources:
-        return f"{text}\n" if (text := champion_text(root, surface, best)) else ""
-    edit = pending_edit(layout, best or load_policy(layout.policies))
+        return f"{text}\n" if (text := _as_text(root, loaded)) else ""
     texts = {
         each: spacing_of(layout, each, edit).holding(sections_of(each, policy.prompt)).text
         for each in ([name] if name else layout.prompts)
@@ -83,10 +92,11 @@ def champion_messages(
     root: Path, best: Policy | None = None, name: str = ""
 ) -> list[dict[str, str]]:
     """What goes before the user's question, or the whole chat if the prompt holds that."""
-    audit = _load(root, None, best)[0].audit
+    loaded = _load(root, "prompt", best)
+    audit = loaded.contract.audit
     if not name and Layout(root).named_prompts:
         raise InputError("--messages", "there are several prompts", "Name one with `--prompt`.")
-    prompt = _with_its_spacing(root, "prompt", best, name).replace("\r\n", "\n")
+    prompt = _with_its_spacing(root, loaded, name).replace("\r\n", "\n")
     if isinstance(audit, DatasetAudit) and audit.holds_input:
         return chat_messages(prompt)
     return chat_messages(prompt, "")[:-1]
@@ -94,7 +104,7 @@ def champion_messages(
 
 def champion_tools(root: Path, best: Policy | None = None) -> list[Tool]:
     """The tools that the cases offer, with their tuned descriptions."""
-    contract, policy, _ = _load(root, None, best)
+    contract, policy, *_ = _load(root, None, best)
     audit = contract.audit
     if isinstance(audit, DatasetAudit) and (tools := audit.offered(audit.load_seeds(root), policy)):
         return tools
@@ -106,15 +116,13 @@ def champion_data(
     root: Path, surface: str | None = None, best: Policy | None = None
 ) -> dict[Any, Any]:
     """The surfaces that are not empty. One surface alone has the shape of an override file."""
-    _, policy, chosen = _load(root, surface, best)
+    _, policy, chosen, _ = _load(root, surface, best)
     return policy.data() if surface is None else policy.data().get(chosen[0], {})
 
 
-def champion_text(
-    root: Path, surface: str | None = None, best: Policy | None = None, *, prompt: bool = True
-) -> str:
+def _as_text(root: Path, loaded: _Loaded, *, prompt: bool = True) -> str:
     """The prompt as a model gets it, then every other section under a label."""
-    contract, policy, chosen = _load(root, surface, best)
+    contract, policy, chosen, _ = loaded
     parts = (
         [text for text in policy.prompt.values() if text] if prompt and "prompt" in chosen else []
     )
@@ -126,9 +134,7 @@ def champion_text(
     return "\n\n".join(parts)
 
 
-def _load(
-    root: Path, surface: str | None, best: Policy | None
-) -> tuple[Contract, Policy, list[Surface]]:
+def _load(root: Path, surface: str | None, best: Policy | None) -> _Loaded:
     if not (chosen := [name for name in SURFACES if surface in (None, name)]):
         raise InputError(
             "--surface", f"`{surface}` is no part of a policy", suggest(str(surface), SURFACES)
@@ -137,7 +143,7 @@ def _load(
     contract, policy = load_contract(layout.program)[0], best or load_policy(layout.policies)
     if edit := pending_edit(layout, policy):
         policy = Policy.model_validate(policy.data() | {"prompt": edit.prompt})
-    return contract, policy, chosen
+    return _Loaded(contract, policy, chosen, edit)
 
 
 def _tool_texts(root: Path, contract: Contract, policy: Policy) -> Iterator[str]:

@@ -47,19 +47,8 @@ def policy_named(name: str, workspace: Workspace) -> Policy:
 
 def targets_at(names: Sequence[str], workspace: Workspace) -> list[str | None]:
     """The target model of each, if both are git revisions and those differ."""
-    a, b = (_target_at(name, workspace) for name in names)
+    a, b = (_Reader(workspace, name).target() for name in names)
     return [a, b] if a and b and a != b else [None, None]
-
-
-def _target_at(name: str, workspace: Workspace) -> str | None:
-    program = workspace.layout.program
-    if name == LIVE or _path_named(name, workspace) or not workspace.contract.audit.built_in:
-        return None
-    with tempfile.TemporaryDirectory() as folder, suppress(InputError):
-        for content in (files_at(workspace.root, name, [program]) or {}).values():
-            (copy := Path(folder, program.name)).write_bytes(content)
-            return load_contract(copy)[0].models.get("target")
-    return None
 
 
 def _path_named(name: str, workspace: Workspace) -> Path | None:
@@ -115,6 +104,16 @@ class _Reader:
                     raise
                 where = f"{revision}:{Path(error.where).name}"
                 raise InputError(where, error.cause, error.remedy, error.key) from None
+
+    def target(self) -> str | None:
+        """The model that its program.md names, if it is a revision."""
+        workspace, name = self.workspace, self.name
+        if name == LIVE or _path_named(name, workspace) or not workspace.contract.audit.built_in:
+            return None
+        with tempfile.TemporaryDirectory() as folder, suppress(InputError):
+            program = self._copied(name, workspace.layout.program, folder)
+            return load_contract(program)[0].models.get("target")
+        return None
 
     def _shipped_at(self, revision: str, folder: str) -> Policy:
         layout = self.workspace.layout

@@ -105,7 +105,8 @@ def start_workspace(root: Path, prompt_file: Path, data: Path, options: InitOpti
     audit.require_fillable(outline.text, cases.seeds[:MOST_FILLED])
     if audit.scorer == "number" and not audit.decimal:
         mark = decimal_mark_to_save(cases.seeds, str(data), has_semicolons(data))
-        audit = parse(DatasetAudit, keys := keys | ({"decimal": mark} if mark else {}), "init")
+        keys |= {"decimal": mark} if mark else {}
+        audit = audit.model_copy(update={"decimal": mark})
     if audit.scorer != "rubric":
         kept, conflicts = without_conflicts(cases.seeds, audit.question_of)
         if not kept:

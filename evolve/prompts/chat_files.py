@@ -31,7 +31,6 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     ".json": json.loads,
     ".toml": tomllib.loads,
     ".py": ast.parse,
-    **dict.fromkeys(_CODE, lambda text: [text]),
     **dict.fromkeys(YAML_SUFFIXES, lambda text: YAML(typ="safe", pure=True).load(text)),
 }
 
@@ -100,6 +99,8 @@ def messages_of(text: str) -> list[dict[str, str]]:
 
 def is_structured(content: str, path: Path) -> bool:
     """Whether it is a document or a program of the kind that its name says, and no mere text."""
+    if path.suffix.lower() in _CODE:
+        return True
     with suppress(KeyError, ValueError, SyntaxError, YAMLError, RecursionError):
         found = _PARSERS[path.suffix.lower()](text := content.lstrip("\ufeff"))
         is_quoted = text.lstrip().startswith(("|", ">", '"', "'"))

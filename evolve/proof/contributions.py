@@ -58,7 +58,7 @@ def largest_gain(measured: Sequence[Measured], objective: Objective) -> float:
 
 def broken_floor(measured: Sequence[Measured], objective: Objective) -> Floor | None:
     """One that the new side is under, and further than the old."""
-    if not objective.metric:
+    if not objective.metric or not objective.metric.floors:
         return None
     sides = list(map(figures_by_label, confusions(measured, objective)))
     for floor in objective.metric.floors:

@@ -128,10 +128,10 @@ def number_in(reply: str) -> str | None:
     for part in (re.sub(r"\([^()]*\)|\[\d+\]", "", text), text):
         if numbers := list(_NUMBER.finditer(part)):
             return numbers[-1][0]
-    words = [
-        word for word in re.findall(r"[a-z-]+", _NO_COUNT.sub("", text.lower())) if word in _WORDS
-    ]
-    return str(_WORDS.index(words[0])) if len(words) == 1 and len(text) < 40 else None
+    if len(text) >= 40:
+        return None
+    words = [w for w in re.findall(r"[a-z-]+", _NO_COUNT.sub("", text.lower())) if w in _WORDS]
+    return str(_WORDS.index(words[0])) if len(words) == 1 else None
 
 
 def is_same_number(

@@ -122,8 +122,7 @@ def require_labels(
 
 def classes_of(seeds: Sequence[Seed], expected: Mapping[str, Sequence[str]]) -> dict[str, str]:
     """The expected answers if they are labels, and otherwise what the cases call their label."""
-    answers = {name: own[0] for name, own in expected.items() if own}
-    uses = Counter(answer.casefold() for answer in answers.values())
+    answers, uses = _first_answers(expected)
     if are_labels(uses):
         short = {name: answer for name, answer in answers.items() if len(answer) <= LABEL_CHARS}
         return short if sum(map(is_number, uses)) <= MOST_NUMBERED_LABELS else {}
@@ -134,8 +133,13 @@ def classes_of(seeds: Sequence[Seed], expected: Mapping[str, Sequence[str]]) -> 
 
 def _stock_answers(expected: Mapping[str, Sequence[str]]) -> dict[str, str]:
     """By id, the answers that many cases share. A number that recurs is no kind of case."""
-    answers = {name: own[0] for name, own in expected.items() if own}
-    uses = Counter(answer.casefold() for answer in answers.values())
+    answers, uses = _first_answers(expected)
     fewest = max(STOCK_SHARE * len(answers), FEWEST_STOCK)
     stock = {answer for answer, count in uses.items() if count >= fewest and not is_number(answer)}
     return {n: words.shortened(a, LABEL_CHARS) for n, a in answers.items() if a.casefold() in stock}
+
+
+def _first_answers(expected: Mapping[str, Sequence[str]]) -> tuple[dict[str, str], Counter[str]]:
+    """By id, and how often each comes up in any letter case."""
+    answers = {name: own[0] for name, own in expected.items() if own}
+    return answers, Counter(answer.casefold() for answer in answers.values())

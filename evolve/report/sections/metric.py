@@ -36,8 +36,11 @@ def metric_section(
 
 
 def unmet_floors(pairs: Sequence[Pair], objective: Objective) -> Iterator[Notice]:
-    for floor in objective.metric.floors if objective.metric else ():
-        figure = floor.figure_in(figures_by_label(confusions(pairs, objective)[1]))
+    if not objective.metric or not objective.metric.floors:
+        return
+    figures = figures_by_label(confusions(pairs, objective)[1])
+    for floor in objective.metric.floors:
+        figure = floor.figure_in(figures)
         if figure is None or figure < floor.least:
             found = "was not measured" if figure is None else f"is {words.percent(figure)}"
             least = words.percent(floor.least)
